@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -142,8 +142,20 @@ def _with_shared_options(function: Callable[..., None]) -> Callable[..., None]:
         with closing(Cli(**{option.name: given.pop(option.name) for option in _SHARED})) as cli:
             function(cli, **given)
 
-    own = list(inspect.signature(function).parameters.values())[1:]
+    _, *declared = inspect.signature(function).parameters.values()
+    own = [option for parameter in declared for option in _spelt_out(parameter)]
     parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*own, *_SHARED)]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
+
+
+def _spelt_out(parameter: inspect.Parameter) -> list[inspect.Parameter]:
+    """Typer cannot read `**filters: Unpack[Filters]`, so each key becomes an option of its own."""
+    if parameter.kind is not parameter.VAR_KEYWORD:
+        return [parameter]
+    [filters] = get_args(parameter.annotation)
+    return [
+        inspect.Parameter(name, parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in filters.__annotations__.items()
+    ]

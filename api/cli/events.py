@@ -2,39 +2,23 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.options import Exact, Limit, Since, Step, Until, text_option
+from firstcause.api.cli.filters import EventFilters
+from firstcause.api.cli.options import Exact, Limit, Since, Until
 from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.narration.events import BRIEF
 from firstcause.eventstore.signals import RESTRICTED_FIELDS
 from firstcause.eventstore.stored import Event
 from firstcause.projections.redaction import mask
 
-OfRun = Annotated[str | None, text_option("--run", "Of this run.", "RUN")]
-ToolCall = Annotated[str | None, text_option("--tool-call", "About this call.", "CALL")]
-Request = Annotated[str | None, text_option("--request", "With this request id.", "ID")]
-Type = Annotated[str | None, text_option("--type", "Of this type, such as tool.failed.", "TYPE")]
-Tool = Annotated[str | None, text_option("--tool", "About this tool.")]
-Category = Annotated[str | None, text_option("--category", "Errors of this category.")]
-
 
 def events(
     cli: Cli,
-    run: OfRun = None,
-    step: Step = None,
-    tool_call: ToolCall = None,
-    request: Request = None,
-    type: Type = None,
-    tool: Tool = None,
-    provider: Annotated[str | None, text_option("--provider", "About this provider.")] = None,
-    model: Annotated[str | None, text_option("--model", "About this model.")] = None,
-    category: Category = None,
-    actor: Annotated[str | None, text_option("--actor", "What this person did.")] = None,
     since: Since = None,
     until: Until = None,
     last: Annotated[
@@ -45,30 +29,16 @@ def events(
     restricted: Annotated[
         bool, typer.Option("--restricted", help="With errors' stack and body. The read is recorded.")
     ] = False,
+    **filters: Unpack[EventFilters],
 ) -> None:
     """Find events, in one run or across all."""
+    run = filters["run_id"]
     if last and run is None:
         raise typer.BadParameter("it needs --run", param_hint="--last")
     store = cli.open()
     if run is not None:
         store.run(run)
-    found = store.events(
-        run,
-        step,
-        tool_call,
-        request,
-        type,
-        tool=tool,
-        provider=provider,
-        model=model,
-        category=category,
-        actor=actor,
-        since=since,
-        until=until,
-        last=last,
-        exact=exact,
-        restricted=restricted,
-    )
+    found = store.events(since=since, until=until, last=last, exact=exact, restricted=restricted, **filters)
 
     def readable(found: Iterable[Event]) -> None:
         event = None

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 from pydantic import ValidationError
 
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.options import Actor, Labels, RunId, Since, Until, labels_of, login_name, text_option
+from firstcause.api.cli.filters import RunFilters
+from firstcause.api.cli.options import Actor, Labels, RunId, labels_of, login_name, text_option
 from firstcause.api.cli.output import Span
 from firstcause.api.cli.progress import progress
 from firstcause.api.importers.verify import verify_export
 from firstcause.api.narration import counted
 from firstcause.eventstore.errors import describe
 from firstcause.projections.proof.views import ExportQuery, Rebuilt, Verification
-from firstcause.projections.views import Status
 
 RunIds = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, every run.")]
 NeededReason = Annotated[str, text_option("--reason", "Why. It stays in the log for good.", "TEXT")]
@@ -66,14 +66,7 @@ def seal(cli: Cli, runs: RunIds = None) -> None:
 def export(
     cli: Cli,
     runs: RunIds = None,
-    status: Annotated[Status | None, typer.Option(help="Runs with this status.")] = None,
-    agent: Annotated[str | None, text_option("--agent", "Runs of this agent.")] = None,
-    tool: Annotated[str | None, text_option("--tool", "Runs that used this tool.")] = None,
-    category: Annotated[str | None, text_option("--category", "Runs with an error of this category.")] = None,
     label: Labels = None,
-    parent: Annotated[str | None, text_option("--parent", "The children of this run.", "RUN")] = None,
-    since: Since = None,
-    until: Until = None,
     format: Annotated[
         str, text_option("--format", "jsonl, or csv for a spreadsheet.", "jsonl|csv")
     ] = "jsonl",
@@ -87,24 +80,19 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else standard output.")
     ] = None,
+    **filters: Unpack[RunFilters],
 ) -> None:
     """Write runs as JSON Lines that verify checks and import restores, or as CSV."""
     with wrong_usage():
         query = ExportQuery.model_validate(
             {
                 "run_ids": runs or [],
-                "status": status,
-                "agent": agent,
-                "tool": tool,
-                "category": category,
                 "labels": labels_of(label),
-                "parent_id": parent,
-                "since": since,
-                "until": until,
                 "format": format,
                 "type": type,
                 "restricted": restricted,
                 "withhold_credentials": withhold_credentials,
+                **filters,
             }
         )
     if output and output.exists() and (not output.is_file() or _same_file(output, cli.target)):

@@ -2,54 +2,41 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Unpack
 
 import typer
 
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
+from firstcause.api.cli.filters import RunFilters
 from firstcause.api.cli.next_steps import print_next
-from firstcause.api.cli.options import Labels, Limit, RunId, Since, Until, labels_of, text_option
+from firstcause.api.cli.options import Labels, Limit, RunId, labels_of
 from firstcause.api.cli.output import Part, Span, clock_time
-from firstcause.projections.views import RunSummary, State, Status
+from firstcause.projections.views import RunSummary, State
 
 Provider = Literal["openai", "openai-responses", "anthropic", "gemini"]
 
 
 def runs(
     cli: Cli,
-    status: Annotated[Status | None, typer.Option(help="With this status.")] = None,
     waiting: Annotated[bool, typer.Option("--waiting", help="That wait for a decision.")] = False,
     abandoned: Annotated[bool, typer.Option("--abandoned", help="Whose worker died or froze.")] = False,
     needs_person: Annotated[
         bool, typer.Option("--needs-person", help="With a call to decide or a write to settle.")
     ] = False,
-    agent: Annotated[str | None, text_option("--agent", "Of this agent.")] = None,
-    tool: Annotated[str | None, text_option("--tool", "That used this tool.")] = None,
-    category: Annotated[str | None, text_option("--category", "With an error of this category.")] = None,
     label: Labels = None,
-    parent: Annotated[str | None, text_option("--parent", "The children of this run.", "RUN")] = None,
-    since: Since = None,
-    until: Until = None,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first.")] = False,
     limit: Limit = None,
+    **filters: Unpack[RunFilters],
 ) -> None:
     """List runs, oldest first."""
-    if waiting and status not in (None, "waiting"):
-        raise typer.BadParameter(f"a run that is {status} does not wait", param_hint="--waiting")
+    if waiting:
+        if (status := filters["status"]) not in (None, "waiting"):
+            raise typer.BadParameter(f"a run that is {status} does not wait", param_hint="--waiting")
+        filters["status"] = "waiting"
     labels = labels_of(label)
     found = cli.open().runs(
-        "waiting" if waiting else status,
-        abandoned=abandoned,
-        needs_person=needs_person,
-        agent=agent,
-        tool=tool,
-        category=category,
-        labels=labels,
-        parent_id=parent,
-        since=since,
-        until=until,
-        newest_first=newest,
+        abandoned=abandoned, needs_person=needs_person, labels=labels, newest_first=newest, **filters
     )
 
     def readable(found: Iterable[RunSummary]) -> None:

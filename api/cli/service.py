@@ -4,13 +4,14 @@ import logging
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 import typer
 
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.events import Category, OfRun, Request, Tool, ToolCall, Type, print_event
-from firstcause.api.cli.options import Limit, Step, moment, text_option
+from firstcause.api.cli.events import print_event
+from firstcause.api.cli.filters import EventFilters
+from firstcause.api.cli.options import Limit, moment, text_option
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.surface.following import NOW
 
@@ -115,27 +116,20 @@ def revoke_token(
 
 def tail(
     cli: Cli,
-    run: OfRun = None,
-    step: Step = None,
-    tool_call: ToolCall = None,
-    request: Request = None,
-    type: Type = None,
-    tool: Tool = None,
-    category: Category = None,
     after: Annotated[
         str | None, text_option("--after", "After the event with this cursor.", "CURSOR")
     ] = None,
     new: Annotated[bool, typer.Option("--new", help="Only what commits from now on.")] = False,
     follow: Annotated[bool, typer.Option(help="Wait for more once all is printed.")] = True,
     limit: Limit = None,
+    **filters: Unpack[EventFilters],
 ) -> None:
     """Print every event, oldest first, and then each new one as it commits."""
     if new and after is not None:
         raise typer.BadParameter("give it or --after, not both", param_hint="--new")
-    filters = {"step": step, "tool_call_id": tool_call, "request_id": request, "type": type, "tool": tool}
-    events = cli.open().tail(run, after=NOW if new else after, follow=follow, category=category, **filters)
+    events = cli.open().tail(after=NOW if new else after, follow=follow, **filters)
     for count, event in enumerate(events, 1):
-        cli.print(event, lambda each: print_event(cli.out, each, with_run=run is None))
+        cli.print(event, lambda each: print_event(cli.out, each, with_run=filters["run_id"] is None))
         cli.out.flush()
         if count == limit:
             return

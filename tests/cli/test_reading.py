@@ -31,6 +31,20 @@ def test_json_is_the_model_that_python_gets(cli, story, store):
         assert cli(*command, "--json").values == [each.model_dump(mode="json") for each in results] != []
 
 
+def test_events_and_tail_take_the_same_filters(cli, story):
+    story.then(event("model.requested", provider="acme", model="m1"), called("wire"))
+    assert cli("decide", "run", "c1", "reject", "--actor", "ana").status == 0
+    for option, value, field in [
+        ("--provider", "acme", "provider"),
+        ("--model", "m1", "model"),
+        ("--actor", "ana", "actor"),
+        ("--tool-call", "c1", "tool_call_id"),
+    ]:
+        wanted = [each.seq for each in story.events() if getattr(each, field) == value]
+        for command in (["events"], ["tail", "--no-follow"]):
+            assert [each["seq"] for each in cli(*command, option, value, "--json").values] == wanted != []
+
+
 @pytest.mark.parametrize("format", ["openai", "openai-responses", "anthropic", "gemini"])
 def test_a_transcript_is_json_with_or_without_the_option(cli, story, store, format):
     story.then(called("lookup"), started(), succeeded())
