@@ -122,6 +122,7 @@ class _Story:
         if cli.json:
             cli.out.json(state)
             return
+        [call] = state.next
         self._chapter(
             "Try next", f"The runs are in {cli.shown_db}, with one more that waits for your decision."
         )
@@ -130,7 +131,7 @@ class _Story:
             cli.command("why", failed),
             cli.command("show", killed),
             cli.command("events", "--tool", "refund"),
-            cli.command("decide", waiting, state.next[0].tool_call_id or "", "approve"),
+            cli.command("decide", waiting, call.tool_call_id or "", "approve", "--step", str(call.step)),
         ):
             cli.out.line("  ", Span(command, "name"))
         if cli.out.is_terminal and not cli.on_server:

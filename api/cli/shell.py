@@ -3,7 +3,10 @@
 import os
 import re
 import shlex
+import shutil
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+~-]+")
 
@@ -11,7 +14,18 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\=+~-]+")
 def command_line(words: Sequence[str], options: Sequence[str], ids: Sequence[str] = ()) -> str:
     # An id that looks like an option would otherwise act as one.
     rest = [*options, "--", *ids] if any(id.startswith("-") for id in ids) else [*ids, *options]
-    return " ".join(["firstcause", *map(quoted, [*words, *rest])])
+    return " ".join(map(quoted, [*_program(), *words, *rest]))
+
+
+def _program() -> list[str]:
+    """Where the name is not on PATH, as after `make demo`, the way in which this process was started."""
+    started = Path(sys.argv[0])
+    if not shutil.which("firstcause"):
+        if started.stem == "firstcause":
+            return [sys.argv[0]]
+        if started.parts[-2:] == ("firstcause", "__main__.py"):
+            return [sys.executable, "-m", "firstcause"]
+    return ["firstcause"]
 
 
 def quoted(word: str) -> str:

@@ -1,4 +1,9 @@
 import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 import firstcause
 from tests.support.cli import run
@@ -15,7 +20,21 @@ def test_the_demo_keeps_out_of_the_users_store_and_its_commands_work(tmp_path, m
             shlex.split(line)[1:] for line in ran.out.splitlines() if line.startswith("  firstcause ")
         ]
         assert [run(*command).status for command in commands] == [0] * 5
+        assert "--step" in commands[-1]
     assert {file.name.partition(".")[0] for file in tmp_path.iterdir()} == {"firstcause-demo"}
+
+
+@pytest.mark.parametrize(
+    "program", [[Path(sys.executable).with_name("firstcause")], [sys.executable, "-m", "firstcause"]]
+)
+def test_a_printed_command_works_as_typed_where_the_program_is_not_on_the_path(program, tmp_path):
+    def typed(command):
+        bare = {"cwd": tmp_path, "env": {"PATH": str(tmp_path)}}
+        return subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", check=True, **bare).stdout
+
+    (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Hello there"}]')
+    show = typed([*program, "import", "chat.json"]).splitlines()[-1]
+    assert "Hello there" in typed(shlex.split(show))
 
 
 def test_the_demo_kills_a_worker_and_pays_once(db):
