@@ -2,32 +2,46 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
+from tempfile import SpooledTemporaryFile
 
-from firstcause.api.importers.records import CountedBytes, NotJson, values_in
+from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
 from firstcause.api.surface.proving import OnProgress, SealOrPath, load_seal
-from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.proof.export_check import ExportCheck
 from firstcause.projections.proof.views import Verification
+
+_IN_MEMORY_BYTES = 2**20
 
 
 def verify_export(
     path: str | os.PathLike[str], seal: SealOrPath | None = None, on_progress: OnProgress | None = None
 ) -> Verification:
     """Checks an export with no store. `-` is standard input. Progress is in bytes."""
-    check = ExportCheck(None if seal is None else load_seal(seal))
-    try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
-            size = os.path.getsize(path) if os.path.isfile(path) else None
-            source = CountedBytes(stream)
-            for found in values_in(source):
+    sealed = None if seal is None else load_seal(seal)
+    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as scratch:
+        check = ExportCheck(sealed, scratch)
+        try:
+            for found in _values_of(path, on_progress):
                 if isinstance(found, NotJson):
                     check.fault(*found)
                     continue
                 for value in found.value if isinstance(found.value, list) else [found.value]:
                     check.read(value, f"line {found.line}")
+            return check.finish()
+        except OSError as error:
+            raise Unavailable(f"a temporary file cannot be written: {error.strerror}") from None
+
+
+def _values_of(path: str | os.PathLike[str], on_progress: OnProgress | None) -> Iterator[Value | NotJson]:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+            size = os.path.getsize(path) if os.path.isfile(path) else None
+            source = CountedBytes(stream)
+            for found in values_in(source):
+                yield found
                 if on_progress:
                     on_progress(source.count, size)
     except OSError as error:
         raise Refused("invalid_request", f"the export {path} cannot be read: {error.strerror}") from None
-    return check.finish()

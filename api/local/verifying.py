@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Executable, exists, func, literal_column, select
@@ -57,7 +58,7 @@ class Verifying(LocalBase, Proving):
                 findings.add(_stray(run_id, seq, placed=bool(placed)))
             for problem in cause_repair.wrong_totals(connection, self.tenant):
                 findings.add(problem)
-        for problem in sealed.problems(self._still_has) if sealed else ():
+        for problem in sealed.problems(partial(filter, self._still_has)) if sealed else ():
             findings.add(problem)
         yield findings.report(done=True)
 

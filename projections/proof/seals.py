@@ -1,7 +1,7 @@
 """Makes a seal of where each run ends, and checks a later history against one."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -35,18 +35,24 @@ class Head(NamedTuple):
         )
 
 
+FindAgain = Callable[[Collection[Head]], Iterable[Head]]
+"""Those of the heads that the history has after all. A slow clock or a restore can hide a summed-up one."""
+
+
 def make_seal(tenant: str, heads: Iterable[tuple[Head, int]], now: int, *, list_all: bool = False) -> Seal:
     """Each head comes with the time of its event. For a quiet run, that time is enough to find it again."""
-    until = now - QUIET_MICROS
+    quiet = now - QUIET_MICROS
     listed: list[tuple[str, int, str]] = []
     rest = Sketch()
-    events = 0
+    # As early as it can be, so that as few later events as possible look like sealed ones.
+    until = events = 0
     for head, recorded_at in heads:
         events += head.seq
-        if list_all or len(listed) < LISTED_RUNS or recorded_at > until:
+        if list_all or len(listed) < LISTED_RUNS or recorded_at > quiet:
             listed.append((head.run_id, head.seq, head.hash.hex()))
         else:
             rest.add(head.packed())
+            until = max(until, recorded_at)
     sketch = [f"{cell:x}" for cell in rest.cells]
     summary = SealedRest(until=to_time(until), runs=rest.count, digest=rest.digest(), sketch=sketch)
     return Seal(
@@ -77,7 +83,8 @@ class SealCheck:
         self._listed = {run_id: Head(run_id, seq, bytes.fromhex(hash)) for run_id, seq, hash in seal.heads}
         self._reached: dict[str, Head] = {}
         self._until = to_micros(seal.rest.until) if seal.rest else 0
-        self._rest = Sketch()
+        self._candidates = [Sketch()]
+        """The summed-up runs are the first quiet ones: of all, or else from the first listed run on."""
         self._quiet_head: Head | None = None
 
     def see(self, record: Record) -> None:
@@ -87,33 +94,44 @@ class SealCheck:
             return
         head = Head(record.run_id, record.seq, record.hash)
         if sealed := self._listed.get(record.run_id):
+            if not self._reached and self._candidates[0].count:
+                self._candidates.append(Sketch())
             if record.seq <= sealed.seq:
                 self._reached[record.run_id] = head
         elif record.recorded_at <= self._until:
             self._quiet_head = head
 
     def _close_run(self) -> None:
-        # Past the sealed number come old runs that were restored since.
-        if self._quiet_head and self._seal.rest and self._rest.count < self._seal.rest.runs:
-            self._rest.add(self._quiet_head.packed())
-        self._quiet_head = None
+        head, self._quiet_head = self._quiet_head, None
+        if head and self._seal.rest:
+            for sketch in self._candidates:
+                # Past the sealed number come old runs that were restored since.
+                if sketch.count < self._seal.rest.runs:
+                    sketch.add(head.packed())
 
-    def problems(self, still_has: Callable[[Head], bool] = lambda _: False) -> Iterator[Problem]:
-        """`still_has` looks again for a summed-up head, which a slow clock or a restore can hide."""
+    def problems(self, find_again: FindAgain) -> Iterator[Problem]:
         self._close_run()
         for sealed in self._listed.values():
             if (found := self._reached.get(sealed.run_id)) != sealed:
                 yield _differs(sealed, found)
-        if rest := self._seal.rest:
-            gone, new, complete = self._rest.differences([int(cell, 16) for cell in rest.sketch])
-            instead = {head.run_id: head for head in map(Head.unpacked, new)}
-            lost = [sealed for sealed in sorted(map(Head.unpacked, gone)) if not still_has(sealed)]
-            for sealed in lost:
-                yield _differs(sealed, instead.get(sealed.run_id))
-            if not complete:
-                yield Problem(kind="seal", detail="more runs differ from the seal than it can name")
-            elif not lost and self._rest.digest(gone, without=new) != rest.digest:
-                yield Problem(kind="seal", detail="the runs that the seal sums up do not give its digest")
+        if self._seal.rest:
+            yield from self._problems_of(self._seal.rest, find_again)
+
+    def _problems_of(self, rest: SealedRest, find_again: FindAgain) -> Iterator[Problem]:
+        cells = [int(cell, 16) for cell in rest.sketch]
+        for sketch in self._candidates:
+            gone, new, complete = sketch.differences(cells)
+            if complete:
+                break
+        instead = {head.run_id: head for head in map(Head.unpacked, new)}
+        missed = set(map(Head.unpacked, gone))
+        lost = sorted(missed.difference(find_again(missed))) if missed else []
+        for sealed in lost:
+            yield _differs(sealed, instead.get(sealed.run_id))
+        if not complete:
+            yield Problem(kind="seal", detail="more runs differ from the seal than it can name")
+        elif not lost and sketch.digest(gone, without=new) != rest.digest:
+            yield Problem(kind="seal", detail="the runs that the seal sums up do not give its digest")
 
 
 def _differs(sealed: Head, found: Head | None) -> Problem:

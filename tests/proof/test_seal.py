@@ -2,24 +2,24 @@ import hashlib
 
 import pytest
 
+import firstcause
 from firstcause import verify_export
 from firstcause.eventstore import clock
 from firstcause.eventstore.records import Record
 from firstcause.projections.proof import seals
 from firstcause.projections.proof.seals import Head, SealCheck, make_seal
 from tests.support.refunds import exported, finished, restored
-from tests.support.story import refusal, said
+from tests.support.story import refusal, run_started, said
 from tests.support.tampering import cut_tail, delete_run, named, rewrite
 
 AN_HOUR = 3600 * 10**6
 
 
 @pytest.fixture(params=["listed", "summed up"])
-def seal(request, filled, monkeypatch):
+def seal(request, filled):
     """A seal that lists its runs, and one that holds them as a large store's does."""
     if request.param == "summed up":
-        monkeypatch.setattr(seals, "LISTED_RUNS", 0)
-        monkeypatch.setattr(seals, "QUIET_MICROS", 0)
+        request.getfixturevalue("summed_up")
     sealed = filled.seal()
     assert (sealed.runs, sealed.events, len(sealed.heads)) == (3, 66, 3 * (request.param == "listed"))
     return sealed
@@ -46,15 +46,49 @@ def test_later_appends_new_runs_and_recorded_erasures_pass(filled, seal, target,
         assert (result.problems, result.runs, result.erased_runs) == ([], 4, 1)
 
 
-def test_a_summed_up_run_passes_after_a_writer_with_a_slow_clock(filled, monkeypatch):
+@pytest.fixture
+def summed_up(monkeypatch):
     monkeypatch.setattr(seals, "LISTED_RUNS", 0)
     monkeypatch.setattr(seals, "QUIET_MICROS", 0)
+
+
+def both_checks(store, seal, folder):
+    """What the store and its export each say against the seal."""
+    return named(store.verify(seal)), named(verify_export(exported(store, folder / "export"), seal))
+
+
+def test_a_summed_up_run_passes_after_a_writer_with_a_slow_clock(filled, summed_up, monkeypatch, tmp_path):
     seal = filled.seal()
     monkeypatch.setattr(clock, "now", lambda: clock.to_micros(seal.sealed_at) - AN_HOUR)
     filled.append("long", [said("later")])
-    assert filled.verify(seal).problems == []
+    assert both_checks(filled, seal, tmp_path) == ([], [])
     rewrite(filled, "long", 2, {"role": "user", "content": "I never asked"})
-    assert named(filled.verify(seal)) == [("seal", "long", 48)]
+    assert both_checks(filled, seal, tmp_path) == ([("seal", "long", 48)],) * 2
+
+
+def test_summed_up_runs_pass_in_a_store_that_had_older_ones(filled_sqlite, summed_up, monkeypatch, tmp_path):
+    seal = filled_sqlite.seal()
+    monkeypatch.setattr(clock, "now", lambda: clock.to_micros(seal.sealed_at) - AN_HOUR)
+    with firstcause.open(tmp_path / "merged.db") as merged:
+        merged.append("older", finished())
+        restored(merged, exported(filled_sqlite, tmp_path / "moved"))
+        assert both_checks(merged, seal, tmp_path) == ([], [])
+        delete_run(merged, "long")
+        assert both_checks(merged, seal, tmp_path) == ([("seal", "long", 1)],) * 2
+
+
+def test_a_copy_that_was_sealed_passes_once_it_has_caught_up(sqlite_store, summed_up, tmp_path):
+    run_ids = [f"run-{n}" for n in range(250)]
+    for run_id in run_ids:
+        sqlite_store.append(run_id, [run_started()])
+    with firstcause.open(tmp_path / "copy.db") as copy:
+        restored(copy, exported(sqlite_store, tmp_path / "monday"))
+        for run_id in run_ids:
+            sqlite_store.append(run_id, [said()])
+        seal = copy.seal()
+        restored(copy, exported(sqlite_store, tmp_path / "tuesday"))
+        assert copy.seal().events == 2 * seal.events
+        assert both_checks(copy, seal, tmp_path) == ([], [])
 
 
 def test_a_seal_of_some_runs_checks_an_export_of_them(filled_sqlite, tmp_path):
@@ -106,7 +140,7 @@ def problems(seal, some):
         check.see(
             Record("default", head.run_id, 1, "e", "run.started", 1, *[None] * 5, 0, None, hash=head.hash)
         )
-    return list(check.problems())
+    return list(check.problems(set(some).intersection))
 
 
 def test_a_large_stores_seal_stops_growing_and_still_names_the_bad_runs():
@@ -123,6 +157,12 @@ def test_a_large_stores_seal_stops_growing_and_still_names_the_bad_runs():
 def test_old_runs_that_are_restored_after_a_seal_pass():
     many = heads(1000)
     assert problems(seal_of(many), many[::-1] + heads(1000, "restored")) == []
+
+
+def test_runs_pass_behind_any_number_of_older_ones_and_a_bad_one_is_still_named():
+    many, older = heads(1000), heads(1000, "older")
+    assert problems(seal_of(many), older + many + heads(1000, "restored")) == []
+    assert [each.run_id for each in problems(seal_of(many), older + many[:-1])] == ["run-999"]
 
 
 def test_the_digest_decides_and_not_the_cells_that_name_runs():
