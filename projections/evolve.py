@@ -144,7 +144,9 @@ def _run_cancelled(state: RunState, event: Record) -> None:
 
 
 def _run_failed(state: RunState, event: Record) -> None:
-    state.phase, state.stop_reason, state.stop_seq = "failed", event.facts.get("stop_reason"), event.seq
+    # A cancellation stands until a resume. An observed run goes on without one, and may then fail anew.
+    if state.phase != "cancelled" or not (state.guarded or event.category == "cancelled"):
+        state.phase, state.stop_reason, state.stop_seq = "failed", event.facts.get("stop_reason"), event.seq
     state.model_action = state.model_not_before = None
     for call in state.calls.current.values():
         if call.action and not call.cleared_for_retry:

@@ -142,8 +142,15 @@ class History:
             failure.recovered_at = event.seq
         else:
             self._awaiting["resume"].append(failure)
-            if event.type != "resume.refused":
+            if event.type != "resume.refused" and not self._cancellation_outlasts(event):
                 self.stop, self._completed = failure, False
+
+    def _cancellation_outlasts(self, event: Event) -> bool:
+        """As in the run's status: a failure that lost the race with a cancellation did not stop the run."""
+        is_cancelled = self.stop is not None and self.stop.event.type == "run.cancelled"
+        return (
+            is_cancelled and event.type == "run.failed" and (self._guarded or event.category == "cancelled")
+        )
 
     def _tool_failed(self, failure: Failure, call: Call) -> None:
         failure.call = call

@@ -152,6 +152,7 @@ def test_a_cancelled_or_failed_run_shows_what_a_resume_would_do(given):
     run.then(event("run.cancelled", reason="deadline"))
     assert (run.state.status, run.state.stop_reason) == ("cancelled", "deadline")
     assert run.next == [("fix_argument", "c1"), ("query_receipt", "c2")]
+    run.store.resume("run").close()
     run.then(event("run.failed", stop_reason="Gave up after 2 tools"))
     assert (run.state.status, run.state.stop_reason) == ("failed", "Gave up after 2 tools")
     assert run.next == [("query_receipt", "c2")]
