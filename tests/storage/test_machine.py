@@ -1,12 +1,14 @@
 """Workers, people and a service act in any order. The service does not deduplicate.
 
-Everyone tells the truth, but late, twice or not at all. The oracle knows only what the service did.
+Everyone tells the truth, but late, twice or not at all. The oracle knows only what they did, and after
+each move it tries all that would be unsafe: a random worker seldom does so at the right moment.
 """
 
 import itertools
 from dataclasses import dataclass
 
-from hypothesis import settings
+import pytest
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -20,14 +22,17 @@ import firstcause
 from firstcause import Refused
 from firstcause.api.surface.log import Claim
 from firstcause.projections import snapshots
+from tests.storage.planted import FAULTS
 from tests.support import story
 
+EXAMPLES = 40
 NAMED = st.tuples(
     st.sampled_from(["refund", "refund", "wire", "lookup"]),
     st.sampled_from(["c1", "c2", "c3"]),
     st.sampled_from([{"order": "A1"}, {"order": "A1"}, {"order": "B2"}]),
 )
 PICK = st.integers(0, 50)
+REPORTS = st.sampled_from(["truth", "timeout", "nothing", "receipt"])
 
 
 @dataclass
@@ -37,6 +42,7 @@ class Leave:
     attempt: int
     turn: int
     applied: bool | None = None
+    told: bool = False
 
     @property
     def key(self):
@@ -53,6 +59,7 @@ def machine_on(stores, run_ids):
             super().__init__()
             self.run = next(run_ids)
             self.turn, self.named, self.approved, self.leaves, self.paid = 0, {}, set(), [], []
+            self.rejected, self.stopped = set(), None
             self.ids = map(str, itertools.count())
             self.store = stores[0]
             self.store.append(self.run, [story.run_started(), story.said()])
@@ -74,6 +81,9 @@ def machine_on(stores, run_ids):
                 self.epoch = self.store.claim(self.run, Claim(take_over=take_over, lease_s=3600)).epoch
             except Refused as refused:
                 assert refused.code in ("run_held", "decision_required")
+            else:
+                assert not self.undecided(), "resumed without a decision"
+                self.stopped = None
 
         @rule(
             named=st.lists(NAMED, min_size=1, max_size=2, unique_by=lambda call: call[1]),
@@ -88,10 +98,20 @@ def machine_on(stores, run_ids):
                     if eager:
                         self.ask(story.started(call, step=step, id=next(self.ids)), self.epoch)
 
+        @rule(order=st.sampled_from(["A1", "B2"]), reports=REPORTS)
+        def a_refund_goes_through(self, order, reports):
+            before = len(self.leaves)
+            self.the_model_calls_tools([("refund", "c1", {"order": order})], asked=True, eager=True)
+            if len(self.leaves) > before:
+                self.an_attempt_ends_and_is_reported(0, lands=True, reports=reports)
+
         @rule(what=st.sampled_from(["message", "run.cancelled", "run.failed"]), resumed=st.booleans())
         def something_interrupts(self, what, resumed):
             self.turn += what == "message"
             self.send(story.said() if what == "message" else story.event(what))
+            if what != "message" and self.stopped != "cancelled":
+                self.stopped = what.removeprefix("run.")
+            assert self.stopped in (None, self.store.run(self.run).status)
             if resumed:
                 self.another_process_steps_in(other=False, take_over=True)
 
@@ -99,8 +119,8 @@ def machine_on(stores, run_ids):
         @rule(number=PICK, decision=st.sampled_from(["approve", "approve", "reject"]))
         def a_person_decides(self, number, decision):
             step, call = self.pick(list(self.named), number)
-            if self.send(story.decided(decision, call, step=step)) and decision == "approve":
-                self.approved.add((step, call))
+            if self.send(story.decided(decision, call, step=step)):
+                (self.approved if decision == "approve" else self.rejected).add((step, call))
 
         @precondition(lambda self: self.named)
         @rule(number=PICK, stale=st.sampled_from([False, False, False, True]))
@@ -134,11 +154,7 @@ def machine_on(stores, run_ids):
                 self.leaves.append(Leave(start, epoch, stored.data["attempt"], self.turn))
 
         @precondition(lambda self: self.leaves)
-        @rule(
-            number=PICK,
-            lands=st.booleans(),
-            reports=st.sampled_from(["truth", "timeout", "nothing", "receipt"]),
-        )
+        @rule(number=PICK, lands=st.booleans(), reports=REPORTS)
         def an_attempt_ends_and_is_reported(self, number, lands, reports):
             leave = self.pick(self.leaves, number)
             key = leave.key
@@ -153,6 +169,7 @@ def machine_on(stores, run_ids):
                     ]
                     assert not twins or key in self.approved, "one request was paid twice, unasked"
                     self.paid.append((key, leave.turn))
+            leave.told = leave.told or reports in ("receipt", "truth")
             if reports == "receipt":
                 self.send(story.receipt("applied" if leave.applied else "not_applied", **leave.call))
             elif reports == "timeout":
@@ -169,6 +186,44 @@ def machine_on(stores, run_ids):
                 known = self.store.call(self.run, call, step)
                 assert known.settled == "succeeded" or known.outcome_unknown
 
+        def undecided(self):
+            wires = {key for key, (tool, _) in self.named.items() if tool == "wire"}
+            return wires - self.approved - self.rejected
+
+        def writes(self):
+            """The attempts that took effect, or may have for all that the store was told."""
+            writes = (each for each in self.leaves if self.named[each.key][0] != "lookup")
+            return [each for each in writes if each.applied or not each.told]
+
+        def must_refuse(self, event, why, epoch=None):
+            assert not self.send(event, self.epoch if epoch is None else epoch), f"{event}: {why}"
+
+        @invariant()
+        def no_new_work_begins_out_of_turn(self):
+            lookup = story.started("new", name="lookup", arguments={})
+            for work in (story.requested(), lookup):
+                self.must_refuse(work, "the worker has lost the run", self.epoch - 1)
+                if self.stopped:
+                    self.must_refuse(work, "the run is stopped")
+            if self.undecided() or not all(each.told for each in self.writes()):
+                self.must_refuse(story.requested(), "a decision or a write's outcome is missing")
+
+        @invariant()
+        def no_call_starts_against_a_person(self):
+            for step, call in sorted(self.undecided() | self.rejected)[-2:]:
+                self.must_refuse(story.started(call, step=step), "it is rejected, or not approved")
+
+        @invariant()
+        def no_write_starts_twice(self):
+            for leave in self.writes()[-2:]:
+                (step, call), (tool, order) = leave.key, self.named[leave.key]
+                self.must_refuse(story.started(call, step=step), "it may have taken effect")
+                if leave.epoch != self.epoch:
+                    self.must_refuse(leave.start, "another worker got this leave")
+                if not leave.told or leave.turn == self.turn:
+                    twin = story.started("new", name=tool, arguments={"order": order})
+                    self.must_refuse(twin, "its twin may have taken effect")
+
         def teardown(self):
             messages = self.store.transcript(self.run)["messages"]
             asked = [call["id"] for message in messages for call in message.get("tool_calls", ())]
@@ -182,14 +237,33 @@ def projections_of(store):
     return runs, [store.state(run.run_id) for run in runs], store.first_causes()
 
 
-def test_no_order_of_events_pays_twice_and_rebuild_agrees_with_the_live_state(db, monkeypatch):
-    # Frequent snapshots send most lookups through the archive.
+def explore(stores, examples, **more):
+    machine = machine_on(stores, map(str, itertools.count()))
+    run_state_machine_as_test(
+        machine, settings=settings(max_examples=examples, stateful_step_count=30, **more)
+    )
+
+
+@pytest.fixture(autouse=True)
+def frequent_snapshots(monkeypatch):
+    """They send most lookups through the archive."""
     monkeypatch.setattr(snapshots, "_EVENTS_BETWEEN", 3)
-    examples = 15 if "://" in db else 60
+
+
+def test_no_order_of_events_pays_twice_and_rebuild_agrees_with_the_live_state(db):
     with firstcause.open(db) as first, firstcause.open(db) as second:
-        machine = machine_on([first, second], map(str, itertools.count()))
-        run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=50))
+        explore([first, second], 10 if "://" in db else EXAMPLES)
+        assert any(first.events(type="tool.succeeded")), "a store that refuses all work is safe too"
         assert first.verify().ok
         live = projections_of(first)
         first.rebuild()
         assert projections_of(first) == live
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_machine_catches_a_planted_fault(fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(*FAULTS[fault])
+    db = tmp_path / "store.db"
+    with firstcause.open(db) as first, firstcause.open(db) as second, pytest.raises(AssertionError):
+        # Shrinking the example would take far longer than finding it.
+        explore([first, second], EXAMPLES, phases=[Phase.generate], report_multiple_bugs=False)
