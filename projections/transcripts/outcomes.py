@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from firstcause.projections.calls import AttemptStatus
 from firstcause.projections.transcripts.history import Answer, Call, Told
 from firstcause.projections.transcripts.parts import as_text
 
@@ -44,8 +45,8 @@ class Outcome:
         "failure",
         "rank",
         "settlement",
+        "statuses",
         "twin",
-        "unresolved",
     )
 
     def __init__(self, call: Call) -> None:
@@ -53,14 +54,14 @@ class Outcome:
         self.twin: Outcome | None = None  # the next call of this step that has the same id
         self.asked = self.decided = False
         self.attempts = self.rank = 0
-        self.unresolved: set[int] = set()  # the attempts that may have taken effect
+        self.statuses: dict[int, AttemptStatus] = {}  # by attempt, and by the same rules as in the state
         self.settlement: Told | None = None
         self.failure: Told | None = None
         self.classification: Mapping[str, Any] = {}
 
     def started(self, event: Told) -> None:
         self.attempts = event.facts.get("attempt") or self.attempts + 1
-        self.unresolved.add(self.attempts)
+        self.statuses[self.attempts] = "open"
         self.failure = None
 
     def succeeded(self, event: Told) -> None:
@@ -74,17 +75,22 @@ class Outcome:
         if failure is self.failure:
             self.classification = classification
         attempt = self._attempt_of(failure)
-        if not classification.get("outcome_unknown"):
-            self.unresolved.discard(attempt)
-        elif not self.attempts:
-            self.unresolved.add(attempt)
+        # Only a receipt ends a doubt, and no report of a failure undoes a receipt.
+        if self.statuses.get(attempt) not in ("doubtful", "not_applied"):
+            self.statuses[attempt] = "doubtful" if classification.get("outcome_unknown") else "failed"
 
     def checked(self, event: Told) -> None:
         if event.data.get("outcome") == "applied":
             self._settle(event, _RECEIPT)
-        elif not event.late:
-            # Only an idempotent write starts again while in doubt, and its attempts share one id.
-            self.unresolved = {each for each in self.unresolved if each > self._attempt_of(event)}
+        elif not event.late and (attempt := self._attempt_of(event)) in self.statuses:
+            self.statuses[attempt] = "not_applied"
+
+    def _is_unresolved(self, effect: str | None) -> bool:
+        """Whether some attempt has no known end."""
+        cleared = 0
+        if effect == "idempotent_write":  # its attempts share one id, so a receipt speaks for those before
+            cleared = max((n for n, status in self.statuses.items() if status == "not_applied"), default=0)
+        return any(n > cleared and status in ("open", "doubtful") for n, status in self.statuses.items())
 
     def approval_requested(self, event: Told) -> None:
         self.asked = True
@@ -102,7 +108,8 @@ class Outcome:
         return event.facts.get("attempt") or event.data.get("attempt") or self.attempts or 1
 
     def answer(self, tool: Mapping[str, Any], observed: bool) -> Answer:
-        unknown = bool(self.unresolved) and tool.get("effect") != "read"
+        unresolved = self._is_unresolved(tool.get("effect"))
+        unknown = unresolved and tool.get("effect") != "read"
         if self.settlement:
             return self._settled(self.settlement, unknown)
         if self.failure:
@@ -110,7 +117,7 @@ class Outcome:
         if unknown:
             return Answer(_WRITE_CUT_OFF, True)
         if self.attempts:
-            return Answer(_READ_CUT_OFF if self.unresolved else _NOT_APPLIED, True)
+            return Answer(_READ_CUT_OFF if unresolved else _NOT_APPLIED, True)
         if (self.asked or tool.get("needs_approval")) and not self.decided:
             return Answer(_AWAITING, True)
         # An observed run need not record its starts, so a missing one proves nothing.
@@ -134,7 +141,8 @@ class Outcome:
         data = event.data
         if observed and (data.get("seen") is not None or data.get("raw") is not None):
             return Answer(data.get("seen") or "", True, data.get("raw"), event.seq)
-        if self.classification.get("outcome_unknown") and not self.unresolved:
+        is_cleared = self.statuses.get(self._attempt_of(event)) == "not_applied"
+        if self.classification.get("outcome_unknown") and is_cleared and not unknown:
             return Answer(_NOT_APPLIED, True)
         text = explain(self.classification)
         return Answer(f"{text}\n{_UNKNOWN}" if unknown and _DOUBT not in text else text, True)
