@@ -1,161 +1,29 @@
-"""Phaseo's saved runs and DevTools rows. The Go SDK writes the Python SDK's fields in PascalCase."""
+"""The events of one Phaseo run, from each state in which it was saved."""
 
-from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BeforeValidator, ConfigDict
-from pydantic.alias_generators import to_pascal
-
-from firstcause.api.importers.foreign import Foreign, present
-from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable, run_id_of
+from firstcause.api.importers.foreign import present
+from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
+from firstcause.api.importers.phaseo.shapes import Message, Pause, Result, RowError, Step
 from firstcause.api.importers.results import REJECTED, outcome_of
 from firstcause.api.importers.snapshots import Snapshot
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 
-_ROW_TYPES = ("agent.run", "agent.continue")
-_METADATA_KEYS = {"session_id", "started_at", "sdk"}
 _DEFAULT_REJECTION = "Tool call rejected"
 _CANCELLATIONS = ("Agent stream cancelled", "context canceled")
 
-# Go writes an empty string where Python writes null.
-_ABSENT_IF_EMPTY = BeforeValidator(lambda value: value or None)
-Text = Annotated[str | None, _ABSENT_IF_EMPTY]
-Time = Annotated[datetime | None, _ABSENT_IF_EMPTY]
 
-
-class _Saved(Foreign):
-    model_config = ConfigDict(
-        alias_generator=lambda name: to_pascal(name).replace("Id", "ID"), loc_by_alias=False
-    )
-
-
-class _Call(_Saved):
-    id: str
-    name: str
-    input: Any = None
-
-
-class _Message(_Saved):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Any = None
-    tool_calls: list[_Call] = []
-    tool_call_id: Text = None
-    is_error: bool = False
-
-
-class _Pending(_Saved):
-    call: _Call
-    kind: Text = None
-    reason: Text = None
-
-
-class _Pause(_Saved):
-    reason: Text = None
-    requested_at: Time = None
-    pending_tool_calls: list[_Pending] = []
-
-
-class _Run(_Saved):
-    id: str
-    agent_id: Text = None
-    status: str
-    messages: list[_Message] = []
-    result: Any = None
-    error: Text = None
-    pause: _Pause | None = None
-    created_at: Time = None
-    updated_at: Time = None
-    stop_reason: Text = None
-
-
-class _Step(_Saved):
-    status: Text = None
-    request_id: Text = None
-    provider: Text = None
-    model: Text = None
-    model_attempts: int = 1
-    usage: dict[str, Any] | None = None
-    error: Text = None
-    finish_reason: Text = None
-
-
-class _Result(_Saved):
-    run: _Run
-    steps: list[_Step] = []
-    messages: list[_Message] = []
-
-
-class _RowError(Foreign):
-    message: str = ""
-    status_code: int | None = None
-    code: str | int | None = None
-    request_id: Text = None
-    retry_after_seconds: float | None = None
-
-
-class _RowMetadata(Foreign):
-    agent_id: Text = None
-    run_id: Text = None
-
-
-class _Row(Foreign):
-    id: str
-    timestamp: Time = None
-    response: _Result | None = None
-    error: _RowError | None = None
-    metadata: _RowMetadata | None = None
-
-
-class Phaseo(Format):
-    """A run has a row for each time it was started or continued, so it is stored at the end of the file."""
-
-    def __init__(self, effect_of: EffectOf) -> None:
-        super().__init__(effect_of)
-        self.runs: dict[str, _PhaseoRun] = {}
-
-    def recognises(self, record: Any) -> bool:
-        match record:
-            case {"run": {"agent_id": _, "status": _}} | {"Run": {"AgentID": _, "Status": _}}:
-                return True
-        if not isinstance(record, dict):
-            return False
-        return record.keys() == _METADATA_KEYS or (record.get("type") in _ROW_TYPES and "request" in record)
-
-    def read(self, record: Any) -> Iterable[Importable]:
-        if record.keys() == _METADATA_KEYS:
-            return ()  # DevTools keeps metadata.json beside the rows, and it holds no run
-        if record.get("type") not in _ROW_TYPES:
-            result = _Result.read(record, "Phaseo run")
-            self._run(result.run.id, result.run.agent_id).take(result, None)
-            return ()
-        row = _Row.read(record, "Phaseo DevTools row")
-        if row.response:
-            self._run(row.response.run.id, row.response.run.agent_id).take(row.response, row.timestamp)
-        elif row.error:
-            metadata = row.metadata or _RowMetadata()
-            self._run(metadata.run_id or row.id, metadata.agent_id).fail(row.error, row.timestamp)
-        else:
-            raise Unreadable("a Phaseo DevTools row has neither a response nor an error")
-        return ()
-
-    def finish(self) -> Iterable[Importable]:
-        return [run for run in self.runs.values() if run.events]
-
-    def _run(self, run_id: str, agent: str | None) -> "_PhaseoRun":
-        return self.runs.setdefault(run_id, _PhaseoRun(run_id, self.effect_of, agent))
-
-
-class _PhaseoRun(Snapshot):
+class PhaseoRun(Snapshot):
     def __init__(self, run_id: str, effect_of: EffectOf, agent: str | None) -> None:
         super().__init__(run_id, effect_of, agent, {"source": "phaseo"})
-        self.messages: list[_Message] = []
+        self.messages: list[Message] = []
         self.pending: dict[str, str | None] = {}  # each waiting call's kind
         self.rows: set[datetime | None] = {None}
         self.last_pause = 0
 
-    def take(self, result: _Result, started: datetime | None) -> None:
+    def take(self, result: Result, started: datetime | None) -> None:
         run, count = result.run, len(self.messages)
         messages = run.messages or result.messages
         if any(message.role == "tool" and not message.tool_call_id for message in messages):
@@ -178,22 +46,22 @@ class _PhaseoRun(Snapshot):
         self.messages = messages
         self._end(max(len(messages) - 1, 0), result)
 
-    def _branch(self, messages: list[_Message], at: datetime | None) -> None:
+    def _branch(self, messages: list[Message], at: datetime | None) -> None:
         """Phaseo lets two workers continue one pause, and then both run its calls."""
         data = {"messages": [message.model_dump(exclude_defaults=True) for message in messages]}
         self.add(run_id_of("branch", [str(at), data]), "x.continued_again", data, at)
 
-    def _message(self, position: int, message: _Message, steps: list[_Step], at: datetime | None) -> None:
+    def _message(self, position: int, message: Message, steps: list[Step], at: datetime | None) -> None:
         if message.role == "assistant":
             self.step += 1
-            self._turn(position, message, steps[self.step] if self.step < len(steps) else _Step(), at)
+            self._turn(position, message, steps[self.step] if self.step < len(steps) else Step(), at)
         elif message.role == "tool":
             self._result(position, message, at)
         else:
             data = {"role": "user" if message.role == "user" else "system", "content": message.content}
             self.add(f"{position}.main", "message.added", data, at)
 
-    def _turn(self, position: int, message: _Message, step: _Step, at: datetime | None) -> None:
+    def _turn(self, position: int, message: Message, step: Step, at: datetime | None) -> None:
         calls = [
             {"id": call.id, "name": call.name or "unknown", "arguments": call.input}
             for call in message.tool_calls
@@ -211,7 +79,7 @@ class _PhaseoRun(Snapshot):
         self.add(f"{position}.request", "model.requested", request, at, **where)
         self.add(f"{position}.main", "model.responded", response, at, **where)
 
-    def _result(self, position: int, message: _Message, at: datetime | None) -> None:
+    def _result(self, position: int, message: Message, at: datetime | None) -> None:
         where = self.answer(message.tool_call_id)
         waited_for = self.pending.pop(where["tool_call_id"], None)
         kind, data = outcome_of(message.content)
@@ -234,10 +102,10 @@ class _PhaseoRun(Snapshot):
             self.add(f"{position}.start", "tool.started", None, at, **where)
         self.add(f"{position}.main", kind, data, at, **where)
 
-    def _end(self, position: int, result: _Result) -> None:
+    def _end(self, position: int, result: Result) -> None:
         run = result.run
         if run.status == "waiting_for_human":
-            self._pause(position, run.pause or _Pause())
+            self._pause(position, run.pause or Pause())
         elif run.status in ("completed", "stopped"):
             data = present(output=run.result, stop_reason=run.stop_reason or run.status)
             self.add(f"{position}.end", "run.completed", data, run.updated_at)
@@ -252,7 +120,7 @@ class _PhaseoRun(Snapshot):
                 f"{position}.failed", "run.failed", _failure(run.error or ""), run.updated_at, caused_by=cause
             )
 
-    def _pause(self, position: int, pause: _Pause) -> None:
+    def _pause(self, position: int, pause: Pause) -> None:
         self.last_pause = position + 1
         waiting = {pending.call.id: pending.reason for pending in pause.pending_tool_calls}
         self.pending = {pending.call.id: pending.kind for pending in pause.pending_tool_calls}
@@ -272,7 +140,7 @@ class _PhaseoRun(Snapshot):
                 f"{position}.review", "x.review_requested", present(reason=pause.reason), pause.requested_at
             )
 
-    def fail(self, error: _RowError, at: datetime | None) -> None:
+    def fail(self, error: RowError, at: datetime | None) -> None:
         event_id = run_id_of("failed", [str(at), error.message])
         if error.message in _CANCELLATIONS:
             self.add(event_id, "run.cancelled", {"reason": "user"}, at)
