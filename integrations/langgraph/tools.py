@@ -3,34 +3,21 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tools import ToolException
 from langgraph import prebuilt
 from langgraph.errors import GraphInterrupt
-from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
-from pydantic import BaseModel, ValidationError
+from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from firstcause import CallContext, Failed, Paused, Refused, Rejected, Stopped, Unavailable
+from firstcause import CallContext, Failed, Refused, Rejected, Stopped, Unavailable
 from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.integrations._nesting import Nest, nested_in
+from firstcause.integrations.langgraph.call import NodeCall
 from firstcause.integrations.langgraph.saver import VISIT
-from firstcause.integrations.langgraph.values import Values
 from firstcause.integrations.langgraph.visit import Visit
-from firstcause.projections.views import CallState
 
-OUTPUT = "x.langgraph.output"
-"""All that a tool returned, when that was more than content: an artifact, or a `Command`."""
-HANDLED = "x.langgraph.handled"
-"""The node's `handle_tool_errors` took this call's failure, so it goes to the model."""
-
-_SCRATCHPAD = "__pregel_scratchpad"
 _STOPS = (GraphInterrupt, Stopped, Refused, Unavailable)
 _stops: ContextVar[list[Exception]] = ContextVar("firstcause_stops")
 
@@ -88,7 +75,7 @@ def _visit_of(request: ToolCallRequest) -> Visit | None:
 def _wrap(own: Callable[[ToolCallRequest, Execute], Any], request: ToolCallRequest, execute: Execute) -> Any:
     if (visit := _visit_of(request)) is None:
         return own(request, execute)
-    call = _Call(visit, request)
+    call = NodeCall(visit, request)
 
     def guarded(request: ToolCallRequest) -> Any:
         def act(context: CallContext) -> Any:
@@ -106,7 +93,7 @@ def _wrap(own: Callable[[ToolCallRequest, Execute], Any], request: ToolCallReque
         with call.own_interrupts():
             return own(request, guarded)
     except _STOPS as stop:
-        return call.stopped_by(stop)
+        return _stopped_by(call, stop)
 
 
 async def _awrap(
@@ -114,7 +101,7 @@ async def _awrap(
 ) -> Any:
     if (visit := _visit_of(request)) is None:
         return await own(request, execute)
-    call = _Call(visit, request)
+    call = NodeCall(visit, request)
 
     async def guarded(request: ToolCallRequest) -> Any:
         async def act(context: CallContext) -> Any:
@@ -135,152 +122,10 @@ async def _awrap(
         with call.own_interrupts():
             return await own(request, guarded)
     except _STOPS as stop:
-        return await to_the_end(partial(call.stopped_by, stop))
+        return await to_the_end(partial(_stopped_by, call, stop))
 
 
-class _Call:
-    def __init__(self, visit: Visit, request: ToolCallRequest) -> None:
-        self.visit, self.run, self.request = visit, visit.run, request
-        self.id, self.name = request.tool_call["id"] or "", request.tool_call["name"]
-        self.logged: CallState | None = None
-        self.output: Any = None
-        self._answers: list[Any] = []
-
-    def _state(self) -> CallState:
-        return self.run.store.call(self.run.run_id, self.id)
-
-    def _message(self, content: Any, status: str = "success") -> ToolMessage:
-        shown: Any = msg_content_output(content)
-        return ToolMessage(shown, name=self.name, tool_call_id=self.id, status=status)
-
-    def _note(self, kind: str, data: dict[str, Any]) -> None:
-        self.run.append([{"type": kind, "step": self._state().step, "tool_call_id": self.id, "data": data}])
-
-    def _noted(self, kind: str) -> Any:
-        noted = self.run.store.events(
-            self.run.run_id, self._state().step, self.id, type=kind, last=1, exact=True
-        )
-        return next((event.data for event in noted), None)
-
-    def find(self) -> ToolMessage | None:
-        """The answer to a call that was rejected, for which none of the user's code runs."""
-        try:
-            self.logged = self._state()
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-        if self.logged and self.logged.settled == "rejected":
-            return self._message(self.visit.past.answers[self.logged.step, self.id].content, "error")
-        return None
-
-    @contextmanager
-    def own_interrupts(self) -> Iterator[None]:
-        """The calls of one node share LangGraph's list of answers, so any of them could take another's."""
-        if self.logged:
-            self._answers = list(self.visit.questions.answers_for((self.logged.step, self.id)))
-        token = var_child_runnable_config.set(self._answering_from(self._answers))
-        try:
-            yield
-        finally:
-            var_child_runnable_config.reset(token)
-
-    def _answering_from(self, left: list[Any]) -> RunnableConfig:
-        config = self.request.runtime.config
-        own = replace(
-            config["configurable"][_SCRATCHPAD],
-            resume=[],
-            interrupt_counter=count().__next__,
-            get_null_resume=partial(_next_of, left),
-        )
-        config["configurable"] = config["configurable"] | {_SCRATCHPAD: own}
-        return config
-
-    def screened(self, request: ToolCallRequest) -> dict[str, Any]:
-        """The call as `guard` takes it. Raises `Failed` if it cannot be run as the model wrote it."""
-        call = request.tool_call
-        named = {"name": call["name"], "arguments": call["args"], "not_run": (GraphInterrupt,)}
-        if self.logged is None or self.logged.attempts or self.logged.settled:
-            return named
-        if request.tool is None:
-            known = ", ".join(tool.name for tool in request.runtime.tools)
-            error = {"code": "bad_argument", "message": f"There is no such tool. The tools are: {known}."}
-            raise self.run.refuse_arguments(self.id, error)
-        schema = request.tool.tool_call_schema
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            try:
-                schema.model_validate(call["args"])
-            except ValidationError as mismatch:
-                raise self.run.refuse_arguments(self.id, mismatch) from None
-        return named
-
-    @contextmanager
-    def running(self, context: CallContext) -> Iterator[None]:
-        raised = self.visit.callbacks.raised
-        raised.pop(self.id, None)
-        # Each attempt gets the same answers: those that the user's wrapper has left.
-        self._answering_from(self._answers.copy())
-        with nested_in(Nest(context, self.visit.setup)):
-            try:
-                yield
-            except ToolException as error:  # the node's own wrapping of a ValidationError
-                raise raised.pop(self.id, error) from None
-
-    def result_of(self, output: Any) -> Any:
-        """What the log keeps of the node's output. Raises what the tool raised, if the node hid that."""
-        if isinstance(output, ToolMessage) and output.status == "error":
-            error = self.visit.callbacks.raised.pop(self.id, None) or ToolException(output.text)
-            if not isinstance(error, Paused):
-                self._note(HANDLED, {})
-            raise error
-        self.output = output
-        if isinstance(output, ToolMessage) and output.artifact is None:
-            return output.content
-        values = Values()
-        self._note(OUTPUT, {"output": values.encode(output), "pieces": values.unsent})
-        return next((each.content for each in _messages_in(output) if each.tool_call_id == self.id), None)
-
-    def output_for(self, result: Any) -> Any:
-        if self.output is not None:
-            return self.output
-        if (kept := self._noted(OUTPUT)) is None:
-            return self._message(result)
-        values = Values()
-        values.learn(kept["pieces"])
-        return values.decode(kept["output"])
-
-    def message_for(self, ending: Failed | Rejected) -> ToolMessage:
-        if isinstance(ending, Failed) and not ending.to_model and self._noted(HANDLED) is None:
-            raise ending
-        return self._message(str(ending), "error")
-
-    def stopped_by(self, stop: Exception) -> ToolMessage:
-        """Keeps the stop for the end of the node. The message only fills the call's place until then."""
-        try:
-            if isinstance(stop, Paused):
-                stop = GraphInterrupt(self.visit.questions.about(stop))
-            elif isinstance(stop, GraphInterrupt) and stop.args[0]:
-                if self.logged is None:
-                    self.run.request_approval(
-                        self.id, name=self.name, arguments=self.request.tool_call["args"]
-                    )
-                stop = GraphInterrupt([self.visit.questions.asked_in(self._state(), stop.args[0][0])])
-        except (Stopped, Refused, Unavailable) as failure:
-            stop = failure
-        _stops.get().append(stop)
-        return self._message("", "error")
-
-
-def _next_of(answers: list[Any], consume: bool = False) -> Any:
-    if not answers:
-        return None
-    return answers.pop(0) if consume else answers[0]
-
-
-def _messages_in(output: Any) -> Iterator[ToolMessage]:
-    if isinstance(output, ToolMessage):
-        yield output
-    elif isinstance(output, list | dict):
-        for each in output.values() if isinstance(output, dict) else output:
-            yield from _messages_in(each)
-    elif update := getattr(output, "update", None):
-        yield from _messages_in(update)
+def _stopped_by(call: NodeCall, stop: Exception) -> ToolMessage:
+    """Keeps the stop for the end of the node. The message only fills the call's place until then."""
+    _stops.get().append(call.as_interrupt(stop))
+    return call.message("", "error")
