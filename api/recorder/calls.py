@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from firstcause.api.recorder.context import CallContext, named_in
-from firstcause.api.recorder.failures import Error, failure_of, signal_for, tell_failure
+from firstcause.api.recorder.failures import failure_of, tell_failure
 from firstcause.api.recorder.hold import HeldRun
-from firstcause.api.recorder.outcomes import Failed, Misdeclared, Paused, Rejected, classification_in
+from firstcause.api.recorder.outcomes import Misdeclared, Paused, Rejected, classification_in
 from firstcause.api.recorder.receipts import check_receipt, needs_receipt, paused_for, settle_call
-from firstcause.api.recorder.screening import needs_approval
+from firstcause.api.recorder.screening import ambiguity, needs_approval
 from firstcause.api.recorder.steps import Ended, Invoke, Plan, wait
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
@@ -22,7 +22,6 @@ from firstcause.projections.digests import call_fingerprint
 from firstcause.projections.views import CallState
 
 RUNNABLE = ("run_tool", "retry_read", "retry_write")
-_AMBIGUOUS = "Two calls of one response have this id, so neither was run. Make each again with its own id."
 _NEVER_BEGAN = "the worker stopped before it called the tool"
 
 
@@ -69,24 +68,6 @@ def request_approval(
         if call is None or call.decision is None or naming:
             held.tell(guarded.event("approval.requested", naming | {"reason": reason}))
     return held.journal.call(tool_call_id, guarded.step)
-
-
-def refuse_arguments(held: HeldRun, tool_call_id: str, error: Error, *, step: int | None = None) -> Failed:
-    """Records that the call's arguments failed its schema. Its `to_model` says whether budget is left."""
-    call = held.journal.call(tool_call_id, step)
-    if call.settled or call.attempts:
-        raise Refused("not_pending", f"call {tool_call_id} is past the check of its arguments")
-    if call.answer_seq is None:
-        signal = codec.json_safe(signal_for(error)) | {"phase": "arguments"}
-        event = {"type": "tool.failed", "step": call.step, "tool_call_id": tool_call_id}
-        if tell_failure(held, event, signal)[0].late:
-            held.refresh()
-    return failure_of(held, held.journal.call(tool_call_id, call.step))
-
-
-def ambiguity(step: int | None, tool_call_id: str) -> dict[str, Any]:
-    error = {"code": "bad_argument", "phase": "arguments", "message": _AMBIGUOUS}
-    return {"type": "tool.failed", "step": step, "tool_call_id": tool_call_id, "data": {"error": error}}
 
 
 @dataclass

@@ -8,7 +8,7 @@ from functools import partial, wraps
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
-from firstcause.api.recorder import awaiting, blocking, calls, loop, receipts, turns
+from firstcause.api.recorder import awaiting, blocking, calls, loop, receipts, screening, turns
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.journal import logger
 from firstcause.api.recorder.steps import Plan, Result
@@ -132,7 +132,7 @@ class Run(_Held):
     model_failed = _now(turns.model_failed)
     guard = _driven(calls.guard)
     request_approval = _now(calls.request_approval)
-    refuse_arguments = _now(calls.refuse_arguments)
+    refuse_arguments = _now(screening.refuse_arguments)
     settle = _driven(receipts.settle)
 
     @property
@@ -171,7 +171,7 @@ class AsyncRun(_Held):
     model_failed = _on_a_thread(turns.model_failed)
     guard = _awaited(calls.guard)
     request_approval = _on_a_thread(calls.request_approval)
-    refuse_arguments = _on_a_thread(calls.refuse_arguments)
+    refuse_arguments = _on_a_thread(screening.refuse_arguments)
     settle = _awaited(receipts.settle)
 
     @property

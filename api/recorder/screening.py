@@ -2,9 +2,15 @@
 
 from typing import Any
 
+from firstcause.api.recorder.failures import Error, failure_of, signal_for, tell_failure
 from firstcause.api.recorder.hold import HeldRun
+from firstcause.api.recorder.outcomes import Failed
 from firstcause.api.recorder.schemas import Mismatch
 from firstcause.api.recorder.tools import Tool
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
+
+_AMBIGUOUS = "Two calls of one response have this id, so neither was run. Make each again with its own id."
 
 
 def screen(held: HeldRun, step: int, tool_call_id: str, name: str, arguments: Any) -> dict[str, Any] | None:
@@ -25,6 +31,24 @@ def screen(held: HeldRun, step: int, tool_call_id: str, name: str, arguments: An
     else:
         return None
     return {"type": "approval.requested", **call, "data": {"reason": reason}}
+
+
+def refuse_arguments(held: HeldRun, tool_call_id: str, error: Error, *, step: int | None = None) -> Failed:
+    """Records that the call's arguments failed its schema. Its `to_model` says whether budget is left."""
+    call = held.journal.call(tool_call_id, step)
+    if call.settled or call.attempts:
+        raise Refused("not_pending", f"call {tool_call_id} is past the check of its arguments")
+    if call.answer_seq is None:
+        signal = codec.json_safe(signal_for(error)) | {"phase": "arguments"}
+        event = {"type": "tool.failed", "step": call.step, "tool_call_id": tool_call_id}
+        if tell_failure(held, event, signal)[0].late:
+            held.refresh()
+    return failure_of(held, held.journal.call(tool_call_id, call.step))
+
+
+def ambiguity(step: int | None, tool_call_id: str) -> dict[str, Any]:
+    error = {"code": "bad_argument", "phase": "arguments", "message": _AMBIGUOUS}
+    return {"type": "tool.failed", "step": step, "tool_call_id": tool_call_id, "data": {"error": error}}
 
 
 def needs_approval(tool: Tool | None, arguments: Any) -> bool:

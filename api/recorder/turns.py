@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from firstcause.api.recorder.calls import ambiguity, seconds_until
+from firstcause.api.recorder.calls import seconds_until
 from firstcause.api.recorder.failures import Error, failed_event, tell_failure
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.loop import not_run
@@ -15,7 +15,7 @@ from firstcause.api.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.api.recorder.receipts import settle
 from firstcause.api.recorder.replies import ProviderError, Reply, is_whole, reply_of
 from firstcause.api.recorder.schemas import Mismatch, Schema, parsed
-from firstcause.api.recorder.screening import screen
+from firstcause.api.recorder.screening import ambiguity, screen
 from firstcause.api.recorder.steps import Consume, Ended, Invoke, Plan, wait
 from firstcause.api.recorder.streams import Gathered
 from firstcause.api.recorder.tools import tool_schemas
@@ -27,7 +27,7 @@ from firstcause.projections.transcripts import FORMATS
 _HISTORY = ("messages", "input", "contents")
 _NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
 _SDKS = {"openai.resources.responses": "openai-responses", "openai.": "openai", "anthropic.": "anthropic"}
-_ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
+ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
 
 
 def model_requested(
@@ -207,7 +207,7 @@ def _error_in(reply: Reply, ended: Ended, schema: Schema | None) -> Error | None
     if ended.given_up:
         return {"code": "cancelled"}
     if not ended.value:
-        return _ENDED_EARLY
+        return ENDED_EARLY
     if reply.has_unfinished_calls:
         return _cut_off(reply)
     if schema and not reply.tool_calls:

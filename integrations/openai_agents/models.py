@@ -11,12 +11,12 @@ from openai.types.responses import Response, ResponseCompletedEvent, ResponseFun
 
 from firstcause import Refused
 from firstcause.api.recorder.replies import ProviderError, as_dict, reply_of
+from firstcause.api.recorder.turns import ENDED_EARLY
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
 
 _REQUESTS = ("get_response", "stream_response")
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools")
-_ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
 
 
 class RecordedModel(Model):
@@ -58,7 +58,7 @@ class RecordedModel(Model):
         said: list[str] = []
         items: list[Any] = []
         request_id = None
-        failure: Any = _ENDED_EARLY
+        failure: Any = ENDED_EARLY
         try:
             stream = cast(AsyncGenerator[Any, None], self.wrapped.stream_response(*args, **keywords))
             async with aclosing(stream):
@@ -78,7 +78,7 @@ class RecordedModel(Model):
                         response.output = _readable(response.output)
                     yield event
         except BaseException as error:
-            if failure is _ENDED_EARLY:
+            if failure is ENDED_EARLY:
                 failure = asyncio.CancelledError() if isinstance(error, GeneratorExit) else error
             raise
         finally:

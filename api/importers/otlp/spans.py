@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field
@@ -12,8 +12,8 @@ from pydantic.alias_generators import to_camel
 
 from firstcause.api.importers.foreign import Foreign
 from firstcause.api.importers.format import Unreadable
+from firstcause.eventstore.clock import to_time
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _PARENT_IS_REMOTE = 0x200
 _ERROR_STATUSES = (2, "2", "STATUS_CODE_ERROR")
@@ -52,7 +52,7 @@ class Span:
 
 
 def moment(nanoseconds: int) -> datetime | None:
-    return _EPOCH + timedelta(microseconds=nanoseconds // 1000) if nanoseconds else None
+    return to_time(nanoseconds // 1000) if nanoseconds else None
 
 
 def hex_id(text: str, size: int, name: str) -> str | None:
