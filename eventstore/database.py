@@ -122,7 +122,7 @@ def move_head_sql(table: str, columns: Sequence[str], mark: str, flags: Sequence
     others = "".join(f", {column} = {mark}" for column in columns)
     others += "".join(f", {flag} = TRUE" for flag in flags)
     return (
-        f"UPDATE {table} SET seq = CASE WHEN hash = {mark} THEN {mark} END{others} "
+        f"UPDATE {table} SET seq = CASE WHEN hash = {mark} THEN CAST({mark} AS INTEGER) END{others} "
         f"WHERE run_id = {mark} AND run_no = {mark}"
     )
 

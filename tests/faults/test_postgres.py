@@ -10,7 +10,7 @@ import firstcause
 from tests.faults.load import Load, wait_for
 from tests.support.postgres import Postgres, free_port, unprivileged
 from tests.support.programs import require_program
-from tests.support.story import called, run_started, started
+from tests.support.story import called, run_started, said, started
 
 OURS = "FROM pg_stat_activity WHERE application_name = 'firstcause' AND datname = current_database()"
 
@@ -88,3 +88,10 @@ def test_a_transaction_pooler(pooled):
                     assert second.state("w0").epoch == run.epoch
         assert load.errors == []
         assert len(list(second.tail(follow=False))) == len(list(first.events()))
+
+
+def test_behind_a_pooler_an_append_still_needs_no_lock(pooled, monkeypatch):
+    with firstcause.open(pooled) as store:
+        store.append("run", run_started())
+        monkeypatch.setattr(store.writer, "locked", lambda *_, **__: pytest.fail("the one round trip failed"))
+        assert [store.append("run", said())[0].seq for _ in range(3)] == [2, 3, 4]

@@ -1,0 +1,16 @@
+import firstcause
+from tests.support.story import run_started, said
+
+
+def test_a_direct_connection_keeps_its_plans_and_survives_losing_them(postgres_db):
+    with firstcause.open(postgres_db) as store:
+        store.append("run", run_started())
+        store.append("run", said())
+        session = store.database._held.connection
+        kept = [text for (text,) in session.execute("SELECT statement FROM pg_prepared_statements")]
+        assert all(
+            any(f"firstcause.{table} " in text for text in kept) for table in ("runs", "events", "bodies")
+        )
+        session.execute("DEALLOCATE ALL")
+        assert [store.append("run", said())[0].seq for _ in range(4)] == [3, 4, 5, 6]
+        assert store.verify().problems == []
