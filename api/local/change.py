@@ -2,65 +2,24 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
 from typing import Any
 
 from firstcause.api.drafts import Draft, draft_own
+from firstcause.api.local.head import Author, Head
+from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import NewEvent, RunStarted
-from firstcause.eventstore.firsts import Firsts
-from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import ErrorClassified
-from firstcause.eventstore.records import (
-    MAX_SEQ,
-    VERSION,
-    Record,
-    chain_hash,
-    content_of,
-    read_event,
-    to_event,
-)
+from firstcause.eventstore.records import MAX_SEQ, VERSION, Record, chain_hash, read_event, to_event
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
 from firstcause.projections import rules, run_index, snapshots
 from firstcause.projections.decide import INTENTS, Decider
 from firstcause.projections.decide_base import SameAs
 from firstcause.projections.evolve import evolve
-from firstcause.projections.policy import Policy
-from firstcause.projections.snapshots import Connect, StoredCalls
-from firstcause.projections.state import RunState
-
-_OUTCOMES = ("tool.succeeded", "tool.failed", "receipt.checked")
-_LINKS = ("type", "tool_call_id", "request_id", "caused_by")
-
-
-@dataclass(frozen=True)
-class Author:
-    tenant: str
-    name: str
-    """Stored as `recorded_by`."""
-    policy: Policy
-
-
-@dataclass(slots=True)
-class Head:
-    """A run as of its newest event. A change alters it in place, so a change that fails throws it away."""
-
-    run: RunKey
-    state: RunState
-    hash: bytes
-    salt: bytes
-    saved_seq: int
-    columns: dict[str, Any]
-    leased: bool
-    needs_adoption: bool
-    firsts: Firsts = field(default_factory=Firsts)
-
-    def use_archive(self, connect: Connect) -> None:
-        if self.saved_seq:
-            self.state.calls.archive = StoredCalls(self.run, connect)
+from firstcause.projections.snapshots import Connect
 
 
 class Change:
@@ -92,14 +51,14 @@ class Change:
         self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
         """Resends, epoch, seq, rules: in this order a lost reply never turns a success into a conflict."""
-        resent = self._resends(drafts, epoch) if self._known else set()
+        resent = resent_ids(drafts, self._known, self.state, epoch) if self._known else set()
         if fresh := [draft for draft in drafts if draft.event.id not in resent]:
             self._check_turn(fresh, expected_seq, epoch)
         stored: dict[int, Event] = {}
         added: dict[str, Record] = {}
         for draft in drafts:
             if earlier := added.get(draft.event.id):
-                _check_same(draft, earlier)
+                check_same(draft, earlier)
             elif draft.event.id in resent:
                 record = self._known[draft.event.id]
                 classified = "sig" in record.facts
@@ -118,28 +77,6 @@ class Change:
     def append_own(self, event: NewEvent) -> Event:
         """Adds one of the events that only the store writes."""
         return self._add(draft_own(event), None)[self.state.seq]
-
-    def _resends(self, drafts: list[Draft], epoch: int | None) -> set[str]:
-        resent = set()
-        known = [(draft, record) for draft in drafts if (record := self._known.get(draft.event.id))]
-        outcomes = {(each.step, each.tool_call_id): each.seq for _, each in known if each.type in _OUTCOMES}
-        for draft, record in known:
-            _check_same(draft, record)
-            # A start that is resent with its outcome is history, and asks no leave.
-            told = outcomes.get((record.step, record.tool_call_id), 0) > record.seq
-            if told or not self._asks_leave_again(record, epoch):
-                resent.add(record.id)
-        return resent
-
-    def _asks_leave_again(self, record: Record, epoch: int | None) -> bool:
-        """Only the worker that got leave for a write may be told so twice, and only until it has acted."""
-        if record.type != "tool.started" or not self.state.guarded:
-            return False
-        call = self.state.find(record.tool_call_id, record.step)
-        if call is None or call.effect != "write":
-            return False
-        still_open = call.in_flight and call.newest_attempt == record.facts["attempt"]
-        return not (still_open and epoch == self.state.epoch == record.facts.get("epoch"))
 
     def _check_turn(self, fresh: list[Draft], expected_seq: int | None, epoch: int | None) -> None:
         state = self.state
@@ -270,20 +207,3 @@ class Change:
             rows.update(snapshots.take_snapshot(head.run, state))
             head.saved_seq = state.seq
         return Commit(*head.run, self._follows, state.seq, columns, rows, flags)
-
-
-def _check_same(draft: Draft, record: Record) -> None:
-    """A writer's clock may differ between two sendings, and erased content cannot be compared."""
-    event = draft.event
-    # The store itself fills in a step, and the call of a reclassified error.
-    same = event.step in (None, record.step) and all(
-        getattr(event, name) == getattr(record, name)
-        for name in _LINKS
-        if (event.type, name) != ("error.reclassified", "tool_call_id")
-    )
-    if same and bodies.text_of(record.content) not in (None, draft.text):
-        same = codec.canonical(content_of(record)[0]) == codec.canonical(draft.data)
-    if not same:
-        raise Refused(
-            "id_conflict", f"event {event.id} is already stored, as seq {record.seq}, with other content"
-        )

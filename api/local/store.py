@@ -5,9 +5,9 @@ from typing import Self
 
 from firstcause import migrations
 from firstcause.api.local.appending import Appending
-from firstcause.api.local.change import Author
 from firstcause.api.local.explaining import LocalExplaining
 from firstcause.api.local.following import LocalFollowing
+from firstcause.api.local.head import Author
 from firstcause.api.local.leasing import Leasing
 from firstcause.api.local.proving import LocalProving
 from firstcause.api.local.reading import Reading

@@ -10,7 +10,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam
 
-from firstcause.api.local.change import Author, Change, Head
+from firstcause.api.local.change import Change
+from firstcause.api.local.head import Author, Head
 from firstcause.eventstore.bodies import SALT_BYTES
 from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused
@@ -158,14 +159,13 @@ class Writer:
 
     def _lock(self, connection: Connection, tenant: str, run_id: str, create: bool) -> Row[Any]:
         name = {"tenant": tenant, "run_id": run_id}
-        row = connection.execute(self._lock_run, name).first()
-        if row is None and not create:
-            raise no_such_run(run_id, ": a run begins with run.started")
-        if row is None:
+        if create:
             connection.execute(
                 self._add_run, {**name, "seq": 0, "hash": NO_HASH, "salt": os.urandom(SALT_BYTES)}
             )
-            row = connection.execute(self._lock_run, name).one()
+        row = connection.execute(self._lock_run, name).first()
+        if row is None:
+            raise no_such_run(run_id, ": a run begins with run.started")
         return row
 
 
