@@ -36,6 +36,8 @@ def check_name(field: str, value: object) -> None:
 
 
 def each_of(events: Batch) -> list[Sent]:
+    if type(events) is list:
+        return events
     if isinstance(events, Mapping | NewEvent):
         return [events]
     if isinstance(events, str | bytes) or not isinstance(events, Iterable):
@@ -45,10 +47,10 @@ def each_of(events: Batch) -> list[Sent]:
 
 def plain(event: Sent) -> dict[str, Any]:
     """A JSON-safe copy of an event that has its id, and so can be sent any number of times."""
-    if isinstance(event, NewEvent):
-        fields = {name: getattr(event, name) for name in ("id", "type", *event.model_fields_set)}
-    elif isinstance(event, Mapping):
+    if type(event) is dict or isinstance(event, Mapping):
         fields = dict(event)
+    elif isinstance(event, NewEvent):
+        fields = {name: getattr(event, name) for name in ("id", "type", *event.model_fields_set)}
     else:
         raise Refused("invalid_event", f"an event is an object with a type, not {type(event).__name__}")
     if fields.get("id") is None:
@@ -110,12 +112,10 @@ def _draft(fields: dict[str, Any]) -> Draft:
 def _model_of(kind: object) -> type[NewEvent]:
     if not isinstance(kind, str):
         raise Refused("invalid_event", "type: every event needs one")
+    if kind in WRITER_EVENTS:
+        return WRITER_EVENTS[kind]
     if kind.startswith("x."):
         return CustomEvent
     if kind in OWN_EVENTS:
         raise Refused("invalid_event", f"type: only the store writes {kind}")
-    if kind not in WRITER_EVENTS:
-        raise Refused(
-            "invalid_event", f"type: {kind[:80]!r} is not known, and types of your own begin with x."
-        )
-    return WRITER_EVENTS[kind]
+    raise Refused("invalid_event", f"type: {kind[:80]!r} is not known, and types of your own begin with x.")

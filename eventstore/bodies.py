@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import zstandard
@@ -10,6 +10,8 @@ import zstandard
 SALT_BYTES = 16
 _PLAIN, _ZSTD, _WITHHELD = b"\x00", b"\x01", b"\x02"
 _WORTH_COMPRESSING = 100
+
+Coder = Callable[[bytes], bytes]
 
 # What small events have in common. It is part of the stored format: another dictionary needs another form.
 DICTIONARY = (
@@ -37,14 +39,24 @@ DICTIONARY = (
 )
 
 
-class _Zstd(threading.local):
-    def __init__(self) -> None:
-        dictionary = zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(level=3, dict_data=dictionary).compress
-        self.decompress = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
+def _pooled(make: Callable[[zstandard.ZstdCompressionDict], Coder]) -> Coder:
+    """A context serves one thread at a time. The last one used is next, while its tables are still cached."""
+    idle: list[Coder] = []
+
+    def code(source: bytes) -> bytes:
+        try:
+            coder = idle.pop()
+        except IndexError:
+            coder = make(zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT))
+        result = coder(source)
+        idle.append(coder)
+        return result
+
+    return code
 
 
-_zstd = _Zstd()
+_compress = _pooled(lambda known: zstandard.ZstdCompressor(level=3, dict_data=known).compress)
+_decompress = _pooled(lambda known: zstandard.ZstdDecompressor(dict_data=known).decompress)
 
 
 class Body(NamedTuple):
@@ -56,7 +68,7 @@ def new_body(text: bytes, salt: bytes | None = None) -> Body:
     """The salt keeps a digest from confirming a guess at content that is gone."""
     salt = salt or os.urandom(SALT_BYTES)
     digest = hashlib.sha256(salt + text).digest()
-    if len(text) >= _WORTH_COMPRESSING and len(packed := _zstd.compress(text)) < len(text):
+    if len(text) >= _WORTH_COMPRESSING and len(packed := _compress(text)) < len(text):
         return Body(_ZSTD + salt + packed, digest)
     return Body(_PLAIN + salt + text, digest)
 
@@ -80,7 +92,7 @@ def text_of(stored: bytes) -> bytes | None:
     if form != _ZSTD:
         raise ValueError("the body is missing or of an unknown form")
     try:
-        return _zstd.decompress(rest)
+        return _decompress(rest)
     except zstandard.ZstdError as error:
         raise ValueError("the body cannot be decompressed") from error
 

@@ -87,7 +87,7 @@ def bytes_of(value: Any) -> bytes | None:
 
 def is_plain_text(value: str) -> bool:
     """Whether a text column of either database can hold it."""
-    return "\x00" not in value and _text(value) == value
+    return "\x00" not in value and (value.isascii() or _text(value) == value)
 
 
 def too_large() -> Refused:
@@ -99,7 +99,7 @@ def _too_deep() -> Refused:
 
 
 def _text(value: str) -> str:
-    return value if value.isascii() else value.encode("utf-8", "backslashreplace").decode()
+    return value.encode("utf-8", "backslashreplace").decode()
 
 
 class _Copier:
@@ -116,7 +116,7 @@ class _Copier:
         if self.room < 0:
             raise too_large()
         if kind is str:
-            return _text(value)
+            return value if value.isascii() else _text(value)
         if value is None or kind is bool:
             return value
         if kind is int:
@@ -142,8 +142,10 @@ class _Copier:
         else:
             copied = {}
             for key, item in value.items():
-                name = self.copy(key, depth + 1)
-                if type(name) is not str:
+                if type(key) is str and key.isascii():
+                    name = key
+                    self.room -= len(key) + 2
+                elif type(name := self.copy(key, depth + 1)) is not str:
                     name = dumps(name).decode()
                 while name in copied:  # 1 and "1" are two keys in Python
                     name += "'"

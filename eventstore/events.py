@@ -1,6 +1,6 @@
 """The events that a writer sends, one frozen model for each type."""
 
-import secrets
+import os
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -31,7 +31,7 @@ OnError = Literal["fail-run", "return-to-model"]
 
 
 def new_event_id() -> str:
-    return secrets.token_hex(8)
+    return os.urandom(8).hex()
 
 
 class ToolSpec(Frozen):
