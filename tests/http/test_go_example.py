@@ -1,8 +1,11 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.support.programs import require_program
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "guard.go"
 WORKER = """package main
@@ -38,8 +41,6 @@ func main() {
 }
 """
 
-pytestmark = pytest.mark.skipif(not shutil.which("go"), reason="go is not installed")
-
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
@@ -48,7 +49,9 @@ def worker(tmp_path_factory):
     shutil.copy(EXAMPLE, module / "guard")
     (module / "go.mod").write_text("module shop\ngo 1.18\n")
     (module / "main.go").write_text(WORKER)
-    subprocess.run(["go", "build", "-o", "worker"], cwd=module, check=True)
+    offline = {"GOPROXY": "off", "GOTOOLCHAIN": "local", "GOCACHE": str(module / "cache"), "CGO_ENABLED": "0"}
+    build = [require_program("go"), "build", "-o", "worker"]
+    subprocess.run(build, cwd=module, env=os.environ | offline, check=True)
     return module / "worker"
 
 
