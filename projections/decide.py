@@ -103,7 +103,10 @@ class Decider(CallDecider):
         step = self._place_model_event(record, data.provider, data.model)
         # Telemetry arrives in any order, so there an earlier step may still get its response.
         answered = step < state.step_to_request and (state.guarded or step == state.step)
-        record.facts.update(_usage(data.usage))
+        if data.usage and any(
+            counts := [_count(data.usage, _INPUT_TOKENS), _count(data.usage, _OUTPUT_TOKENS)]
+        ):
+            record.facts["usage"] = counts
         if answered or record.late:
             record.facts["ignored"] = True
         if data.tool_calls:
@@ -111,7 +114,7 @@ class Decider(CallDecider):
                 [call.id, call.name, digests.call_fingerprint(self.key, call.name, call.arguments)]
                 for call in data.tool_calls
             ]
-            self._note_effects(record, (call.name for call in data.tool_calls))
+            self._note_effects(record, [call.name for call in data.tool_calls])
 
     def _model_failed(self, event: sent.ModelFailed, record: Record) -> Classification:
         step = self._place_model_event(record, None, None)
@@ -161,14 +164,11 @@ def _as_code(reason: str | None) -> str | None:
     return reason if reason and _CODE.fullmatch(reason) else None
 
 
-def _usage(usage: dict[str, Any] | None) -> dict[str, list[int]]:
-    if not usage:
-        return {}
-    counts = [
-        next((count for name in names if type(count := usage.get(name)) is int and 0 <= count < 2**38), 0)
-        for names in (_INPUT_TOKENS, _OUTPUT_TOKENS)
-    ]
-    return {"usage": counts} if any(counts) else {}
+def _count(usage: dict[str, Any], names: tuple[str, ...]) -> int:
+    for name in names:
+        if type(count := usage.get(name)) is int and 0 <= count < 2**38:
+            return count
+    return 0
 
 
 _DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {

@@ -30,8 +30,9 @@ class DeciderBase:
 
     def _note_effects(self, record: Record, tools: Iterable[str | None]) -> None:
         """Keeps what the policy says of undeclared tools, so that a later policy changes no past."""
-        undeclared = [tool for tool in tools if tool and tool not in self.state.tools]
-        note(record, effects={tool: effect for tool in undeclared if (effect := self.policy.effect_of(tool))})
+        for tool in tools:
+            if tool and tool not in self.state.tools and (effect := self.policy.effect_of(tool)):
+                record.facts.setdefault("effects", {})[tool] = effect
 
     def _classify(
         self, signal: Signal, record: Record, effect: Effect, origin: Origin, **more: Any
@@ -49,4 +50,6 @@ class DeciderBase:
 
 def note(record: Record, **facts: Any) -> None:
     """An absent fact means null or false."""
-    record.facts.update((name, value) for name, value in facts.items() if value)
+    for name, value in facts.items():
+        if value:
+            record.facts[name] = value

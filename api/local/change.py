@@ -13,7 +13,6 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import NewEvent, RunStarted
 from firstcause.eventstore.own_events import ErrorClassified
 from firstcause.eventstore.records import MAX_SEQ, VERSION, Record, chain_hash, read_event, to_event
-from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
 from firstcause.projections import rules, run_index, snapshots
 from firstcause.projections.decide import INTENTS, Decider
@@ -112,7 +111,7 @@ class Change:
                 error.model,
                 error.late,
             )
-        if isinstance(event, RunStarted):
+        if type(event) is RunStarted:
             self._labels = event.data.labels
             record.facts.update(self.first_lease)
         erased = state.erased
@@ -121,7 +120,7 @@ class Change:
         if self.head.leased and event.type in ("run.completed", "run.failed") and not record.late:
             self.set_lease(None)
         stored = {record.seq: to_event(record, {} if erased else draft.data, erased=erased)}
-        if isinstance(outcome, Classification):
+        if outcome is not None:
             links: dict[str, Any] = {
                 name: getattr(record, name) for name in ("step", "tool_call_id", "request_id")
             }

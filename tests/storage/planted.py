@@ -1,7 +1,7 @@
 """Faults to plant in the store's rules. A test that still passes with one does not guard that rule."""
 
 from firstcause import Refused
-from firstcause.api.local.change import Change
+from firstcause.api.local import resends
 from firstcause.projections import rules
 from firstcause.projections.calls import Calls
 from firstcause.projections.state import RunState
@@ -38,7 +38,7 @@ FAULTS = {
     ),
     "a repeat of a success needs no decision": (RunState, "repeats_a_success", _nothing),
     "archived successes are forgotten": (Calls, "_archived_claim", _nothing),
-    "a resent start always gets leave": (Change, "_asks_leave_again", _nothing),
+    "a resent start always gets leave": (resends, "_asks_leave_again", _nothing),
     "the epoch is not checked": (rules, "check_epoch", _nothing),
     "a missing decision holds nothing up": (rules, "check_all_decided", _nothing),
     "a stopped run takes new work": (rules, "check_running", _nothing),

@@ -18,6 +18,7 @@ def test_a_killed_server_drops_its_connections_and_recovers_what_was_committed(o
         assert connection.execute("SELECT * FROM kept").fetchall() == [(7,)]
 
 
+@pytest.mark.undistributed
 @pytest.mark.parametrize("as_parameter", [False, True])
 def test_a_store_in_the_database_that_names_the_test_server_is_left_alone(postgres_db, as_parameter):
     with psycopg.connect(postgres_db, autocommit=True) as real:
