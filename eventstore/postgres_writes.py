@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
-from psycopg import sql
+from psycopg import errors, generators, pq, sql
 
 from firstcause.eventstore.database import Commit, Insert, move_head_sql, move_head_values, rows_of
 from firstcause.eventstore.tables import SCHEMA
@@ -63,7 +63,11 @@ class GroupConnection:
 
 
 def _send(connection: psycopg.Connection[Any], statements: Iterable[str]) -> None:
-    connection.execute("; ".join(statements).encode())
+    # Without a cursor, which would cost a tenth of the append.
+    connection.pgconn.send_query("; ".join(statements).encode())
+    for result in connection.wait(generators.execute(connection.pgconn)):
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise errors.error_from_result(result)
 
 
 def _written_out(text: str, values: list[str]) -> str:
