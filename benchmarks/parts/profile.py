@@ -1,57 +1,74 @@
-"""Where the time of one writer's commit goes."""
+"""Where the time of a commit goes, with one writer and with many."""
 
-import statistics
+import functools
+import itertools
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from unittest.mock import patch
 
 import firstcause
 from benchmarks import work
 from benchmarks.figures import Figures, Setting, Table, settle_heap
-from firstcause.api.drafts import draft_all
-from firstcause.api.local.appending import Append
-from firstcause.eventstore.database import Commit
+from benchmarks.parts.writers import load_of
+from firstcause.api.local import appending
+
+_STEPS = 2560
 
 
 def measure(setting: Setting) -> Figures:
     figures = Figures(table=Table(subject="Microseconds a commit"))
-    for database in setting.databases:
+    for writers, database in itertools.product((1, 64), setting.databases):
         with setting.places.empty(database) as target, firstcause.open(target) as store:
-            for stage, times in _stages(store, setting.scaled(1000)).items():
-                figures.table.put(stage, database, statistics.median(times) * 1e6 / 2)
+            steps = setting.scaled(_STEPS // writers)
+            for stage, seconds in _stages(store, writers, steps).items():
+                column = f"{database}, {load_of(writers)}"
+                figures.table.put(stage, column, seconds * 1e6 / (2 * steps * writers))
     return figures
 
 
-def _stages(store: firstcause.Store, steps: int) -> dict[str, list[float]]:
-    """The two commits of each step, taken apart as `append` does them."""
-    try_commit, spent, times = store.database.try_commit, defaultdict(float), defaultdict(list)
+def _stages(store: firstcause.Store, writers: int, steps: int) -> dict[str, float]:
+    """Processor time, but for the last two. A thread that waits for the interpreter spends none."""
+    spent: dict[str, list[float]] = defaultdict(list)
 
-    def timed_commit(commits: Sequence[Commit]) -> bool:
-        start, worked = time.perf_counter(), time.thread_time()
-        stored = try_commit(commits)
-        spent["working"] += time.thread_time() - worked
-        spent["committing"] += time.perf_counter() - start
-        return stored
+    def timed(owner: object, name: str) -> Any:
+        action: Callable[..., Any] = getattr(owner, name)
 
-    store.database.try_commit = timed_commit
-    store.append("run", work.opening())
-    settle_heap()
-    for step in work.some_steps(steps):
-        spent.clear()
-        for events in step.commits():
-            start = time.perf_counter()
-            drafts = draft_all(events)
-            spent["checking"] += time.perf_counter() - start
-            Append(store.writer, store.author, "run", drafts, None, None).commit()
-            spent["all"] += time.perf_counter() - start
-        for stage, seconds in {
-            "Validating and encoding": spent["checking"],
-            "Rules, state, compression, hashes, results": spent["all"]
-            - spent["checking"]
-            - spent["committing"],
-            "Working in the driver, or in SQLite": spent["working"],
-            "Waiting for the disk, or the server": spent["committing"] - spent["working"],
-            "In all": spent["all"],
-        }.items():
-            times[stage].append(seconds)
-    return times
+        def run(*arguments: Any) -> Any:
+            start = time.thread_time()
+            result = action(*arguments)
+            spent[name].append(time.thread_time() - start)
+            return result
+
+        return patch.object(owner, name, run)
+
+    def write(commits: list[list[work.Sent]], number: int) -> None:
+        for events in commits:
+            store.append(f"run-{number}", events)
+
+    commits = [events for step in work.some_steps(steps) for events in step.commits()]
+    with ThreadPoolExecutor(writers) as threads:
+        list(threads.map(functools.partial(write, [work.opening()]), range(writers)))
+        with (
+            timed(appending, "draft_all"),
+            timed(store.writer, "_guess"),
+            timed(store.database, "try_commit"),
+        ):
+            settle_heap()
+            start, worked = time.perf_counter(), time.process_time()
+            list(threads.map(functools.partial(write, commits), range(writers)))
+            elapsed, worked = time.perf_counter() - start, time.process_time() - worked
+    stages = {
+        "Validating and encoding": sum(spent["draft_all"]),
+        "Rules, state, compression, hashes, results": sum(spent["_guess"]),
+        "Working in the driver, or in SQLite": sum(spent["try_commit"]),
+    }
+    return {
+        **stages,
+        "Locks, and passing the interpreter between threads": worked - sum(stages.values()),
+        # Threads overlap where they are outside the interpreter, so they can work for longer than it took.
+        "Idle, waiting for the disk or the server": max(elapsed - worked, 0),
+        "Elapsed": elapsed,
+    }

@@ -33,12 +33,16 @@ def measure(setting: Setting) -> Figures:
                 for name, open_at in contenders(database, setting.only).items()
             }
             rates = interleaved(trials, setting.scaled(rounds))
-        load = "1 writer" if writers == 1 else f"{writers} writers"
+        load = load_of(writers)
         for name, rate in rates.items():
             figures.table.put(name, f"{database}, {load}", rate)
         ratio = rates[OURS] / rates[YARDSTICK]
         figures.aim(f"Speed of {load}, against `{YARDSTICK}`", database, ratio, "at least", goals[database])
     return figures
+
+
+def load_of(writers: int) -> str:
+    return "1 writer" if writers == 1 else f"{writers} writers"
 
 
 def _rate(opened: Callable[[], AbstractContextManager[Contender]], writers: int, duration: float) -> float:
