@@ -117,13 +117,15 @@ class Database(ABC):
         self.engine.dispose()
 
 
-def move_head_sql(table: str, columns: Sequence[str], mark: str, flags: Sequence[str] = ()) -> str:
+def move_head_sql(
+    table: str, columns: Sequence[str], mark: str, flags: Sequence[str] = (), run_no: str = "run_no"
+) -> str:
     # A head that has moved makes seq NULL, which fails the transaction without a round trip.
     others = "".join(f", {column} = {mark}" for column in columns)
     others += "".join(f", {flag} = TRUE" for flag in flags)
     return (
         f"UPDATE {table} SET seq = CASE WHEN hash = {mark} THEN CAST({mark} AS INTEGER) END{others} "
-        f"WHERE run_id = {mark} AND run_no = {mark}"
+        f"WHERE run_id = {mark} AND {run_no} = {mark}"
     )
 
 

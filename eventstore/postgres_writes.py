@@ -104,7 +104,8 @@ def literals(values: Iterable[Any]) -> list[str]:
 
 @functools.cache
 def _move_head(columns: tuple[str, ...], flags: tuple[str, ...]) -> str:
-    return move_head_sql(f"{SCHEMA}.runs", columns, "%s", flags)
+    # Many indexes end with run_no. A plan made for a small table might read all of one, and be kept.
+    return move_head_sql(f"{SCHEMA}.runs", columns, "%s", flags, run_no="run_no + 0")
 
 
 @functools.lru_cache
