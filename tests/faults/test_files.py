@@ -7,7 +7,7 @@ import sys
 from tests.support.programs import require_program
 
 START = """
-import os, resource, sys, pytest, firstcause
+import os, resource, sys, firstcause
 from tests.faults.load import Load
 path = sys.argv[1]
 """
@@ -22,16 +22,16 @@ with firstcause.open(path) as store, Load([store]) as load:
 """
 
 READ_ONLY = """
-with firstcause.open(path) as store, Load([store], name="before") as load:
-    pass
-os.chmod(path, 0o400)
-with firstcause.open(path) as store:
-    assert store.verify().ok
-    with pytest.raises(firstcause.Unavailable, match="readonly"):
-        store.append("shared", {"type": "x.refused"})
+with firstcause.open(path) as store, Load([store]) as load:
+    os.chmod(path, 0o400)
+    # A connection that is open keeps its right to write. A fork makes the store connect anew.
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    load.is_told("readonly")
+    with firstcause.open(path) as reader:
+        assert reader.verify().ok
     os.chmod(path, 0o600)
-    with Load([store], name="after"):
-        assert list(store.events(type="x.refused")) == []
 """
 
 

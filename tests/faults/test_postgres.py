@@ -84,8 +84,8 @@ def test_a_transaction_pooler(pooled):
         with Load([first, second]) as load:
             for _ in range(5):
                 load.goes_on()
-                with first.resume("w0", take_over=True) as run:
-                    assert second.state("w0").epoch == run.epoch
+                with first.resume("shared", take_over=True) as run:
+                    assert second.state("shared").epoch == run.epoch
         assert load.errors == []
         assert len(list(second.tail(follow=False))) == len(list(first.events()))
 

@@ -33,6 +33,9 @@ def assert_whole(store, release):
         state = store.state(run_id)
         assert [state.status, [todo.action for todo in state.next]] == then["state"]
         assert store.causes(run_id).first_cause == then["first_cause"]
+    asked, *_, in_doubt = store.transcript("in-doubt")["messages"]
+    assert asked["content"].startswith("Please refund order A1.")
+    assert in_doubt["tool_call_id"] == "pay" and "may have taken effect" in in_doubt["content"]
 
 
 def test_it_opens_whole(old_store, release):
