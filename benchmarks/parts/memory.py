@@ -10,7 +10,8 @@ from benchmarks.figures import Figures, Setting, Table
 from benchmarks.work import TASK, some_steps
 from tests.support.service import COMMAND
 
-RUNS, RUN_STEPS = 60, 20
+# Enough that a command which held the whole store would stand out from what the interpreter takes.
+RUNS, RUN_STEPS = 200, 20
 # A child starts out with its parent's peak, so the parent has to be a small process.
 _PEAK = """
 import resource, subprocess, sys
