@@ -140,7 +140,8 @@ class Writer:
                 if commit := change.to_commit():
                     self._database.apply(connection, commit)
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
-            slot.head = head if commit else None
+            # An observed run mostly arrives whole, and an import's memory should not grow with its runs.
+            slot.head = head if commit and (row.seq or head.state.guarded) else None
 
     @contextmanager
     def state_of(self, connection: Connection, row: Row[Any]) -> Iterator[RunState]:
