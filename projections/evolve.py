@@ -143,9 +143,13 @@ def _run_cancelled(state: RunState, event: Record) -> None:
         state.stop_seq = event.seq
 
 
+def cancellation_outlasts(failure_category: str | None, *, guarded: bool) -> bool:
+    """A cancellation stands until a resume. An observed run goes on without one, and may then fail anew."""
+    return guarded or failure_category == "cancelled"
+
+
 def _run_failed(state: RunState, event: Record) -> None:
-    # A cancellation stands until a resume. An observed run goes on without one, and may then fail anew.
-    if state.phase != "cancelled" or not (state.guarded or event.category == "cancelled"):
+    if state.phase != "cancelled" or not cancellation_outlasts(event.category, guarded=state.guarded):
         state.phase, state.stop_reason, state.stop_seq = "failed", event.facts.get("stop_reason"), event.seq
     state.model_action = state.model_not_before = None
     for call in state.calls.current.values():

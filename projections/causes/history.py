@@ -9,6 +9,7 @@ from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.failures import Call, Failure, data_of
 from firstcause.projections.causes.identifiers import words
+from firstcause.projections.evolve import cancellation_outlasts
 from firstcause.projections.redaction import redact_text
 
 ERROR_TYPES = frozenset(["tool.failed", "model.failed", "run.failed", "run.cancelled", "resume.refused"])
@@ -149,7 +150,9 @@ class History:
         """As in the run's status: a failure that lost the race with a cancellation did not stop the run."""
         is_cancelled = self.stop is not None and self.stop.event.type == "run.cancelled"
         return (
-            is_cancelled and event.type == "run.failed" and (self._guarded or event.category == "cancelled")
+            is_cancelled
+            and event.type == "run.failed"
+            and cancellation_outlasts(event.category, guarded=self._guarded)
         )
 
     def _tool_failed(self, failure: Failure, call: Call) -> None:
