@@ -35,6 +35,10 @@ def check_name(field: str, value: object) -> None:
         )
 
 
+def present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def each_of(events: Batch) -> list[Sent]:
     if type(events) is list:
         return events

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from firstcause.api.drafts import present
 from firstcause.api.importers.format import Unreadable
 from firstcause.eventstore.errors import describe
 
@@ -24,7 +25,3 @@ class Foreign(BaseModel):
             return cls.model_validate(record)
         except ValidationError as error:
             raise Unreadable(f"not a valid {what}: {describe(error)}") from None
-
-
-def present(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
-from firstcause.api.importers.foreign import Foreign, present
+from firstcause.api.drafts import present
+from firstcause.api.importers.foreign import Foreign
 from firstcause.api.importers.format import Format, Importable, Unreadable, run_id_of
 from firstcause.api.importers.histories.failures import failure_in
 from firstcause.api.importers.results import REJECTED, outcome_of

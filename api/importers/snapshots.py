@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from firstcause.api.drafts import present
 from firstcause.api.surface.log import Log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Verdict
@@ -23,7 +24,7 @@ class People(Log):
         seen_seq: int | None = None,
     ) -> Event:
         """Approves, rejects or answers one call. With `seen_seq`, only as the call stood at that event."""
-        data = _given(decision=decision, actor=actor, reason=reason, seen_seq=seen_seq, result=result)
+        data = present(decision=decision, actor=actor, reason=reason, seen_seq=seen_seq, result=result)
         if decision == "supply":
             data["result"] = result
         return self._tell(run_id, "decision.recorded", data, tool_call_id=tool_call_id, step=step)
@@ -51,7 +52,7 @@ class People(Log):
             # "Not there" proves nothing while the request may be on its way.
             if outcome == "not_applied" and call.in_flight and run.held and call.started_epoch == run.epoch:
                 raise Refused("run_held", f"{run.worker or 'a worker'} is still running call {tool_call_id}")
-            data = _given(outcome=outcome, attempt=open_attempt, result=result, actor=actor, reason=reason)
+            data = present(outcome=outcome, attempt=open_attempt, result=result, actor=actor, reason=reason)
             event = {"type": "receipt.checked", "tool_call_id": tool_call_id, "step": call.step, "data": data}
             try:
                 return self.append(run_id, [event], expected_seq=run.seq)[0]
@@ -61,7 +62,7 @@ class People(Log):
 
     def cancel(self, run_id: str, reason: str = "user", *, actor: str | None = None) -> Event:
         """Stops the run and the open runs below it. Their workers notice, and each can be resumed."""
-        data = _given(reason=reason, actor=actor)
+        data = present(reason=reason, actor=actor)
         cancelled = self._tell(run_id, "run.cancelled", data)
         parents, seen = [run_id], {run_id}
         while parents:
@@ -88,12 +89,8 @@ class People(Log):
         reason: str | None = None,
     ) -> Event:
         """Corrects an error's classification. It never settles an unknown outcome."""
-        data = _given(category=category, action=action, location=location, actor=actor, reason=reason)
+        data = present(category=category, action=action, location=location, actor=actor, reason=reason)
         return self._tell(run_id, "error.reclassified", data, caused_by=event_id)
 
     def _tell(self, run_id: str, kind: str, data: dict[str, Any], **envelope: Any) -> Event:
         return self.append(run_id, [{"type": kind, "data": data, **envelope}])[0]
-
-
-def _given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.draft import Draft
 from firstcause.api.importers.otlp.failures import summary_of

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.otlp.messages import Call
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import (

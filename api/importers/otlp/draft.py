@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.batch import Batch
 from firstcause.api.importers.otlp.notes import CallState, Known, Note, NotedCall

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import as_count, as_name, as_text
 from firstcause.projections.redaction import redact_text

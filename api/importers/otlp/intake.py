@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.batch import Batch

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from firstcause.api.importers.foreign import present
+from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
 from firstcause.api.importers.phaseo.shapes import Message, Pause, Result, RowError, Step
 from firstcause.api.importers.results import REJECTED, outcome_of
