@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 from typing import Annotated, Any, NoReturn, get_type_hints
@@ -68,6 +69,15 @@ def arguments_in(arguments: Any) -> dict[str, Any]:
     return arguments or {}
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Evaluates no annotation, since a lazy one may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING).parameters
+    return inspect.signature(function).parameters
+
+
 def schema_of_signature(function: Callable[..., Any], without: Collection[str]) -> Schema:
     """Fields are numbered and aliased, since a parameter may be called `json`, `schema` or `_id`."""
     fields: dict[str, Any] = {}
@@ -77,7 +87,7 @@ def schema_of_signature(function: Callable[..., Any], without: Collection[str]) 
             function if inspect.isroutine(function) else getattr(function, "func", type(function).__call__)
         )
         hints = get_type_hints(named, include_extras=True)
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in parameters_of(function).values():
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise TypeError(f"{parameter.name} cannot be given by name")
             takes_more = takes_more or parameter.kind is parameter.VAR_KEYWORD

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from firstcause.api.recorder.schemas import Schema, arguments_in, schema_of_signature
+from firstcause.api.recorder.schemas import Schema, arguments_in, parameters_of, schema_of_signature
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import OnError, ToolSpec
 from firstcause.eventstore.queries import checked
@@ -68,7 +68,7 @@ class Tool:
         self.function = function
         self.receipt = receipt
         self._asks = needs_approval
-        self._takes_operation_id = bool(function and _OPERATION_ID in inspect.signature(function).parameters)
+        self._takes_operation_id = bool(function and _OPERATION_ID in parameters_of(function))
         self._schema = None if schema is None else Schema(schema)
         if function and schema is None:
             self._schema = schema_of_signature(function, without=[_OPERATION_ID])

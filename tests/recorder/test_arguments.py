@@ -1,4 +1,5 @@
 import datetime
+import sys
 from functools import partial
 from typing import Annotated
 
@@ -126,3 +127,14 @@ def generator():
 def test_a_wrong_declaration_is_refused_by_name(make, cause):
     with pytest.raises(Refused, match=cause):
         make()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from Python 3.14 on")
+def test_a_tool_with_a_schema_leaves_lazy_annotations_alone():
+    def total(order: OnlyForTypeCheckers, operation_id: str) -> OnlyForTypeCheckers:  # noqa: F821
+        return order, operation_id
+
+    for function in (total, partial(total)):
+        assert Tool(function, schema={"type": "object"}).call({"order": "A"}, "op") == ("A", "op")
+    with pytest.raises(Refused, match="OnlyForTypeCheckers"):
+        Tool(total)
