@@ -19,6 +19,7 @@ from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
 
 BUSY_TIMEOUT_S = 20
+_OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _ROWS_PER_STATEMENT = 32
 _DRAIN_TIMEOUT_S = 5
 # secure_delete overwrites what is deleted, which erasure relies on. fullfsync matters on macOS alone.
@@ -33,6 +34,12 @@ class SQLite(Database):
     insert = staticmethod(sqlite.insert)
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise Refused(
+                "incompatible_store",
+                f"this Python has SQLite {sqlite3.sqlite_version}, and a store in a file needs "
+                f"{'.'.join(map(str, _OLDEST_VERSION))} or newer: use a newer Python build, or PostgreSQL",
+            )
         self.name = os.fspath(path)
         self.path = Path(path).expanduser().absolute()
         # Threads queue here, since SQLite makes those that it turns away sleep and poll.

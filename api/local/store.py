@@ -19,6 +19,9 @@ from firstcause.projections.policy import Policy
 
 LOCAL_AUTHOR = "local"
 _SCHEME = re.compile(r"([a-zA-Z][\w+]+)://")
+# A mistyped URL may hold a password, which must not become a file's name. A drive's colon is no sign of one.
+_WINDOWS_DRIVE = re.compile(r"^([\\/]{2}[?.][\\/])?[a-zA-Z]:(?=[\\/])")
+_CREDENTIALS = re.compile(r"\b(password|dbname)=|:.*@")
 
 
 class LocalStore(Store, Appending, Leasing, Reading, LocalExplaining, LocalFollowing, LocalProving):
@@ -56,8 +59,8 @@ def _database_at(target: str) -> Database:
                 "invalid_request", "PostgreSQL needs an extra: pip install 'firstcause[postgres]'"
             ) from None
         return PostgreSQL(target)
-    # A store in memory would lose what it had acknowledged, and a mistyped URL may hold a password.
-    if scheme or target in ("", ":memory:") or re.search(r"\b(password|dbname)=|:.*@", target):
+    # A store in memory would lose what it had acknowledged.
+    if scheme or target in ("", ":memory:") or _CREDENTIALS.search(_WINDOWS_DRIVE.sub("", target)):
         raise Refused("invalid_request", "a store is a file's path, a postgresql:// URL or an http(s):// URL")
     from firstcause.eventstore.sqlite import SQLite
 

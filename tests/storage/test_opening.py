@@ -100,12 +100,28 @@ def test_another_programs_file_is_left_alone(tmp_path):
         "postgresql://u:hunter2@x@127.0.0.1/db",
         "postgresql://u:hunter2/x@127.0.0.1/db",
         "postgresql://u:hunter2%zz@127.0.0.1/db",
+        "u:hunter2@h/db",
+        "C:/postgresql://u:hunter2@h/db",
         ":memory:",
     ],
 )
 def test_a_target_that_is_no_store_is_refused_without_its_password(target):
     refused = refusal(firstcause.open, target)
     assert (refused.code, "hunter2" in str(refused)) == ("invalid_request", False)
+
+
+@pytest.mark.parametrize("path", [r"C:\Users\ana@corp\runs.db", "d:/ana@corp.db", r"\\?\C:\ana@corp.db"])
+def test_a_windows_path_with_an_at_sign_is_a_path(path):
+    refused = refusal(firstcause.open, path, create=False)
+    assert (refused.code, refused.detail) == ("not_found", f"there is no store at {path}")
+
+
+def test_too_old_a_sqlite_is_refused_by_name_before_a_file_is_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    refused = refusal(firstcause.open, tmp_path / "runs.db")
+    assert "SQLite 3.34.1" in refused.detail and "3.35 or newer" in refused.detail
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_an_unreachable_database_is_named_without_its_password(postgres_db):
