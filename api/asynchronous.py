@@ -150,6 +150,7 @@ class AsyncStore:
     decide = _twin(Store.decide)
     receipt = _twin(Store.receipt)
     cancel = _twin(Store.cancel)
+    reopen = _twin(Store.reopen)
     reclassify = _twin(Store.reclassify)
 
     causes = _twin(Store.causes)

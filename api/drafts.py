@@ -39,6 +39,13 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def message_event(
+    content: Any, role: str = "user", message_id: str | None = None, *, repeats: bool = False
+) -> dict[str, Any]:
+    data = {"role": role, "content": content} | ({"repeats": True} if repeats else {})
+    return {"id": message_id, "type": "message.added", "data": data}
+
+
 def each_of(events: Batch) -> list[Sent]:
     if type(events) is list:
         return events

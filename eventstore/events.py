@@ -42,6 +42,11 @@ class ToolSpec(Frozen):
     needs_approval: bool = False
     on_error: OnError = "fail-run"
     repeatable: bool = False
+    key: list[Name] | None = Field(
+        default=None,
+        min_length=1,
+        description="The arguments that make two writes the same write. By default, all of them.",
+    )
     description: str | None = None
     schema_: dict[str, Any] | None = Field(default=None, alias="schema")
 
@@ -77,6 +82,10 @@ class RunStartedData(Frozen):
 class MessageAddedData(Frozen):
     role: Literal["system", "user"]
     content: Any
+    repeats: bool = Field(
+        default=False,
+        description="It may be the previous message again, so that turn's writes still count as duplicates.",
+    )
     raw: Any = Field(default=None, description="The provider's own form of the message, untouched.")
 
 
@@ -126,6 +135,10 @@ class ToolStartedData(Frozen):
     attempt: Attempt | None = Field(default=None, description="Counted by the store.")
     name: Name | None = None
     arguments: Any = None
+    compared_as: dict[str, Any] | None = Field(
+        default=None,
+        description="The arguments by which this write is compared with others, if not the call's own.",
+    )
 
 
 class ToolSucceededData(Frozen):
@@ -162,6 +175,17 @@ class ErrorReclassifiedData(Frozen):
 class RunCancelledData(Frozen):
     reason: str = "user"
     actor: Name | None = None
+    with_parent: bool = Field(
+        default=False, description="Its parent was cancelled, and it goes on again when its parent does."
+    )
+
+
+class RunReopenedData(Frozen):
+    actor: Name | None = None
+    reason: str | None = None
+    deadline: Moment | None = Field(
+        default=None, description="Without one, a deadline that passed is dropped."
+    )
 
 
 class RunCompletedData(Frozen):
@@ -259,6 +283,11 @@ class RunCancelled(NewEvent):
     data: RunCancelledData = Field(default_factory=RunCancelledData)
 
 
+class RunReopened(NewEvent):
+    type: Literal["run.reopened"] = "run.reopened"
+    data: RunReopenedData = Field(default_factory=RunReopenedData)
+
+
 class RunCompleted(NewEvent):
     type: Literal["run.completed"] = "run.completed"
     data: RunCompletedData = Field(default_factory=RunCompletedData)
@@ -289,6 +318,7 @@ WRITER_EVENTS: dict[str, type[NewEvent]] = {
         ReceiptChecked,
         ErrorReclassified,
         RunCancelled,
+        RunReopened,
         RunCompleted,
         RunFailed,
     )

@@ -17,6 +17,10 @@ class ResumeRefusedData(Frozen):
     calls: list[CallRef]
 
 
+class WriteRepeatedData(Frozen):
+    first_seq: Count
+
+
 class AdminData(Frozen):
     """Who acted and why. Kept in the permanent envelope, so it outlives an erasure."""
 
@@ -57,6 +61,13 @@ class ResumeRefused(NewEvent):
     data: ResumeRefusedData
 
 
+class WriteRepeated(NewEvent):
+    """Follows the second success of one write, which `caused_by` names."""
+
+    type: Literal["write.repeated"] = "write.repeated"
+    data: WriteRepeatedData
+
+
 class RunErased(NewEvent):
     type: Literal["run.erased"] = "run.erased"
     data: RunErasedData
@@ -88,6 +99,7 @@ OWN_EVENTS: dict[str, type[NewEvent]] = {
         ErrorClassified,
         RunResumed,
         ResumeRefused,
+        WriteRepeated,
         RunErased,
         RunAdopted,
         HoldPlaced,

@@ -47,6 +47,13 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class NotApplied(Exception):
+    """A tool's own statement that this attempt changed nothing, so that a write may be sent again.
+
+    Raise it from the error behind it, which is classified as usual.
+    """
+
+
 class Signal(Frozen):
     """An error as its writer saw it. `stack` and `body` are restricted: no default view shows them."""
 
@@ -75,6 +82,12 @@ class Signal(Frozen):
     resent: bool | None = Field(
         default=None, description="A retry or redirect came before the request that failed."
     )
+    not_applied: bool | None = Field(
+        default=None, description="The tool's own statement that this attempt changed nothing."
+    )
+    is_result: bool | None = Field(
+        default=None, description="The tool returned this error as its result, as MCP's `isError` does."
+    )
     retry_after_s: float | None = Field(
         default=None, description="A wait that the service named outside the headers."
     )
@@ -90,6 +103,9 @@ class Classification(Frozen):
     action: Action
     location: Location | None = None
     outcome_unknown: bool = False
+    not_applied: bool = Field(
+        default=False, description="The tool, or a rule of the user's, says that the attempt changed nothing."
+    )
     code: str | None = None
     operation_id: str | None = None
     max_attempts: Annotated[int, Field(ge=0, lt=2**31)] = 1

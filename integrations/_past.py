@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from firstcause import Event, Refused
+from firstcause.eventstore.codec import json_safe
 from firstcause.projections.transcripts.fold import history_of
 from firstcause.projections.transcripts.history import Message, Reply
 
@@ -26,13 +27,19 @@ class Past:
         said = (turn for turn in reversed(self.turns) if isinstance(turn, Message) and turn.role == role)
         return next(said, None)
 
+    def may_hold(self, message: Any, message_id: str | None) -> bool:
+        """False for a message that is surely new. Of the same words again, the store judges."""
+        if message_id is not None:
+            return any(event.id == message_id for event in self.events)
+        return self.message is not None and json_safe(message) == self.message.content
+
     def of_type(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.type == kind]
 
     def step_meant_by(self, call_id: str, advice: str) -> int | None:
         """Providers reuse ids, so a decision by id alone, sent again, could reach a call that nobody saw."""
         steps = [step for step, each in self.answers if each == call_id]
-        for earlier in self.of_type("decision.recorded"):
+        for earlier in self.of_type("decision.recorded") + self.of_type("approval.requested"):
             if steps and earlier.tool_call_id == call_id and earlier.step != steps[-1]:
                 detail = f"steps {earlier.step} and {steps[-1]} both have a call {call_id}: {advice}"
                 raise Refused("invalid_request", detail)

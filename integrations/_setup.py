@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Unpack
 
-from firstcause import AsyncStore, Paused, Refused, Run, Store, Tool
+from firstcause import AsyncStore, Paused, Refused, Run, State, Store, Tool
+from firstcause.api.drafts import message_event
 from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.api.recorder.calls import RUNNABLE
 from firstcause.api.recorder.hold import POLL_S
-from firstcause.api.recorder.opening import Options, StartOptions
+from firstcause.api.recorder.opening import Opener, Options, StartOptions
 from firstcause.api.recorder.tools import ToolLike, tools_by_name
-from firstcause.eventstore.codec import json_safe
+from firstcause.eventstore.events import new_event_id
 from firstcause.integrations._nesting import Nest
 from firstcause.integrations._past import EARLIER, Past
 from firstcause.integrations._pauses import children_of
@@ -30,10 +32,13 @@ class Wish:
     tools: list[Tool] = field(default_factory=list)
     system: str | None = None
     message: Any = None
+    message_id: str | None = None
     earlier: list[Any] = field(default_factory=list)
     """Kept only if this call starts the run."""
+    with_message: list[dict[str, Any]] = field(default_factory=list)
+    """Events to store with the message, if that is new."""
     is_new_turn: Callable[[Past], bool] = lambda _: False
-    """Asked of a message that equals the newest one, which is otherwise the same request again."""
+    """Whether the caller has shown that a message without an id is new, whatever its words."""
     decisions: Callable[[Past], list[dict[str, Any]]] = lambda _: []
 
 
@@ -43,7 +48,7 @@ class Setup:
     def __init__(
         self, store: Store | AsyncStore, approver: Store | AsyncStore | None, **options: Unpack[StartOptions]
     ) -> None:
-        if fixed := options.keys() & {"message", "system"}:
+        if fixed := options.keys() & {"message", "message_id", "system"}:
             raise TypeError(f"unexpected keyword argument {min(fixed)!r}")
         self.store = store.sync if isinstance(store, AsyncStore) else store
         self.approver = approver.sync if isinstance(approver, AsyncStore) else approver
@@ -83,23 +88,16 @@ class Setup:
         give_up_at = time.monotonic() + options.pop("wait_s", 0)
         while True:
             try:
-                if isinstance(run_id, Nest):
-                    inherited = {key: options[key] for key in options.keys() - {"parent", "deadline"}}
-                    inherited["agent"] = wish.agent
-                    run = run_id.call.child(run_id.name_for(wish.agent), **inherited)
-                else:
-                    run = self._open(run_id, wish, options)
-            except Paused as paused:
-                if isinstance(run_id, Nest):
-                    raise
-                return Taken(self, run_id, None, self._past(run_id), paused.calls)
+                if not isinstance(run_id, Nest):
+                    return self._open(run_id, wish, options)
+                inherited = {key: options[key] for key in options.keys() - {"parent", "deadline"}}
+                inherited["agent"] = wish.agent
+                return self._prepared(run_id.call.child(run_id.name_for(wish.agent), **inherited), wish, None)
             except Refused as refusal:
                 # The wish is judged afresh each time: the holder may have been granting the same one.
                 if refusal.code != "run_held" or time.monotonic() >= give_up_at:
                     raise
                 time.sleep(POLL_S)
-            else:
-                return self._prepared(run, wish)
 
     def _past(self, run_id: str) -> Past:
         try:
@@ -109,29 +107,41 @@ class Setup:
                 raise
             return Past([])
 
-    def _open(self, run_id: str, wish: Wish, options: dict[str, Any]) -> Run:
+    def _open(self, run_id: str, wish: Wish, options: dict[str, Any]) -> Taken:
         past = self._past(run_id)
         if past.message is None and wish.message is None:
             raise Refused("not_found", f"there is no run {run_id} to go on with, and no message to start it")
         decisions = wish.decisions(past)
-        is_next_turn = (
-            past.message is not None
-            and wish.message is not None
-            and (json_safe(wish.message) != past.message.content or wish.is_new_turn(past))
-        )
-        if not (decisions or is_next_turn):
-            return self.store.start_or_resume(run_id, **options)
-        resuming: Any = {key: options[key] for key in options.keys() & Options.__annotations__.keys()}
-        due = [each for each in self.store.state(run_id).next if each.tool_call_id]
-        if is_next_turn:
-            self._check_nothing_is_dropped(run_id, due, decisions)
-            return self.store.resume(run_id, message=wish.message, **resuming)
+        message_id = wish.message_id or (new_event_id() if past.message and wish.is_new_turn(past) else None)
+        is_other = wish.message is not None and not past.may_hold(wish.message, message_id)
+        if past.events and (decisions or is_other) and not _is_cancelled(state := self.store.state(run_id)):
+            due = [each for each in state.next if each.tool_call_id]
+            if is_other:
+                self._check_nothing_is_dropped(run_id, due, decisions)
+            else:
+                self._decide_all(run_id, due, decisions, options)
+        # Decisions go with the turn that asked for them, whatever message is sent along.
+        delivers = wish.message is not None and (is_other or not decisions)
+        said = {"message": wish.message, "message_id": message_id} if delivers else {}
+        opener = Opener(self.store, run_id, options | said)
+        opener.with_message = _before_the_message(wish, past)
+        try:
+            run = Run(opener.start_or_resume((), take_over=False, delivers=True))
+        except Paused as paused:
+            return Taken(
+                self, run_id, None, self._past(run_id), paused.calls, is_retry=wish.message is not None
+            )
+        return self._prepared(run, wish, opener.is_retry or (wish.message is not None and not delivers))
+
+    def _decide_all(
+        self, run_id: str, due: list[Next], decisions: list[Any], options: dict[str, Any]
+    ) -> None:
         decided = {(each["step"], each["tool_call_id"]) for each in decisions}
         waiting = {(each.step, each.tool_call_id) for each in due if each.action == "await_decision"}
         if waiting - decided:
-            return self.store.resume(run_id, **resuming)  # which refuses, and logs that it did
+            resuming: Any = {key: options[key] for key in options.keys() & Options.__annotations__.keys()}
+            self.store.resume(run_id, **resuming).close()  # which refuses, and logs that it did
         self.decide(run_id, decisions)
-        return self.store.start_or_resume(run_id, **options)
 
     def _check_nothing_is_dropped(self, run_id: str, due: list[Next], decisions: list[Any]) -> None:
         """The model would move on, past a call that a person has allowed or has yet to decide."""
@@ -159,22 +169,34 @@ class Setup:
                 return dropped
         return None
 
-    def _prepared(self, run: Run, wish: Wish) -> Taken:
+    def _prepared(self, run: Run, wish: Wish, is_retry: bool | None) -> Taken:
+        """`is_retry` is None for a child run, which gets its message here."""
         store = run.store
         try:
             if not run.was_complete and (waiting := run.settle()):
                 raise Paused(run.run_id, waiting)
             past = Past(store.events(run.run_id, exact=True))
+            is_retry = past.message is not None if is_retry is None else is_retry
             if past.message is None:
                 # In one batch, so that no crash leaves the message without what came before it.
-                earlier = [{"type": EARLIER, "data": {"items": wish.earlier}}] if wish.earlier else []
-                said = {"type": "message.added", "data": {"role": "user", "content": wish.message}}
-                run.append([*earlier, said])
+                run.append([*_before_the_message(wish, past), message_event(wish.message)])
                 past = Past(store.events(run.run_id, exact=True))
         except BaseException as error:
             run.leave(error)
             raise
-        return Taken(self, run.run_id, None if run.was_complete else run.aio, past)
+        return Taken(self, run.run_id, None if run.was_complete else run.aio, past, is_retry=is_retry)
+
+
+def _before_the_message(wish: Wish, past: Past) -> list[dict[str, Any]]:
+    is_first = past.message is None and wish.earlier
+    return [*([{"type": EARLIER, "data": {"items": wish.earlier}}] if is_first else []), *wish.with_message]
+
+
+def _is_cancelled(state: State) -> bool:
+    is_late = (
+        state.status != "completed" and state.deadline is not None and state.deadline <= datetime.now(UTC)
+    )
+    return is_late or state.cancellation is not None
 
 
 @contextmanager

@@ -22,9 +22,18 @@ class Taken:
     """A run during one call of a framework. One that waits or has completed is only read, and not held."""
 
     def __init__(
-        self, setup: "Setup", run_id: str, run: AsyncRun | None, past: Past, waiting: Sequence[Next] = ()
+        self,
+        setup: "Setup",
+        run_id: str,
+        run: AsyncRun | None,
+        past: Past,
+        waiting: Sequence[Next] = (),
+        *,
+        is_retry: bool = False,
     ) -> None:
         self.setup, self.run_id, self.past, self.waiting = setup, run_id, past, waiting
+        self.is_retry = is_retry
+        """This call's message was in the log already."""
         self._run = run
         self._store = run.store if run else setup.store
         system = past.newest("system")

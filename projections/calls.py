@@ -8,7 +8,8 @@ from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.views import Settlement
 
 CallKey = tuple[int, str]
-AttemptStatus = Literal["open", "doubtful", "failed", "not_applied"]
+AttemptStatus = Literal["open", "doubtful", "refused", "failed", "not_applied"]
+"""A `failed` attempt did nothing. A `refused` one was told no, and its tool may have acted before that."""
 _CLAIMS_REMEMBERED = 10_000
 
 
@@ -54,6 +55,16 @@ class Call:
     """The model has not been asked since."""
     left: bool = False
     """The run ended over its failure, so a resume asks the model instead."""
+    compared_as: str | None = None
+    """The fingerprint by which it is compared with other writes, where that is not `fingerprint`."""
+    approval: str | None = None
+    """A digest of who approved it last, and why."""
+    voided: bool = False
+    """A cancellation took its approval away. It waits for another once the run is reopened."""
+    dropped: bool = False
+    """A new message came after the run's cancellation, so it never starts."""
+    winning_attempt: int | None = None
+    """The attempt that succeeded, if that was not its only one."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"
@@ -61,6 +72,11 @@ class Call:
     @property
     def key(self) -> CallKey:
         return self.step, self.id
+
+    @property
+    def identity(self) -> str:
+        """Equal for two calls that are the same write."""
+        return self.compared_as or self.fingerprint
 
     @property
     def newest_attempt(self) -> int:
@@ -88,13 +104,25 @@ class Call:
         return self.effect == "write" and self.unsettled_attempt is not None
 
     @property
+    def refused_attempt(self) -> int | None:
+        """The newest attempt, if it was refused and nothing has proved that it had no effect."""
+        is_refused = self.settled != "succeeded" and self.attempts and self.attempts[-1].status == "refused"
+        return self.newest_attempt if is_refused else None
+
+    @property
+    def has_unused_approval(self) -> bool:
+        if self.decision != "approve" or self.settled is not None or self.in_flight:
+            return False
+        return not self.attempts or self.decision_seq > (self.answer_seq or self.decision_seq)
+
+    @property
     def cleared_for_retry(self) -> bool:
         """A receipt has shown that the newest attempt did not happen, and attempts are left."""
         return bool(self.attempts) and self.attempts[-1].status == "not_applied" and self.action != "human"
 
     @property
     def waits(self) -> bool:
-        return self.gated and self.decision is None and not self.withdrawn
+        return self.gated and self.decision is None and not (self.withdrawn or self.voided or self.dropped)
 
     @property
     def takes_optional_decision(self) -> bool:
@@ -107,7 +135,9 @@ class Archive(Protocol):
 
     def find(self, call_id: str, step: int | None) -> Call | None: ...
 
-    def last_claim(self, fingerprint: str) -> Call | None: ...
+    def before(self, call_id: str, step: int) -> list[Call]: ...
+
+    def last_claim(self, identity: str) -> Call | None: ...
 
 
 class Calls:
@@ -119,9 +149,9 @@ class Calls:
     def __init__(self, open_calls: Iterable[Call] = (), archive: Archive | None = None) -> None:
         self.archive = archive
         self._archived_claims: set[str] | None = None if archive else set()
-        """The fingerprints under which the archive has a claim, if all of them are known."""
+        """The identities under which the archive has a claim, if all of them are known."""
         self._unclaimed: str | None = None
-        """The fingerprint that the archive was last found to lack. A write is asked about twice."""
+        """The identity that the archive was last found to lack. A write is asked about twice."""
         self.current: dict[CallKey, Call] = {}
         self.waiting: dict[CallKey, Call] = {}
         self.unknown: dict[CallKey, Call] = {}
@@ -130,6 +160,7 @@ class Calls:
     def _hold(self, calls: Iterable[Call]) -> None:
         self.held: dict[CallKey, Call] = {}
         self._newest: dict[str, Call] = {}
+        self._reused_ids: set[str] = set()
         self._claims: dict[str, Call] = {}
         self._open_twins: dict[str, dict[CallKey, Call]] = {}
         for call in calls:
@@ -138,7 +169,10 @@ class Calls:
     def put(self, call: Call) -> None:
         key = call.key
         self.held[key] = call
-        if call.step >= self._newest.setdefault(call.id, call).step:
+        newest_step = self._newest.setdefault(call.id, call).step
+        if call.step != newest_step:
+            self._reused_ids.add(call.id)
+        if call.step >= newest_step:
             self._newest[call.id] = call
         for group, belongs in (
             (self.current, call.current and call.settled is None),
@@ -150,16 +184,16 @@ class Calls:
             else:
                 group.pop(key, None)
         if call.effect != "read":
-            twins = self._open_twins.setdefault(call.fingerprint, {})
+            twins = self._open_twins.setdefault(call.identity, {})
             if self._is_open(key):
                 twins[key] = call
             else:
                 twins.pop(key, None)
             if (
                 call.claimed_seq
-                and call.claimed_seq >= self._claims.setdefault(call.fingerprint, call).claimed_seq
+                and call.claimed_seq >= self._claims.setdefault(call.identity, call).claimed_seq
             ):
-                self._claims[call.fingerprint] = call
+                self._claims[call.identity] = call
 
     def _is_open(self, key: CallKey) -> bool:
         return key in self.current or key in self.waiting or key in self.unknown
@@ -179,24 +213,31 @@ class Calls:
         archived = self.archive.find(call_id, step)
         return archived if archived and (held is None or archived.step > held.step) else held
 
-    def last_claim(self, fingerprint: str) -> Call | None:
-        claims = [self._claims.get(fingerprint), self._archived_claim(fingerprint)]
+    def before(self, call: Call) -> list[Call]:
+        """The calls of earlier steps that have the same id."""
+        found = {each.key: each for each in (self.archive.before(call.id, call.step) if self.archive else ())}
+        if call.id in self._reused_ids:
+            found |= {key: each for key, each in self.held.items() if key[1] == call.id and key < call.key}
+        return list(found.values())
+
+    def last_claim(self, identity: str) -> Call | None:
+        claims = [self._claims.get(identity), self._archived_claim(identity)]
         return max(filter(None, claims), key=lambda call: call.claimed_seq, default=None)
 
-    def _archived_claim(self, fingerprint: str) -> Call | None:
+    def _archived_claim(self, identity: str) -> Call | None:
         known = self._archived_claims
-        if self.archive is None or fingerprint == self._unclaimed:
+        if self.archive is None or identity == self._unclaimed:
             return None
-        if known is not None and fingerprint not in known:
+        if known is not None and identity not in known:
             return None
-        claim = self.archive.last_claim(fingerprint)
-        self._unclaimed = None if claim else fingerprint
-        return claim
+        claim = self.archive.last_claim(identity)
+        self._unclaimed = None if claim else identity
+        return claim and self.held.get(claim.key, claim)
 
-    def open_twins(self, call: Call) -> Iterator[Call]:
-        """The other open calls of the same writing tool with the same arguments."""
-        for twin in list(self._open_twins.get(call.fingerprint, {}).values()):
-            if twin.key != call.key and twin.fingerprint == call.fingerprint:
+    def open_twins(self, call: Call, identity: str) -> Iterator[Call]:
+        """The open calls, other than this one, that are the same write."""
+        for twin in list(self._open_twins.get(identity, {}).values()):
+            if twin.key != call.key and twin.identity == identity:
                 yield twin
 
     def shed_closed(self) -> list[Call]:
@@ -205,7 +246,7 @@ class Calls:
         self._hold(self.open())
         self._unclaimed = None
         if self._archived_claims is not None:
-            self._archived_claims.update(call.fingerprint for call in closed if call.claimed_seq)
+            self._archived_claims.update(call.identity for call in closed if call.claimed_seq)
             if len(self._archived_claims) > _CLAIMS_REMEMBERED:
                 self._archived_claims = None
         return closed

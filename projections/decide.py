@@ -1,6 +1,5 @@
 """Judges a new event against the state, and notes in its envelope what `evolve` will need of its content."""
 
-import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
@@ -11,7 +10,7 @@ from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
-from firstcause.projections import digests, rules
+from firstcause.projections import rules
 from firstcause.projections.decide_base import SameAs, note
 from firstcause.projections.decide_calls import CallDecider
 from firstcause.projections.evolve import ERRORS
@@ -20,8 +19,12 @@ from firstcause.projections.state import STRICTNESS
 
 INTENTS = frozenset({"model.requested", "tool.started", "decision.recorded"})
 
-# The envelope is permanent, so a reason goes there only if it is a code and not free text.
-_CODE = re.compile(r"[a-z][a-z_.-]{0,39}")
+_FORMAT = 2
+# The envelope outlives an erasure, so only these reasons go there: even one word may be a name.
+_REASONS = frozenset(
+    """user deadline interrupt error completed continued tool_failed model_failed invalid_arguments max_steps
+    stop end_turn stop_sequence tool_calls tool_use length max_tokens""".split()  # noqa: SIM905
+)
 _INPUT_TOKENS = ("input_tokens", "prompt_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
 _OUTPUT_TOKENS = (
     "output_tokens",
@@ -32,7 +35,7 @@ _OUTPUT_TOKENS = (
 )
 
 
-Outcome = Classification | SameAs | None
+Outcome = Classification | own_events.WriteRepeatedData | SameAs | None
 
 
 class Decider(CallDecider):
@@ -55,14 +58,21 @@ class Decider(CallDecider):
             raise Refused("invalid_event", f"run {record.run_id} has already started")
         note(record, agent=data.agent, mode=data.mode, tools=self.stricter(data.tools))
         note(record, deadline=_micros(data.deadline), parent=data.parent and data.parent.model_dump())
+        note(record, format=data.mode == "guarded" and _FORMAT)
 
     def _run_resumed(self, event: own_events.RunResumed, record: Record) -> None:
         data = event.data
-        deadline = _micros(data.deadline) or self.state.deadline
-        # Whoever resumes a stopped run after its deadline means it to go on.
-        if not data.deadline and self.state.phase != "running" and (deadline or 0) <= record.recorded_at:
-            deadline = None
-        note(record, epoch=data.epoch, worker=data.worker, deadline=deadline, tools=self.stricter(data.tools))
+        note(record, epoch=data.epoch, worker=data.worker, tools=self.stricter(data.tools), format=_FORMAT)
+        note(record, deadline=self._next_deadline(data.deadline, record))
+
+    def _run_reopened(self, event: sent.RunReopened, record: Record) -> None:
+        rules.check_reopenable(self.state, record.recorded_at)
+        note(record, deadline=self._next_deadline(event.data.deadline, record))
+
+    def _next_deadline(self, given: datetime | None, record: Record) -> int | None:
+        """Whoever lets a run go on after its deadline means it to go on without."""
+        state = self.state
+        return _micros(given) or (None if state.is_past_deadline(record.recorded_at) else state.deadline)
 
     def stricter(self, tools: Iterable[sent.ToolSpec]) -> dict[str, dict[str, Any]]:
         """The declarations that change. A tool's guards can be tightened, never loosened."""
@@ -76,6 +86,7 @@ class Decider(CallDecider):
                 "effect": max(effect, before["effect"], key=STRICTNESS.__getitem__),
                 "needs_approval": tool.needs_approval or before.get("needs_approval"),
                 "repeatable": tool.repeatable and before.get("repeatable"),
+                "key": sorted(tool.key) if tool.key else before.get("key"),
                 "on_error": tool.on_error != "fail-run" and tool.on_error,
             }
             if (spec := {name: value for name, value in spec.items() if value}) != old:
@@ -84,6 +95,9 @@ class Decider(CallDecider):
 
     def _message_added(self, event: sent.MessageAdded, record: Record) -> None:
         record.facts["role"] = event.data.role
+        # What the worker itself adds to the conversation is no word of the user's on the cancellation.
+        reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
+        note(record, repeats=event.data.repeats, reopens=reopens)
 
     def _place_model_event(self, record: Record, provider: str | None, model: str | None) -> int:
         step = record.step = self.state.step_to_request if record.step is None else record.step
@@ -111,7 +125,7 @@ class Decider(CallDecider):
             record.facts["ignored"] = True
         if data.tool_calls:
             record.facts["calls"] = [
-                [call.id, call.name, digests.call_fingerprint(self.key, call.name, call.arguments)]
+                [call.id, call.name, *self._fingerprints(call.name, call.arguments)]
                 for call in data.tool_calls
             ]
             self._note_effects(record, [call.name for call in data.tool_calls])
@@ -134,7 +148,12 @@ class Decider(CallDecider):
 
     def _run_cancelled(self, event: sent.RunCancelled, record: Record) -> None:
         record.category = "cancelled"
-        note(record, reason=_as_code(event.data.reason))
+        note(record, reason=_as_code(event.data.reason), with_parent=event.data.with_parent)
+        note(record, voids=self.state.guarded)
+
+    def _write_repeated(self, event: own_events.WriteRepeated, record: Record) -> None:
+        record.category = "conflict"
+        self._kept_whole(event, record)
 
     def _run_completed(self, event: sent.RunCompleted | sent.RunFailed, record: Record) -> None:
         note(record, stop_reason=_as_code(event.data.stop_reason))
@@ -161,7 +180,7 @@ def _micros(moment: datetime | None) -> int | None:
 
 
 def _as_code(reason: str | None) -> str | None:
-    return reason if reason and _CODE.fullmatch(reason) else None
+    return reason if reason in _REASONS else None
 
 
 def _count(usage: dict[str, Any], names: tuple[str, ...]) -> int:
@@ -175,6 +194,7 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {
     "run.started": Decider._run_started,
     "run.resumed": Decider._run_resumed,
     "run.cancelled": Decider._run_cancelled,
+    "run.reopened": Decider._run_reopened,
     "run.completed": Decider._run_completed,
     "run.failed": Decider._run_failed,
     "message.added": Decider._message_added,
@@ -187,6 +207,7 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {
     "tool.succeeded": Decider._tool_succeeded,
     "tool.failed": Decider._tool_failed,
     "receipt.checked": Decider._receipt_checked,
+    "write.repeated": Decider._write_repeated,
     "error.classified": Decider._error_classified,
     "error.reclassified": Decider._error_reclassified,
     **dict.fromkeys(

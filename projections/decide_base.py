@@ -26,7 +26,19 @@ class DeciderBase:
     policy: Policy
     epoch: int | None
     """The epoch that the writer gave."""
+    held: bool
+    """A worker's lease on the run has not run out."""
     find_event: Callable[[str], Record | None]
+
+    def _compared_as(self, tool: str | None, arguments: Any) -> str:
+        key_arguments = digests.key_arguments(arguments, self.state.spec(tool).get("key"))
+        return digests.call_fingerprint(self.key, tool, key_arguments)
+
+    def _fingerprints(self, tool: str | None, arguments: Any) -> list[str]:
+        """That of the arguments, and for a tool with a key, that by which its writes are compared."""
+        fingerprint = digests.call_fingerprint(self.key, tool, arguments)
+        has_key = "key" in self.state.spec(tool)
+        return [fingerprint, self._compared_as(tool, arguments)] if has_key else [fingerprint]
 
     def _note_effects(self, record: Record, tools: Iterable[str | None]) -> None:
         """Keeps what the policy says of undeclared tools, so that a later policy changes no past."""

@@ -4,6 +4,7 @@ The key is the run's own and goes with an erasure, after which no digest confirm
 """
 
 import hashlib
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -29,16 +30,28 @@ def digest(key: bytes, value: Any, size: int = 8) -> str:
 
 def call_fingerprint(key: bytes, tool: str | None, arguments: Any) -> str:
     """Equal for the same request, however the model spaced or ordered its JSON."""
+    return digest(key, [tool, _parsed(arguments)])
+
+
+def key_arguments(arguments: Any, names: Collection[str] | None) -> Any:
+    """Those of the arguments that make two writes the same write."""
+    arguments = _parsed(arguments)
+    if names and isinstance(arguments, dict):
+        return {name: value for name, value in arguments.items() if name in names}
+    return arguments
+
+
+def _parsed(arguments: Any) -> Any:
     if isinstance(arguments, str):
         with suppress(ValueError, Refused):
             arguments = codec.json_safe(codec.parse(arguments)) if arguments.strip() else None
-    return digest(key, [tool, {} if arguments is None else arguments])
+    return {} if arguments is None else arguments
 
 
 def error_fingerprint(key: bytes, signal: Signal) -> str:
     return digest(key, [getattr(signal, name) for name in _IDENTIFYING])
 
 
-def operation_id(key: bytes, step: int, call_id: str) -> str:
-    """Follows from the call, so a store restored from a backup gives a service the same id again."""
-    return "op_" + digest(key, [step, call_id], 12)
+def operation_id(key: bytes, step: int, call_id: str, fingerprint: str) -> str:
+    """Follows from the call, so a restored run gives the same write, and no other, the same id."""
+    return "op_" + digest(key, [step, call_id, fingerprint], 12)

@@ -8,7 +8,9 @@ from firstcause.projections import evolve_calls
 from firstcause.projections.evolve_calls import begin_step, leave_calls, name_call, rebind, wait_until
 from firstcause.projections.state import STRICTNESS, RunState
 
-ERRORS = frozenset({"model.failed", "tool.failed", "run.failed", "run.cancelled", "resume.refused"})
+ERRORS = frozenset(
+    {"model.failed", "tool.failed", "run.failed", "run.cancelled", "resume.refused", "write.repeated"}
+)
 
 
 def evolve(state: RunState, event: Record) -> None:
@@ -45,10 +47,16 @@ def _run_started(state: RunState, event: Record) -> None:
     _take_over(state, event.facts)
 
 
-def _run_resumed(state: RunState, event: Record) -> None:
+def _run_reopened(state: RunState, event: Record) -> None:
     if state.phase != "running":
         state.model_failures = 0
-    state.phase, state.stop_reason = "running", None
+    state.phase, state.stop_reason, state.cancellation = "running", None, None
+    state.deadline = event.facts.get("deadline")
+    evolve_calls.ask_again_for_voided(state, event)
+
+
+def _run_resumed(state: RunState, event: Record) -> None:
+    _run_reopened(state, event)
     state.requested = state.next_turn = False
     _take_over(state, event.facts)
     for call in state.calls.open():
@@ -67,6 +75,7 @@ def _take_over(state: RunState, facts: dict[str, Any]) -> None:
     state.worker = facts.get("worker")
     state.deadline = facts.get("deadline")
     state.tools.update(facts.get("tools", {}))
+    state.guards_undeclared = facts.get("format", 1) > 1
 
 
 def _message_added(state: RunState, event: Record) -> None:
@@ -74,7 +83,14 @@ def _message_added(state: RunState, event: Record) -> None:
     state.unseen_message = state.requested
     if event.facts.get("role") == "user":
         state.user_seq = event.seq
+        state.user_messages += 1
         state.next_turn = state.next_turn or state.responded or state.requested or state.phase == "completed"
+        if not event.facts.get("repeats"):
+            state.request_seq, state.refused_writes = event.seq, {}
+        if event.facts.get("reopens"):
+            state.cancellation = None
+            state.deadline = None if state.is_past_deadline(event.recorded_at) else state.deadline
+            evolve_calls.drop_unmade(state)
 
 
 def _model_requested(state: RunState, event: Record) -> None:
@@ -94,17 +110,17 @@ def _model_responded(state: RunState, event: Record) -> None:
     begin_step(state, step)
     ran_early = step <= state.named_step
     named: set[str] = set()
-    for call_id, tool, fingerprint in event.facts.get("calls", ()):
+    for call_id, tool, fingerprint, *compared_as in event.facts.get("calls", ()):
         # A tool may have started, and so named its call, before the response was recorded.
         call = state.find(call_id, step) if call_id in named or ran_early else None
         if call is None:
-            name_call(state, event, call_id, tool, fingerprint).place = len(named)
+            name_call(state, event, call_id, tool, fingerprint, *compared_as).place = len(named)
         elif call_id in named or (state.guarded and fingerprint != call.fingerprint):
             # The model's words replace an earlier naming, unless something was done in that name.
             if call_id in named or call.attempts or call.settled:
                 call.ambiguous = True
             else:
-                rebind(state, call, event.seq, tool, fingerprint)
+                rebind(state, call, event.seq, tool, fingerprint, *compared_as)
             if call.settled is None and state.guarded and state.spec(tool).get("needs_approval"):
                 call.gated = True
             state.calls.put(call)
@@ -138,9 +154,20 @@ def _error_reclassified(state: RunState, event: Record) -> None:
 
 def _run_cancelled(state: RunState, event: Record) -> None:
     # A cancellation that loses the race with the run's end has nothing to stop.
-    if state.phase != "completed":
-        state.phase, state.stop_reason = "cancelled", event.facts.get("reason")
-        state.stop_seq = event.seq
+    if state.phase == "completed":
+        return
+    stands = cancellation_stands(event.facts.get("reason"), event.actor)
+    if stands or not state.cancellation:
+        state.phase, state.stop_reason, state.stop_seq = "cancelled", event.facts.get("reason"), event.seq
+    if stands and state.guarded and state.cancellation != "own":
+        state.cancellation = "with_parent" if event.facts.get("with_parent") else "own"
+    if stands and event.facts.get("voids"):
+        evolve_calls.void_approvals(state)
+
+
+def cancellation_stands(reason: str | None, actor: str | None) -> bool:
+    """All but that of Ctrl-C or a cancelled task, after which running the program again goes on."""
+    return reason != "interrupt" or actor is not None
 
 
 def cancellation_outlasts(failure_category: str | None, *, guarded: bool) -> bool:
@@ -163,7 +190,7 @@ def _run_completed(state: RunState, event: Record) -> None:
         state.next_turn and state.guarded and state.user_seq > state.stop_seq
     )
     state.phase, state.stop_reason, state.stop_seq = "completed", event.facts.get("stop_reason"), event.seq
-    state.model_action = state.model_not_before = None
+    state.model_action = state.model_not_before = state.cancellation = None
     leave_calls(state)
 
 
@@ -179,6 +206,7 @@ _APPLY: dict[str, Callable[[RunState, Record], None]] = {
     "run.started": _run_started,
     "run.resumed": _run_resumed,
     "run.cancelled": _run_cancelled,
+    "run.reopened": _run_reopened,
     "run.failed": _run_failed,
     "run.completed": _run_completed,
     "message.added": _message_added,
@@ -191,6 +219,7 @@ _APPLY: dict[str, Callable[[RunState, Record], None]] = {
     "tool.succeeded": evolve_calls.succeeded,
     "tool.failed": evolve_calls.failed,
     "receipt.checked": evolve_calls.receipt_checked,
+    "write.repeated": evolve_calls.repeated,
     "error.reclassified": _error_reclassified,
     "run.erased": _sets("erased", True),
     "hold.placed": _sets("legal_hold", True),

@@ -2,7 +2,7 @@
 
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Action, Effect
-from firstcause.projections.calls import Attempt, Call
+from firstcause.projections.calls import Attempt, AttemptStatus, Call, CallKey
 from firstcause.projections.state import STRICTNESS, RunState
 
 RETRY: dict[Effect, Action] = {
@@ -27,23 +27,55 @@ def leave_calls(state: RunState) -> None:
         state.calls.put(call)
 
 
+def void_approvals(state: RunState) -> None:
+    for call in state.calls.open():
+        if call.has_unused_approval:
+            call.decision, call.gated, call.withdrawn, call.voided = None, True, False, True
+            state.calls.put(call)
+
+
+def ask_again_for_voided(state: RunState, event: Record) -> None:
+    for call in state.calls.open():
+        if call.voided:
+            call.voided, call.asked_seq = False, event.seq
+            state.calls.put(call)
+
+
+def drop_unmade(state: RunState) -> None:
+    """What was cancelled stays so when the user goes on. A write of unknown outcome is still settled."""
+    for call in state.calls.open():
+        if call.settled is None:
+            call.dropped, call.voided, call.current = True, False, False
+            state.calls.put(call)
+
+
 def wait_until(event: Record) -> int | None:
     wait_s = event.facts.get("wait_s")
     return event.recorded_at + int(wait_s * 1e6) if wait_s else None
 
 
-def new_call(state: RunState, step: int, call_id: str, tool: str | None, fingerprint: str, seq: int) -> Call:
-    call = Call(step, call_id, tool, fingerprint, state.effect_of(tool), seq, seq, current=step >= state.step)
-    call.gated = state.guarded and (
-        bool(state.spec(tool).get("needs_approval")) or state.repeats_a_success(call)
+def new_call(
+    state: RunState, key: CallKey, tool: str | None, fingerprint: str, compared_as: str | None, seq: int
+) -> Call:
+    call = Call(*key, tool, fingerprint, state.effect_of(tool), seq, seq, current=key[0] >= state.step)
+    call.compared_as = compared_as
+    call.gated = state.guarded and bool(
+        state.spec(tool).get("needs_approval") or state.earlier_success(call, call.identity)
     )
     return call
 
 
-def name_call(state: RunState, event: Record, call_id: str, tool: str | None, fingerprint: str) -> Call:
+def name_call(
+    state: RunState,
+    event: Record,
+    call_id: str,
+    tool: str | None,
+    fingerprint: str,
+    compared_as: str | None = None,
+) -> Call:
     step = event.step or 0
     begin_step(state, step)
-    call = new_call(state, step, call_id, tool, fingerprint, event.seq)
+    call = new_call(state, (step, call_id), tool, fingerprint, compared_as, event.seq)
     state.named_step = max(state.named_step, step)
     state.wants_model = state.wants_model or (step == state.step and state.phase != "completed")
     state.calls.put(call)
@@ -54,16 +86,22 @@ def _named(state: RunState, event: Record) -> Call | None:
     """The event's call. An event that carries a name and arguments can be the first to name it."""
     call = state.find(event.tool_call_id, event.step)
     if call is None and event.tool_call_id is not None and "fp" in event.facts:
-        return name_call(state, event, event.tool_call_id, event.tool, event.facts["fp"])
+        return name_call(state, event, event.tool_call_id, event.tool, *_fingerprints(event))
     return call
 
 
-def rebind(state: RunState, call: Call, seq: int, tool: str | None, fingerprint: str) -> None:
+def _fingerprints(event: Record) -> tuple[str, str | None]:
+    return event.facts["fp"], event.facts.get("compared_as")
+
+
+def rebind(
+    state: RunState, call: Call, seq: int, tool: str | None, fingerprint: str, compared_as: str | None = None
+) -> None:
     """Other arguments make it another request, which no earlier decision covers."""
     if call.settled is None and fingerprint != call.fingerprint:
         effect = state.effect_of(tool)
         call.effect = max(call.effect, effect, key=STRICTNESS.__getitem__) if call.attempts else effect
-        call.tool, call.fingerprint = tool, fingerprint
+        call.tool, call.fingerprint, call.compared_as = tool, fingerprint, compared_as
         call.named_seq = call.asked_seq = seq
         call.decision = None
 
@@ -73,7 +111,9 @@ def approval_requested(state: RunState, event: Record) -> None:
     if call is None or call.settled is not None or (call.waits and call.tool is not None):
         return
     if not call.unsettled_attempt:
-        rebind(state, call, event.seq, event.tool, event.facts["fp"])
+        rebind(state, call, event.seq, event.tool, *_fingerprints(event))
+    if event.facts.get("anew"):
+        call.decision = None
     if call.decision is None:
         call.gated, call.withdrawn, call.asked_seq = True, False, event.seq
     state.calls.put(call)
@@ -84,7 +124,7 @@ def decided(state: RunState, event: Record) -> None:
     if call is None:
         return
     call.decision, call.decision_seq = event.facts["decision"], event.seq
-    call.supplied = event.facts.get("supplied")
+    call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
     if call.settled is None and call.decision == "approve":
         call.failures, call.action, call.not_before = 0, None, None
         call.current, call.left = call.current or state.guarded, False
@@ -102,13 +142,16 @@ def started(state: RunState, event: Record) -> None:
         return
     # The rules let other arguments past a decision only if it was made before the call had any.
     decision = call.decision if call.gated else None
-    rebind(state, call, event.seq, event.tool, event.facts["fp"])
+    rebind(state, call, event.seq, event.tool, *_fingerprints(event))
+    call.compared_as = event.facts.get("compared_as", call.compared_as)
     call.decision = call.decision or decision
     call.attempts.append(Attempt(event.facts["attempt"], "open", state.epoch))
     call.operation_id, call.started_at = event.facts.get("operation_id"), event.recorded_at
     call.action = call.not_before = None
     call.current, call.left = call.current or call.step == state.step, False
     call.gated = call.gated and state.guarded
+    if call.effect != "read":
+        state.last_write = call.identity
     if call.effect == "idempotent_write":
         call.claimed_seq = event.seq
     state.calls.put(call)
@@ -119,6 +162,7 @@ def succeeded(state: RunState, event: Record) -> None:
     if call is None or call.settled == "succeeded":
         return
     call.settled, call.answer_seq = "succeeded", event.seq
+    call.winning_attempt = event.facts.get("attempt") if len(call.attempts) > 1 else None
     call.action = call.not_before = None
     call.gated = call.gated and state.guarded
     _claim(state, call, event)
@@ -126,16 +170,20 @@ def succeeded(state: RunState, event: Record) -> None:
 
 
 def _claim(state: RunState, call: Call, event: Record) -> None:
-    spec = state.spec(call.tool)
-    if not state.guarded or spec.get("effect") != "write" or spec.get("repeatable"):
+    if not state.writes_once(call.tool):
         return
     call.claimed_seq = event.seq
-    for twin in state.calls.open_twins(call):
+    for twin in state.calls.open_twins(call, call.identity):
         # A twin that is past its attempts, or that the model has left behind, asks nothing of anyone.
         if twin.settled is None and not twin.gated and not twin.outcome_unknown:
             twin.gated, twin.asked_seq = True, event.seq
             twin.withdrawn = twin.action is not None
             state.calls.put(twin)
+
+
+def repeated(state: RunState, event: Record) -> None:
+    if (key := [event.step, event.tool_call_id]) not in state.repeated_writes:
+        state.repeated_writes.append(key)
 
 
 def counts_as_failure(call: Call, number: int) -> bool:
@@ -154,12 +202,16 @@ def failed(state: RunState, event: Record) -> None:
     number, doubtful = facts.get("attempt", 0), facts.get("unknown", False)
     counts = counts_as_failure(call, number)
     attempt = call.attempt(number)
+    is_harmless = call.effect == "read" or facts.get("not_applied") or not state.guarded
+    status: AttemptStatus = "doubtful" if doubtful else "failed" if is_harmless else "refused"
     if facts.get("withdraws"):
         call.withdrawn = True
     elif attempt is None and number > call.newest_attempt and (counts or doubtful):
-        call.attempts.append(Attempt(number, "doubtful" if doubtful else "failed"))
-    elif attempt is not None and attempt.status in ("open", "failed"):
-        attempt.status = "doubtful" if doubtful else "failed"
+        call.attempts.append(Attempt(number, status))
+    elif attempt is not None and attempt.status in ("open", "refused", "failed"):
+        attempt.status = status
+    if call.refused_attempt and state.writes_once(call.tool):
+        state.refused_writes[call.identity] = list(call.key)
     if counts and facts["action"] != "stop":
         call.failures += 1
     if counts and number == call.newest_attempt and call.settled is None:
@@ -174,11 +226,17 @@ def failed(state: RunState, event: Record) -> None:
 
 def receipt_checked(state: RunState, event: Record) -> None:
     if event.facts["outcome"] == "applied":
+        if event.facts.get("sees_to_repeat"):
+            state.repeated_writes.remove([event.step, event.tool_call_id])
         succeeded(state, event)
         return
     call = state.find(event.tool_call_id, event.step)
     attempt = call.attempt(event.facts.get("attempt", 0)) if call else None
     if call is None or attempt is None or attempt.status == "not_applied" or call.settled == "succeeded":
+        return
+    if attempt.status == "refused" and call.unsettled_attempt is None and call.action != "retry_write":
+        attempt.status = "failed"  # its refusal stands, and is now proved
+        state.calls.put(call)
         return
     # The attempts of an idempotent write share one id, so a receipt speaks for all that came before.
     for each in call.attempts:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from firstcause.eventstore.clock import to_time
+from firstcause.eventstore.events import CallRef
 from firstcause.projections.calls import Call
 from firstcause.projections.evolve_calls import RETRY
 from firstcause.projections.state import RunState
@@ -12,9 +13,9 @@ from firstcause.projections.views import CallState, Next, NextAction, State, Usa
 def action_of(call: Call) -> NextAction | None:
     if call.outcome_unknown and not call.waits:
         return "query_receipt"
-    if call.waits:
+    if call.waits or call.voided:
         return "await_decision"
-    if call.settled is not None:
+    if call.settled is not None or call.dropped:
         return None
     if call.action is not None:
         return call.action
@@ -71,6 +72,8 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
         agent=state.agent,
         mode=state.mode,
         deadline=_time(state.deadline),
+        cancellation=state.cancellation,
+        repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],
         erased=state.erased,
         legal_hold=state.legal_hold,
     )
@@ -90,6 +93,9 @@ def call_view(state: RunState, call: Call) -> CallState:
         in_flight=call.in_flight,
         outcome_unknown=call.outcome_unknown,
         unsettled_attempt=call.unsettled_attempt,
+        refused_attempt=call.refused_attempt,
+        repeated=list(call.key) in state.repeated_writes,
+        dropped=call.dropped,
         ambiguous=call.ambiguous,
         decision=call.decision,
         settled=call.settled,

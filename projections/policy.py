@@ -12,7 +12,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Category, Effect, Frozen, Location, Signal
 
 # Raised with every change to the built-in rules. A test holds it to a digest of their tables.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 # "retry" becomes retry_read or retry_write, or gives way to query_receipt, once the call's effect is known.
 Remedy = Literal[

@@ -1,7 +1,10 @@
 """When a guarded run gives leave to act. Each check reads the state, and refuses or returns."""
 
+from typing import Any
+
 from firstcause.eventstore.errors import RefusalCode, Refused
 from firstcause.projections.calls import Call
+from firstcause.projections.repeats import repeat_in
 from firstcause.projections.state import RunState
 
 _NAMED_IN_A_REFUSAL = 10
@@ -39,7 +42,7 @@ def check_running(state: RunState, now: int) -> None:
         raise Refused(
             "run_stopped", f"run {state.run_id} is {state.phase}: {how} first", {"status": state.phase}
         )
-    if state.deadline and now >= state.deadline:
+    if state.is_past_deadline(now):
         detail = f"run {state.run_id} is past its deadline: resume it with a new one"
         raise Refused("run_stopped", detail, {"status": state.phase, "reason": "deadline"})
 
@@ -61,32 +64,72 @@ def check_model_request(state: RunState, now: int) -> None:
         raise _may_have_landed(list(state.calls.unknown.values()))
 
 
-def check_start(state: RunState, call: Call, started: Call) -> None:
+def check_start(state: RunState, call: Call, started: Call, identity: str) -> None:
     """`started` is the call with the name and arguments of this start, which a writer may have changed."""
     if call.settled is not None:
         raise _about([call], "call_settled", "{} is settled: " + call.settled)
+    if call.dropped:
+        raise _about([call], "call_settled", "{} was cancelled with its run")
     # A second attempt at a write that may have landed could pay twice.
     if call.outcome_unknown:
         raise _may_have_landed([call])
-    if twins := [twin for twin in state.calls.open_twins(started) if twin.outcome_unknown]:
+    if twins := [twin for twin in state.calls.open_twins(call, identity) if twin.outcome_unknown]:
         raise _may_have_landed(twins)
     # An approval that named no tool covers none that is declared to need one.
     if started is not call and (started.gated or (call.gated and call.tool is not None)):
         raise _about([call], "decision_required", "{} needs a decision on these arguments")
-    if call.decision != "approve" and (call.gated or state.repeats_a_success(call)):
+    if call.decision != "approve" and call.gated:
         raise _about([call], "decision_required", "{} needs a decision before it starts")
+    if repeat := repeat_in(state, call, identity):
+        refusal = _about([call], "decision_required", "{} needs a decision before it starts")
+        earlier = repeat.unproven and _named(repeat.unproven)
+        detail = f"{refusal.detail}: {repeat.reason}"
+        raise Refused(refusal.code, detail, refusal.data | {"reason": repeat.reason, "unproven": earlier})
     if call.ambiguous:
         raise _about([call], "invalid_event", _AMBIGUOUS)
     if started is not call and call.unsettled_attempt:
         raise _about([call], "invalid_event", "{} may have taken effect, so its arguments cannot change")
 
 
-def is_new_decision(call: Call, decision: str, supplied: str | None, seen_seq: int | None) -> bool:
-    """False for the same decision again."""
+def check_names_one_call(state: RunState, call: Call) -> None:
+    """Providers reuse ids, so a decision by id alone, late or resent, could reach a call nobody saw."""
+    for earlier in state.calls.before(call):
+        if earlier.gated or earlier.decision or earlier.action in ("human", "request_access"):
+            raise step_needed(call.id, earlier.step, call.step)
+
+
+def step_needed(call_id: str, earlier: int | None, newest: int) -> Refused:
+    return Refused(
+        "invalid_request", f"steps {earlier} and {newest} both have a call {call_id}: give its `step`"
+    )
+
+
+def is_new_decision(
+    state: RunState,
+    call: Call,
+    decision: str,
+    supplied: str | None,
+    approval: str | None,
+    seen_seq: int | None,
+) -> bool:
+    """False for the same decision again. `approval` is a digest of who approves, and why."""
     if call.ambiguous:
         raise _about([call], "not_pending", _AMBIGUOUS)
+    if call.voided:
+        raise _about(
+            [call], "not_pending", "{} lost its approval when the run was cancelled: reopen it first"
+        )
+    if call.dropped:
+        raise _about([call], "not_pending", "{} was cancelled with its run")
     changed = seen_seq is not None and call.asked_seq > seen_seq
-    if (call.waits or call.takes_optional_decision) and not changed:
+    may_be_resent = approval is not None and approval == call.approval and seen_seq is None
+    if may_be_resent and call.takes_optional_decision and call.effect == "write" and call.refused_attempt:
+        advice = "to try it again, approve it with a new reason"
+        raise _about([call], "not_pending", "{} was refused after this same approval: " + advice)
+    is_held_back = not (call.attempts or call.settled or call.decision) and repeat_in(
+        state, call, call.identity
+    )
+    if (call.waits or call.takes_optional_decision or is_held_back) and not changed:
         if decision != "approve" and call.started_at and _may_have_acted(call):
             raise _about([call], "not_pending", "{} has started: record its receipt instead")
         return True
@@ -114,6 +157,18 @@ def check_resumable(state: RunState) -> None:
     check_understood(state)
 
 
+def check_reopenable(state: RunState, now: int) -> None:
+    check_resumable(state)
+    if state.phase == "completed" or (state.phase == "running" and not state.is_past_deadline(now)):
+        raise Refused("not_pending", f"run {state.run_id} is {state.status}, so there is nothing to reopen")
+
+
+def check_not_cancelled(state: RunState) -> None:
+    if state.cancellation:
+        detail = f"run {state.run_id} is cancelled: reopen it, resume it on purpose, or send a new message"
+        raise Refused("run_stopped", detail, {"status": "cancelled"})
+
+
 def check_has_next_turn(state: RunState) -> None:
     if state.phase == "completed" and not state.next_turn:
         raise Refused(
@@ -131,5 +186,8 @@ def _about(calls: list[Call], code: RefusalCode, sentence: str) -> Refused:
     named = ", ".join(map(str, calls[:_NAMED_IN_A_REFUSAL]))
     if len(calls) > _NAMED_IN_A_REFUSAL:
         named += f" and {len(calls) - _NAMED_IN_A_REFUSAL} more"
-    listed = [{"step": call.step, "tool_call_id": call.id, "name": call.tool} for call in calls]
-    return Refused(code, sentence.format(named), {"calls": listed})
+    return Refused(code, sentence.format(named), {"calls": [_named(call) for call in calls]})
+
+
+def _named(call: Call) -> dict[str, Any]:
+    return {"step": call.step, "tool_call_id": call.id, "name": call.tool}

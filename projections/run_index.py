@@ -35,7 +35,7 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "undecided": len(state.calls.waiting),
         "needs_person": state.guarded
         and not state.erased
-        and bool(state.calls.waiting or state.calls.unknown),
+        and bool(state.calls.waiting or state.calls.unknown or state.repeated_writes),
         "started_at": state.started_at,
         "updated_at": state.updated_at,
         "parent_id": parent.get("run_id"),

@@ -16,7 +16,7 @@ from firstcause.projections.evolve import evolve
 from firstcause.projections.state import RunState
 from firstcause.projections.tables import calls, snapshots
 
-VERSION = 1
+VERSION = 2
 """Raise it when `evolve` or the state's fields change: older snapshots are then passed over and replaced."""
 _EVENTS_BETWEEN = 32
 
@@ -62,6 +62,7 @@ _CALLS = select(calls.c.step, calls.c.tool_call_id, calls.c.state).where(
 _BY_ID = _CALLS.where(calls.c.tool_call_id == bindparam("call_id"))
 _NEWEST = _BY_ID.order_by(calls.c.step.desc()).limit(1)
 _OF_STEP = _BY_ID.where(calls.c.step == bindparam("step"))
+_BEFORE = _BY_ID.where(calls.c.step < bindparam("step"))
 _LAST_CLAIM = (
     _CALLS.where(calls.c.fingerprint == bindparam("fingerprint"))
     .order_by(calls.c.claimed_seq.desc())
@@ -83,13 +84,19 @@ class StoredCalls:
     def find(self, call_id: str, step: int | None) -> Call | None:
         return self._one(_NEWEST if step is None else _OF_STEP, call_id=call_id, step=step)
 
-    def last_claim(self, fingerprint: str) -> Call | None:
-        return self._one(_LAST_CLAIM, fingerprint=fingerprint)
+    def before(self, call_id: str, step: int) -> list[Call]:
+        return self._all(_BEFORE, call_id=call_id, step=step)
+
+    def last_claim(self, identity: str) -> Call | None:
+        return self._one(_LAST_CLAIM, fingerprint=identity)
 
     def _one(self, statement: Select[Any], **values: Any) -> Call | None:
+        return next(iter(self._all(statement, **values)), None)
+
+    def _all(self, statement: Select[Any], **values: Any) -> list[Call]:
         with self._connect() as connection:
-            row = connection.execute(statement, {**self._run, **values}).first()
-        return None if row is None else _from_archive(row.step, row.tool_call_id, row.state)
+            rows = connection.execute(statement, {**self._run, **values}).all()
+        return [_from_archive(row.step, row.tool_call_id, row.state) for row in rows]
 
 
 def load_snapshot(connection: Connection, run: RunKey, connect: Connect) -> RunState:
@@ -124,7 +131,7 @@ def take_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
             *run,
             call.id,
             call.step,
-            call.fingerprint if call.claimed_seq else None,
+            call.identity if call.claimed_seq else None,
             call.claimed_seq,
             codec.dumps(call_values(call)[2:]),
         )
@@ -162,7 +169,7 @@ def agrees(connection: Connection, run: RunKey, replayed: RunState) -> bool:
         for *stored_call, fingerprint, claimed_seq in rows:
             call = _from_archive(*stored_call)
             if (fingerprint, claimed_seq) != (
-                call.fingerprint if call.claimed_seq else None,
+                call.identity if call.claimed_seq else None,
                 call.claimed_seq,
             ):
                 return False
@@ -186,7 +193,8 @@ def call_values(call: Call) -> list[Any]:
 
 
 def _to_call(values: list[Any]) -> Call:
-    call = Call(**dict(zip(_CALL_FIELDS, values, strict=len(values) != len(_USUAL))))
+    # New fields go last: a call that was open at a new snapshot keeps the row that an older version wrote.
+    call = Call(**dict(zip(_CALL_FIELDS, values, strict=False)))
     call.attempts = [Attempt(*each) for each in values[_ATTEMPTS]]
     return call
 

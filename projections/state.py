@@ -6,7 +6,7 @@ from typing import Any
 from firstcause.eventstore.events import Mode
 from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.calls import Call, Calls
-from firstcause.projections.views import Status
+from firstcause.projections.views import Cancellation, Status
 
 STRICTNESS: dict[Effect, int] = {"read": 0, "idempotent_write": 1, "write": 2}
 
@@ -28,6 +28,8 @@ class RunState:
     stop_reason: str | None = None
     """Only if it is a code. Free text is content, and is read from the event at `stop_seq`."""
     stop_seq: int = 0
+    cancellation: Cancellation | None = None
+    """One that stands. Ctrl-C's does not: running the program again goes on."""
     epoch: int = 0
     worker: str | None = None
 
@@ -41,6 +43,9 @@ class RunState:
     unseen_message: bool = False
     """A message came after the open request, so its response does not answer it."""
     user_seq: int = 0
+    user_messages: int = 0
+    request_seq: int = 0
+    """The newest user's message that is surely a new request. Equal writes since then are duplicates."""
     next_turn: bool = False
     """A user's message has come that no model request has seen."""
     provider: str | None = None
@@ -51,6 +56,15 @@ class RunState:
     model_not_before: int | None = None
     input_tokens: int = 0
     output_tokens: int = 0
+
+    guards_undeclared: bool = False
+    """False until a run of the stored format 0001 is resumed: its undeclared tools could repeat unasked."""
+    last_write: str | None = None
+    """The identity of the write that started last."""
+    refused_writes: dict[str, list[Any]] = field(default_factory=dict)
+    """By identity, the step and id of each write that was refused since `request_seq`."""
+    repeated_writes: list[list[Any]] = field(default_factory=list)
+    """The step and id of each write that took effect twice, until a person has seen to it."""
 
     errors: int = 0
     erased: bool = False
@@ -81,10 +95,16 @@ class RunState:
     def find(self, call_id: str | None, step: int | None) -> Call | None:
         return None if call_id is None else self.calls.find(call_id, step, newest_step=self.step)
 
-    def repeats_a_success(self, call: Call) -> bool:
+    def is_past_deadline(self, now: int) -> bool:
+        return self.deadline is not None and now >= self.deadline
+
+    def writes_once(self, tool: str | None) -> bool:
+        """Whether a second equal call of this tool in one turn needs a decision."""
+        spec = self.spec(tool)
+        is_write = spec.get("effect") == "write" if spec else self.guards_undeclared
+        return self.guarded and is_write and not spec.get("repeatable")
+
+    def earlier_success(self, call: Call, identity: str) -> Call | None:
         """A model that asks twice for the same write in one turn has usually lost track of the first."""
-        spec = self.spec(call.tool)
-        if not self.guarded or spec.get("effect") != "write" or spec.get("repeatable"):
-            return False
-        twin = self.calls.last_claim(call.fingerprint)
-        return twin is not None and twin.key != call.key and twin.claimed_seq > self.user_seq
+        twin = self.calls.last_claim(identity) if self.writes_once(call.tool) else None
+        return twin if twin and twin.key != call.key and twin.claimed_seq > self.request_seq else None

@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from firstcause.eventstore.events import Mode, Moment, Name, OnError, Parent
+from firstcause.eventstore.events import CallRef, Mode, Moment, Name, OnError, Parent
 from firstcause.eventstore.signals import Action, Effect, Frozen
 from firstcause.eventstore.stored import View
 
 Status = Literal["running", "waiting", "cancelled", "failed", "completed"]
 NextAction = Literal["call_model", "run_tool", "await_decision"] | Action
+Cancellation = Literal["own", "with_parent"]
 Settlement = Literal["succeeded", "rejected", "supplied"]
 
 
@@ -46,6 +47,12 @@ class State(View):
     agent: str | None = None
     mode: Mode = "guarded"
     deadline: datetime | None = None
+    cancellation: Cancellation | None = Field(
+        default=None, description="A cancellation that stands until it is undone on purpose."
+    )
+    repeated_writes: list[CallRef] = Field(
+        default=[], description="Writes that took effect twice, until a person has seen to them."
+    )
     erased: bool = False
     legal_hold: bool = False
 
@@ -65,6 +72,11 @@ class CallState(View):
     in_flight: bool
     outcome_unknown: bool
     unsettled_attempt: int | None = Field(description="The attempt that a receipt should settle.")
+    refused_attempt: int | None = Field(
+        default=None, description="A write's attempt that was refused, with no proof that it did nothing."
+    )
+    repeated: bool = Field(default=False, description="It took effect twice, and nobody has seen to that.")
+    dropped: bool = Field(default=False, description="A new message followed its run's cancellation.")
     ambiguous: bool
     decision: str | None
     settled: Settlement | None
@@ -87,7 +99,9 @@ class RunSummary(View):
     epoch: int
     errors: int = Field(description="How many errors the run holds, recovered ones included.")
     undecided: int = Field(description="How many calls wait for a decision.")
-    needs_person: bool = Field(description="A call waits, or a write's outcome is unknown or may become so.")
+    needs_person: bool = Field(
+        description="A call waits, a write took effect twice, or its outcome is unknown or may become so."
+    )
     started_at: datetime
     updated_at: datetime
     parent: Parent | None
@@ -123,3 +137,4 @@ class Lease(View):
     lease_s: float
     status: Status
     seq: int
+    is_retry: bool = Field(default=False, description="The claim's message was already in the log.")

@@ -50,6 +50,8 @@ class Caller:
 
     def prepare(self, run_id: str, events: list[Any], expected_seq: int | None, epoch: int | None) -> Append:
         """An append that the role allows, not yet committed."""
+        if epoch is not None:  # it speaks for the worker that holds the run
+            self.require("write")
         drafts = draft_all(self._admitted(events))
         return Append(self.store.writer, self.store.author, run_id, drafts, expected_seq, epoch)
 

@@ -28,19 +28,20 @@ IN_WORDS: dict[Permission, str] = {
     "read_restricted": "read restricted fields",
     "write": "record or resume runs",
     "decide": "record decisions",
-    "intervene": "cancel runs, record receipts or correct classifications",
+    "intervene": "cancel or reopen runs, record receipts or correct classifications",
     "export": "export runs",
     "verify": "verify or seal the log",
     "administer": "erase, hold, adopt or rebuild runs",
 }
 
 
+_INTERVENTIONS = ("receipt.checked", "run.cancelled", "run.reopened", "error.reclassified")
+
+
 def permission_to_append(event_type: object) -> Permission:
     if event_type == "decision.recorded":
         return "decide"
-    return (
-        "intervene" if event_type in ("receipt.checked", "run.cancelled", "error.reclassified") else "write"
-    )
+    return "intervene" if event_type in _INTERVENTIONS else "write"
 
 
 def roles_that_may(permission: Permission) -> list[Role]:

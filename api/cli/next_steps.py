@@ -13,6 +13,16 @@ _DECISIONS = {"approve": (), "reject": ("--reason", "TEXT"), "supply": ("--resul
 
 def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
     out = cli.out
+    for repeated in () if run.erased else state.repeated_writes:
+        out.line()
+        what = f"Call {repeated.tool_call_id} of step {repeated.step} took effect twice."
+        out.wrapped([], Span(f"{what} Undo one at the service, then record that:", "bad"))
+        ids, step = [run.run_id, repeated.tool_call_id, "applied"], ["--step", str(repeated.step)]
+        out.line("    ", Span(cli.command("receipt", ids=ids, options=[*step, "--reason", "TEXT"]), "name"))
+    if state.cancellation and not run.erased:
+        out.line()
+        out.wrapped([], "Nothing runs until a new message comes, or the run is reopened:")
+        out.line("    ", Span(cli.command("reopen", ids=[run.run_id]), "name"))
     if not state.next:
         return
     out.line()
@@ -24,12 +34,13 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
     for each in state.next[:_LISTED]:
         wait = f", not before {clock_time(each.not_before)}" if each.not_before else ""
         out.wrapped(["  "], narration.next_words(each) + wait)
-        if each.tool_call_id is not None and open_to_people:
+        is_voided = state.cancellation and each.action == "await_decision"
+        if each.tool_call_id is not None and open_to_people and not is_voided:
             _print_commands(cli, store, run, each, each.tool_call_id)
     if left := state.next[_LISTED:]:
         more = cli.command("state", ids=[run.run_id], options=["--json"])
         out.line(f"  … and {len(left):,} more: ", Span(more, "name"))
-    if not run.held:
+    if not (run.held or state.cancellation):
         out.wrapped(["  "], Span(_how_it_goes_on(run), "dim"))
 
 
@@ -50,8 +61,9 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
     step = ("--step", str(next.step))
     if next.action == "query_receipt":
         cli.out.line("    operation id ", call.operation_id or "unknown")
+        attempt = ("--attempt", str(next.attempt)) if call.attempts > 1 else ()
         commands = [
-            cli.command("receipt", ids=[run.run_id, call_id, outcome], options=step)
+            cli.command("receipt", ids=[run.run_id, call_id, outcome], options=[*step, *attempt])
             for outcome in ("applied", "not_applied")
         ]
     else:

@@ -1,4 +1,4 @@
-"""What a person tells a run: `decide`, `receipt`, `cancel` and `reclassify`."""
+"""What a person tells a run: `decide`, `receipt`, `cancel`, `reopen` and `reclassify`."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,7 +17,6 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Verdict
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import NextAction
 
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The tool call's id.")]
 CallStep = Annotated[
@@ -41,7 +40,6 @@ def decide(
         problem = "supply needs it" if result is None else "it goes only with supply"
         raise typer.BadParameter(problem, param_hint="--result")
     value, store = _value(result), cli.open()
-    step = _step_of(store, run, call, "await_decision") if step is None else step
     decided = store.decide(
         run, call, decision, step=step, result=value, actor=actor or login_name(), reason=reason
     )
@@ -60,25 +58,40 @@ def receipt(
     reason: Reason = None,
     actor: Actor = None,
     step: CallStep = None,
+    attempt: Annotated[
+        int | None, typer.Option("--attempt", min=1, metavar="N", help="The attempt that you looked up.")
+    ] = None,
 ) -> None:
     """Record whether a write of unknown outcome took effect."""
     if outcome == "not_applied" and result is not None:
         raise typer.BadParameter("it goes only with applied", param_hint="--result")
     value, store = _value(result), cli.open()
-    step = _step_of(store, run, call, "query_receipt") if step is None else step
     checked = store.receipt(
-        run, call, outcome, step=step, result=value, actor=actor or login_name(), reason=reason
+        run,
+        call,
+        outcome,
+        step=step,
+        attempt=attempt,
+        result=value,
+        actor=actor or login_name(),
+        reason=reason,
     )
     _report(cli, store, checked)
 
 
 def cancel(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> None:
-    """Stop a run and the open runs below it. Each can be resumed."""
+    """Stop a run and the open runs below it, until it is reopened."""
     store = cli.open()
     completed = store.run(run).status == "completed"
     _report(cli, store, store.cancel(run, reason or "user", actor=actor or login_name()))
     if completed:
         cli.err.line("The run had already completed, so there was nothing to stop.")
+
+
+def reopen(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> None:
+    """Let a cancelled or failed run go on. It runs nothing."""
+    store = cli.open()
+    _report(cli, store, store.reopen(run, actor=actor or login_name(), reason=reason))
 
 
 def reclassify(
@@ -116,16 +129,6 @@ def _value(result: str | None) -> Any:
         if result.lstrip().startswith("{"):
             raise typer.BadParameter(f"it is not valid JSON: {error}", param_hint="--result") from None
         return result
-
-
-def _step_of(store: Store, run_id: str, call_id: str, action: NextAction) -> int | None:
-    """The step in which a call with this id needs `action`. Providers reuse ids, and the newest may not."""
-    wanted = (each for each in store.state(run_id).next if each.action == action)
-    steps = [each.step for each in wanted if each.tool_call_id == call_id]
-    if len(steps) > 1:
-        listed = ", ".join(map(str, steps))
-        raise Refused("not_pending", f"call {call_id} is open in the steps {listed}: name one with --step")
-    return steps[0] if steps else None
 
 
 def _report(cli: Cli, store: Store, event: Event) -> None:

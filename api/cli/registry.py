@@ -21,6 +21,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "decide": "people:decide",
         "receipt": "people:receipt",
         "cancel": "people:cancel",
+        "reopen": "people:reopen",
         "reclassify": "people:reclassify",
     },
     "Prove and erase": {

@@ -14,9 +14,9 @@ from firstcause.api.importers.histories.finding import is_message
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event, View
+from firstcause.projections.evolve import ERRORS
 
 STDIN = "-"
-_ERRORS = ("model.failed", "tool.failed", "run.failed", "run.cancelled", "resume.refused")
 _END = "end of file"
 _UNRECOGNISED = "no list of messages, and no other format that import reads"
 
@@ -189,7 +189,7 @@ def _count(stored: Iterable[Event]) -> tuple[int, int, int, int]:
     calls: set[tuple[int | None, str | None]] = set()
     for event in stored:
         events += 1
-        errors += event.type in _ERRORS
+        errors += event.type in ERRORS
         last_seq = max(last_seq, event.seq)
         if event.type == "tool.started":
             calls.add((event.step, event.tool_call_id))

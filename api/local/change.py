@@ -10,8 +10,8 @@ from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import NewEvent, RunStarted
-from firstcause.eventstore.own_events import ErrorClassified
+from firstcause.eventstore.events import NewEvent, RunCancelled, RunCancelledData, RunStarted
+from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
 from firstcause.eventstore.records import MAX_SEQ, VERSION, Record, chain_hash, read_event, to_event
 from firstcause.eventstore.stored import Event
 from firstcause.projections import rules, run_index, snapshots
@@ -19,6 +19,8 @@ from firstcause.projections.decide import INTENTS, Decider
 from firstcause.projections.decide_base import SameAs
 from firstcause.projections.evolve import evolve
 from firstcause.projections.snapshots import Connect
+
+_FROM_PEOPLE = ("message.added", "decision.recorded", "run.reopened")
 
 
 class Change:
@@ -53,6 +55,8 @@ class Change:
         resent = resent_ids(drafts, self._known, self.state, epoch) if self._known else set()
         if fresh := [draft for draft in drafts if draft.event.id not in resent]:
             self._check_turn(fresh, expected_seq, epoch)
+            if self.state.deadline and any(draft.event.type in _FROM_PEOPLE for draft in fresh):
+                self.enforce_deadline()
         stored: dict[int, Event] = {}
         added: dict[str, Record] = {}
         for draft in drafts:
@@ -76,6 +80,14 @@ class Change:
     def append_own(self, event: NewEvent) -> Event:
         """Adds one of the events that only the store writes."""
         return self._add(draft_own(event), None)[self.state.seq]
+
+    def enforce_deadline(self) -> bool:
+        """Cancels a run whose deadline passed with no worker to see it, before anything can undo that."""
+        state = self.state
+        is_open = state.guarded and state.phase != "completed" and not (state.cancellation or state.erased)
+        if is_due := is_open and state.is_past_deadline(self._now):
+            self.append_own(RunCancelled(data=RunCancelledData(reason="deadline")))
+        return is_due
 
     def _check_turn(self, fresh: list[Draft], expected_seq: int | None, epoch: int | None) -> None:
         state = self.state
@@ -105,12 +117,8 @@ class Change:
         if isinstance(outcome, SameAs):
             return self._stored(outcome.seq)
         if error is not None:
-            record.tool, record.provider, record.model, record.late = (
-                error.tool,
-                error.provider,
-                error.model,
-                error.late,
-            )
+            record.tool, record.provider, record.model = error.tool, error.provider, error.model
+            record.late = error.late and type(event) is ErrorClassified
         if type(event) is RunStarted:
             self._labels = event.data.labels
             record.facts.update(self.first_lease)
@@ -124,15 +132,18 @@ class Change:
             links: dict[str, Any] = {
                 name: getattr(record, name) for name in ("step", "tool_call_id", "request_id")
             }
-            stored |= self._add(
-                draft_own(ErrorClassified(caused_by=record.id, data=outcome, **links)), None, record
+            finding = (
+                WriteRepeated(caused_by=record.id, data=outcome, **links)
+                if isinstance(outcome, WriteRepeatedData)
+                else ErrorClassified(caused_by=record.id, data=outcome, **links)
             )
+            stored |= self._add(draft_own(finding), None, record)
         return stored
 
     def decider(self, epoch: int | None = None) -> Decider:
         # Once a run is erased, nothing new is comparable, so nothing new can be guessed from a digest.
         key = os.urandom(bodies.SALT_BYTES) if self.state.erased else self.head.salt
-        return Decider(self.state, key, self._author.policy, epoch, self._find_event)
+        return Decider(self.state, key, self._author.policy, epoch, self.held, self._find_event)
 
     def set_lease(self, until: int | None) -> None:
         self.columns["lease_until"] = until
@@ -180,6 +191,9 @@ class Change:
     def _find_event(self, event_id: str) -> Record | None:
         pending = next((record for record in reversed(self._records) if record.id == event_id), None)
         return pending or self.look_up([event_id]).get(event_id)
+
+    def event_at(self, seq: int) -> Event:
+        return self._stored(seq)[seq]
 
     def _stored(self, seq: int, *, with_next: bool = False) -> dict[int, Event]:
         if self._records and seq >= self._records[0].seq:

@@ -5,12 +5,13 @@ from typing import Any
 
 from sqlalchemy import update
 
-from firstcause.api.drafts import Batch, check_name, draft_all
+from firstcause.api.drafts import Batch, Draft, check_name, draft_all
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.messages import Delivery
 from firstcause.api.local.writer import Locked
 from firstcause.api.surface.log import LEASE_S, Claim, Hold
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import CallRef
+from firstcause.eventstore.events import CallRef, RunReopened, RunReopenedData
 from firstcause.eventstore.own_events import ResumeRefused, ResumeRefusedData, RunResumed, RunResumedData
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.tables import runs
@@ -36,36 +37,30 @@ class Leasing(LocalBase):
 
     def claim(self, run_id: str, claim: Claim) -> Lease:
         check_name("run_id", run_id)
-        drafts = draft_all(_events_of(claim))
+        decisions = draft_all([decision.event for decision in claim.decisions])
+        message = Delivery(claim) if claim.message is not None else None
         try:
-            with self.writer.locked(self.author, run_id) as locked:
-                change, state = locked.change, locked.change.state
-                if _is_own_resend(locked, claim.id, claim):
-                    return _lease(locked, claim)
-                rules.check_resumable(state)
-                change.check_adopted()
-                if change.held and not claim.take_over:
-                    raise rules.run_held(state)
-                change.append(drafts)
-                rules.check_has_next_turn(state)
-                rules.check_all_decided(state)
-                changed = [tool for tool in claim.tools if change.decider().stricter([tool])]
-                data = RunResumedData(
-                    epoch=state.epoch + 1, worker=claim.worker, deadline=claim.deadline, tools=changed
-                )
-                change.append_own(RunResumed(id=claim.id, data=data))
-                _hold(locked, claim)
-                return _lease(locked, claim)
-        except Refused as refusal:
-            if refusal.code == "decision_required":
-                # In a transaction of its own, so that none of an incomplete set of decisions is kept.
-                missing = ResumeRefusedData(calls=[CallRef(**call) for call in refusal.data["calls"]])
-                # The same claim, sent again after a lost reply, gives the same id.
-                event_id = hashlib.sha256(f"{claim.id} {missing.model_dump_json()}".encode()).hexdigest()[:16]
+            while True:
                 with self.writer.locked(self.author, run_id) as locked:
-                    if not locked.change.look_up([event_id]):
-                        locked.change.append_own(ResumeRefused(id=event_id, data=missing))
+                    if lease := _take(locked, claim, decisions, message):
+                        return lease
+        except Refused as refusal:
+            if message:
+                refusal.data["message_seq"] = message.stored_seq
+            is_new_message = message is not None and message.stored_seq is None
+            # Looking in on a run that still waits is no error, so it leaves none in the log.
+            if refusal.code == "decision_required" and (claim.reopen or decisions or is_new_message):
+                self._note_refusal(run_id, claim, refusal)
             raise
+
+    def _note_refusal(self, run_id: str, claim: Claim, refusal: Refused) -> None:
+        """In a transaction of its own, so that none of an incomplete set of decisions is kept."""
+        missing = ResumeRefusedData(calls=[CallRef(**call) for call in refusal.data["calls"]])
+        # The same claim, sent again after a lost reply, gives the same id.
+        event_id = hashlib.sha256(f"{claim.id} {missing.model_dump_json()}".encode()).hexdigest()[:16]
+        with self.writer.locked(self.author, run_id) as locked:
+            if not locked.change.look_up([event_id]):
+                locked.change.append_own(ResumeRefused(id=event_id, data=missing))
 
     def heartbeat(self, run_id: str, epoch: int, lease_s: float = LEASE_S) -> Lease:
         lease_s = checked(Hold, lease_s=lease_s).lease_s
@@ -89,15 +84,34 @@ class Leasing(LocalBase):
             return row
 
 
-def _events_of(claim: Claim) -> list[dict[str, Any]]:
-    events: list[dict[str, Any]] = []
-    for decision in claim.decisions:
-        data = {name: getattr(decision, name) for name in sorted(decision.model_fields_set)}
-        call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
-        events.append({"type": "decision.recorded", **call, "data": data})
-    if claim.message is not None:
-        events.append({"type": "message.added", "data": {"role": "user", "content": claim.message}})
-    return events
+def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None) -> Lease | None:
+    """None after a change that must be kept even if the claim is then refused: commit, and try again."""
+    change, state = locked.change, locked.change.state
+    if _is_own_resend(locked, claim.id, claim):
+        return _lease(locked, claim)
+    rules.check_resumable(state)
+    change.check_adopted()
+    if change.enforce_deadline():
+        return None
+    said = message.drafts_for(change) if message else []
+    is_retry = message is not None and not said
+    if not said and (is_retry or not claim.reopen):
+        rules.check_not_cancelled(state)
+    if not (said or decisions or claim.reopen):
+        rules.check_all_decided(state)
+    if change.held and not claim.take_over:
+        raise rules.run_held(state)
+    if not said and any(call.voided for call in state.calls.current.values()):
+        change.append_own(RunReopened(data=RunReopenedData(deadline=claim.deadline)))
+        return None
+    change.append([*decisions, *said])
+    rules.check_has_next_turn(state)
+    rules.check_all_decided(state)
+    changed = [tool for tool in claim.tools if change.decider().stricter([tool])]
+    data = RunResumedData(epoch=state.epoch + 1, worker=claim.worker, deadline=claim.deadline, tools=changed)
+    change.append_own(RunResumed(id=claim.id, data=data))
+    _hold(locked, claim)
+    return _lease(locked, claim).model_copy(update={"is_retry": is_retry})
 
 
 def _is_own_resend(locked: Locked, event_id: str, hold: Hold) -> bool:

@@ -20,8 +20,10 @@ _ADMINISTERED = {
     "restricted.read": "restricted fields read",
 }
 _TONES: dict[str, Tone] = {
-    **dict.fromkeys(("tool.failed", "model.failed", "run.failed", "resume.refused"), "bad"),
-    **dict.fromkeys(("approval.requested", "run.cancelled", "run.resumed", "run.erased"), "warn"),
+    **dict.fromkeys(("tool.failed", "model.failed", "run.failed", "resume.refused", "write.repeated"), "bad"),
+    **dict.fromkeys(
+        ("approval.requested", "run.cancelled", "run.reopened", "run.resumed", "run.erased"), "warn"
+    ),
     **dict.fromkeys(("run.completed", "decision.recorded", "receipt.checked"), "good"),
     **dict.fromkeys(("model.requested", "tool.started", "error.classified"), "dim"),
 }
@@ -114,6 +116,8 @@ def _words(event: Event, limit: int | None) -> str:
         case "tool.failed":
             return _joined(f"{tool} failed", _error(data, limit))
         case "receipt.checked":
+            if data.get("sees_to_repeat"):
+                return _joined(f"the repeat of {tool} was seen to{by}", quote("reason"))
             found = "took effect" if data.get("outcome") == "applied" else "did not take effect"
             return _joined(f"receipt checked{by}", f"{tool} {found}", quote("result"), quote("reason"))
         case "error.classified":
@@ -123,6 +127,12 @@ def _words(event: Event, limit: int | None) -> str:
             return _joined(f"error {event.caused_by} reclassified{by} as {to}", quote("reason"))
         case "run.cancelled":
             return _joined(f"cancelled{by}", quote("reason"))
+        case "run.reopened":
+            return _joined(f"reopened{by}", quote("reason"))
+        case "write.repeated":
+            return (
+                f"{tool} took effect twice: it had already succeeded at #{event.facts['data']['first_seq']}"
+            )
         case "run.resumed":
             return f"resumed by {data.get('worker') or 'a worker'}, epoch {data.get('epoch')}"
         case "resume.refused":

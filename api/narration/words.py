@@ -66,6 +66,8 @@ def status_tone(run: RunSummary | State) -> Tone:
 def error_title(error: ExplainedError) -> str:
     if error.type in _RUN_ERRORS:
         return _RUN_ERRORS[error.type]
+    if error.type == "write.repeated":
+        return f"{error.tool or 'a write'} took effect twice at step {error.step}"
     what = (error.tool or "a tool") if error.type == "tool.failed" else "the model call"
     if error.inner_tool:
         what = f"{error.inner_tool} (through {what})"

@@ -1,17 +1,26 @@
 """Guards one tool call: replays what the log knows of it, and otherwise runs it as the policy allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from firstcause.api.recorder.context import CallContext, named_in
+from firstcause.api.recorder.defaults import without_defaults
+from firstcause.api.recorder.error_results import error_in
 from firstcause.api.recorder.failures import failure_of, tell_failure
 from firstcause.api.recorder.hold import HeldRun
-from firstcause.api.recorder.outcomes import Misdeclared, Paused, Rejected, classification_in
-from firstcause.api.recorder.receipts import check_receipt, needs_receipt, paused_for, settle_call
+from firstcause.api.recorder.outcomes import Misdeclared, Paused, Rejected, StillCancelled, classification_in
+from firstcause.api.recorder.receipts import (
+    check_receipt,
+    check_refusal,
+    needs_receipt,
+    paused_for,
+    settle_call,
+)
+from firstcause.api.recorder.schemas import Mismatch, arguments_in
 from firstcause.api.recorder.screening import ambiguity, needs_approval
 from firstcause.api.recorder.steps import Ended, Invoke, Plan, wait
 from firstcause.eventstore import codec
@@ -33,6 +42,7 @@ def guard(
     name: str | None = None,
     arguments: Any = None,
     step: int | None = None,
+    received: Mapping[str, Any] | None = None,
     again: bool = False,
     not_run: tuple[type[BaseException], ...] = (),
 ) -> Plan[Any]:
@@ -41,8 +51,10 @@ def guard(
     Raises `Paused`, `Rejected`, `Failed`, `Cancelled` or `Refused`. `name` and `arguments` are needed if no
     recorded response named the call. `again` gives a call that has failed one more attempt. `not_run` lists
     exceptions that prove that the tool did nothing, such as a framework's own pause: they pass through.
+    `received` has the arguments as the function will get them, by which two writes are then compared.
     """
     guarded = _Guarded(held, tool_call_id, step, function, name, codec.json_safe(arguments), again, not_run)
+    guarded.received = codec.json_safe(received)
     return (yield from guarded.run())
 
 
@@ -63,9 +75,9 @@ def request_approval(
     """Makes the call wait for a decision, unless it has one on these arguments. Returns where it stands."""
     guarded = _Guarded(held, tool_call_id, step, None, name, codec.json_safe(arguments))
     call = guarded.find()
-    if call is None or not (call.settled or call.action == "await_decision"):
+    if call is None or not (call.settled or call.dropped or call.action == "await_decision"):
         naming = guarded.naming(call)
-        if call is None or call.decision is None or naming:
+        if call is None or call.decision is None or call.refused_attempt or naming:
             held.tell(guarded.event("approval.requested", naming | {"reason": reason}))
     return held.journal.call(tool_call_id, guarded.step)
 
@@ -80,6 +92,7 @@ class _Guarded:
     arguments: Any
     again: bool = False
     not_run: tuple[type[BaseException], ...] = ()
+    received: dict[str, Any] | None = None
 
     def event(self, type: str, data: dict[str, Any]) -> dict[str, Any]:
         return {"type": type, "step": self.step, "tool_call_id": self.id, "data": data}
@@ -107,13 +120,33 @@ class _Guarded:
     def _fingerprint(self) -> str:
         return call_fingerprint(b"", self.name, self.arguments)
 
+    @cached_property
+    def _compared_as(self) -> Any:
+        """The arguments by which this write is the same as another."""
+        tool = self.held.tools.get(self.name or "")
+        try:
+            arguments = arguments_in(self.arguments) if self.received is None else self.received
+        except Mismatch:
+            return self.arguments
+        if (
+            tool
+            and tool.name in self.held.undeclared
+            and (tool.spec.repeatable or tool.spec.effect == "read")
+        ):
+            # The log takes it for a write, which would have to be approved each time after the first.
+            return {"step": self.step, "tool_call_id": self.id}
+        return tool.compared_as(arguments) if tool else without_defaults(arguments, {})
+
+    def _identity(self) -> str:
+        return call_fingerprint(b"", self.name, self._compared_as)
+
     def run(self, known: CallState | None = None) -> Plan[Any]:
         alone = self.held.alone
         if answered := (yield from alone(self.id, self._unless_it_writes(known))):
             return answered.value
         # The second of two equal writes must know how the first ended. It may have to settle the first, and
         # so wait for that id's turn: nobody may hold an id's turn while waiting for the write's.
-        return (yield from alone(("write", self._fingerprint()), alone(self.id, self._until_answered(None))))
+        return (yield from alone(("write", self._identity()), alone(self.id, self._until_answered(None))))
 
     def _unless_it_writes(self, known: CallState | None) -> Plan[Ended | None]:
         call = known or self.find()
@@ -133,9 +166,9 @@ class _Guarded:
                 if not (yield from check_receipt(held, call)):
                     held.check()
                     raise paused_for(held, call)
-            elif (
-                call is None or not self._is_left_in_doubt(call) or not (yield from check_receipt(held, call))
-            ):
+            elif call is not None and call.dropped:
+                raise Rejected(self.id, "its run was cancelled", None)
+            elif call is None or not (yield from self._checks_before_giving_up(call)):
                 held.check()
                 if call is not None:
                     yield from self._wait_for_turn(call, verdict)
@@ -145,11 +178,13 @@ class _Guarded:
                 verdict = ended
             call = None
 
-    @staticmethod
-    def _is_left_in_doubt(call: CallState) -> bool:
-        """An idempotent write needs no receipt while it is being retried, but does before it is given up."""
-        is_given_up = call.action not in (*RUNNABLE, "await_decision")
-        return is_given_up and call.effect == "idempotent_write" and call.unsettled_attempt is not None
+    def _checks_before_giving_up(self, call: CallState) -> Plan[bool]:
+        """Whether a receipt moved the call on. An idempotent write needs none while it is being retried."""
+        if call.action in (*RUNNABLE, "await_decision"):
+            return False
+        if call.effect == "idempotent_write" and call.unsettled_attempt is not None:
+            return (yield from check_receipt(self.held, call))
+        return (yield from check_refusal(self.held, call))
 
     def _wait_for_turn(self, call: CallState, verdict: Classification | None) -> Plan[None]:
         """Returns when another attempt is due. `verdict` is that of the failure that was just seen."""
@@ -164,7 +199,7 @@ class _Guarded:
             raise failure_of(held, call)
         if call.action not in RUNNABLE and (verdict or not (self.again or self._was_failed_over(call))):
             raise failure_of(held, call)
-        if verdict:
+        if verdict and verdict.action != "query_receipt":  # the wait for a receipt counts towards its own
             yield from wait(verdict.wait_s or 0, held.must_stop)
         elif call.not_before:
             yield from wait(seconds_until(held, call.not_before), held.must_stop)
@@ -196,6 +231,8 @@ class _Guarded:
         if not is_approved and needs_approval(held.tools.get(self.name or ""), self.arguments):
             refused = Refused("decision_required", f"call {self.id} needs a decision on these arguments")
         else:
+            if writes and self._identity() != self._fingerprint():
+                naming = naming | {"compared_as": self._compared_as}
             with held.writing() if writes else nullcontext():
                 try:
                     started = held.intend(self.event("tool.started", naming))[0]
@@ -204,7 +241,14 @@ class _Guarded:
                 else:
                     return (yield from self._act(started, writes))
         if refused.code == "decision_required":
-            asked = request_approval(held, self.id, name=self.name, arguments=self.arguments, step=self.step)
+            if (earlier := refused.data.get("unproven")) and (
+                yield from check_receipt(held, held.journal.call(earlier["tool_call_id"], earlier["step"]))
+            ):
+                return None
+            reason = refused.data.get("reason")
+            asked = request_approval(
+                held, self.id, name=self.name, arguments=self.arguments, step=self.step, reason=reason
+            )
             if asked == call or not (asked.action == "await_decision" or asked.settled or asked.decision):
                 raise refused
         elif refused.code == "outcome_unknown":
@@ -239,6 +283,8 @@ class _Guarded:
         )
         if ended.still_running:
             held.keep_until(ended.still_running)
+        if ended.error is None and (reported := error_in(ended.value)):
+            ended = replace(ended, error=reported)
         if ended.error is None and not ended.given_up:
             held.journal.tell_result(
                 self.event("tool.succeeded", {"result": ended.value, "attempt": attempt})
@@ -252,7 +298,7 @@ class _Guarded:
                 held.journal.tell(self.event("receipt.checked", data))
             ended.raise_interruption()
             ended.result()
-        if isinstance(ended.error, Paused):  # a child run waits, and the next attempt resumes it
+        if isinstance(ended.error, Paused | StillCancelled):  # the next attempt resumes the child run
             ended.raise_interruption()
             raise ended.error
         error = ended.error or {"code": "cancelled"}

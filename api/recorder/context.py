@@ -1,10 +1,13 @@
 """What a tool can know of the call that it serves."""
 
 import contextvars
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
 from firstcause.api.recorder.hold import HeldRun
+from firstcause.api.recorder.schemas import Mismatch, arguments_in
 from firstcause.eventstore.errors import Refused
 
 if TYPE_CHECKING:
@@ -23,7 +26,12 @@ class CallContext:
     operation_id: str
     attempt: int
     arguments: Any = field(repr=False)
+    """A dict, whether the provider sent an object or JSON text. Only a custom tool's free text stays text."""
     held: HeldRun = field(repr=False)
+
+    def __post_init__(self) -> None:
+        with suppress(Mismatch):
+            object.__setattr__(self, "arguments", deepcopy(arguments_in(self.arguments)))
 
     @property
     def cancelled(self) -> bool:

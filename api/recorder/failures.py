@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from firstcause.api.recorder.error_results import ErrorResult
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.outcomes import Failed, classification_in
 from firstcause.eventstore.errors import Refused
@@ -17,6 +18,8 @@ _DOUBT = "may have taken effect"
 
 
 def signal_for(error: Error) -> Any:
+    if isinstance(error, ErrorResult):
+        return error.signal
     return signal_of(error) if isinstance(error, BaseException) else error
 
 
@@ -49,7 +52,8 @@ def failure_of(held: HeldRun, call: CallState) -> Failed:
         return Failed(
             held.run_id, failure.id, verdict.model_copy(update={"action": "human"}), "invalid_arguments"
         )
-    return Failed(held.run_id, failure.id, verdict, "tool_failed", call.on_error == "return-to-model")
+    to_model = call.on_error == "return-to-model" or bool((failure.data.get("error") or {}).get("is_result"))
+    return Failed(held.run_id, failure.id, verdict, "tool_failed", to_model)
 
 
 def _is_the_models_mistake(failure: Event) -> bool:

@@ -40,6 +40,8 @@ class HeldRun:
         self.store = journal.store
         self.run_id = journal.run_id
         self.tools = tools
+        self.undeclared: set[str] = set()
+        """Those of the tools that were added after the run was taken, and so are not in its log."""
         self.parent = parent
         self.lease_s = 0.0
         self.deadline: datetime | None = None
@@ -48,6 +50,8 @@ class HeldRun:
         self.closed = False
         self.was_complete = False
         """The run had completed before, so it was never taken and nothing is left to do."""
+        self.retried_seq: int | None = None
+        """The message in the log that the opening call's own was a retry of."""
         self.first_seen: dict[tuple[int, str, int], float] = {}
         """For each attempt of unknown outcome, a time on our own clock by which it had surely begun."""
         self._owner = os.getpid()
@@ -187,9 +191,11 @@ class HeldRun:
             late = self.journal.tell(event)[0].late
         finally:
             self.cancelled = event["data"]["reason"]
-        for child in [] if late else self.journal.ask(lambda: list(self.store.runs(parent_id=self.run_id))):
-            if child.mode == "guarded" and child.status in ("running", "waiting"):
-                self.store.cancel(child.run_id, reason, actor=actor)
+        if not late:
+            self.journal.ask(lambda: self.store.cancel_children(self.run_id, reason, actor))
+
+    def is_running(self, tool_call_id: str | None) -> bool:
+        return bool(self._writes) and tool_call_id in self._busy
 
     def alone(self, key: Hashable, plan: Plan[Any]) -> Plan[Any]:
         """Runs the plan once no other of this worker has the same key."""

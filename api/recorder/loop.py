@@ -1,23 +1,27 @@
 """The rest of an agent's loop: running what the model asked for, and ending the run."""
 
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
-from firstcause.api.drafts import Batch, each_of
+from firstcause.api.drafts import Batch, each_of, message_event, plain
 from firstcause.api.recorder.calls import RUNNABLE, run_call
 from firstcause.api.recorder.context import named_in
 from firstcause.api.recorder.failures import Error, failed_event
 from firstcause.api.recorder.hold import HeldRun
-from firstcause.api.recorder.outcomes import Cancelled, Failed, Paused, Rejected, Stopped
+from firstcause.api.recorder.outcomes import Cancelled, Failed, Paused, Rejected, StillCancelled, Stopped
 from firstcause.api.recorder.receipts import needing_a_person, settle, settle_call, waiting_calls
 from firstcause.api.recorder.screening import screen
 from firstcause.api.recorder.steps import Plan, Together
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.stored import Event
 from firstcause.projections.decide import INTENTS
 from firstcause.projections.views import Next, State
 
 _LAST_ANSWER: Any = object()
+_MESSAGES_LOOKED_AT = 20
 _NOTHING_TO_RUN = {
     "code": "unknown_method",
     "message": "The call was approved, but its tool has no function: supply its result, or reject it.",
@@ -112,20 +116,33 @@ def _function_of(tool: Any) -> Any:
     return lambda call: tool.call(call.arguments, call.operation_id)
 
 
-def say(held: HeldRun, content: Any, *, role: str = "user") -> Event:
-    """Adds a message. It decides nothing."""
-    return held.tell({"type": "message.added", "data": {"role": role, "content": content}})[0]
+def say(held: HeldRun, content: Any, *, role: str = "user", message_id: str | None = None) -> Event:
+    """Adds a message, unless it is a retry of one in the log. It decides nothing."""
+    repeats = False
+    if role == "user" and message_id is None:
+        said = held.journal.events(type="message.added", last=_MESSAGES_LOOKED_AT)
+        newest = next((each for each in reversed(said) if each.data.get("role") == "user"), None)
+        if newest and codec.canonical(newest.data.get("content")) == codec.canonical(
+            codec.json_safe(content)
+        ):
+            if held.journal.state().next:
+                return newest
+            repeats = True
+    return held.tell(message_event(content, role, message_id, repeats=repeats))[0]
 
 
 def append(held: HeldRun, events: Batch) -> list[Event]:
     """Appends any events, such as your own `x.*`, with this worker's epoch."""
-    batch = each_of(events)
-    kinds = {
-        event.get("type") if isinstance(event, dict) else getattr(event, "type", None) for event in batch
-    }
+    batch = [plain(event) for event in each_of(events)]
+    for event in batch:
+        if event.get("type") in ("receipt.checked", "tool.failed") and held.is_running(
+            event.get("tool_call_id")
+        ):
+            raise Refused("run_held", f"this worker is still running call {event['tool_call_id']}")
     if not batch:
         return []
-    return held.journal.tell(*batch) if kinds.isdisjoint(INTENTS) else held.intend(*batch)
+    asks_leave = any(event.get("type") in INTENTS for event in batch)
+    return held.intend(*batch) if asks_leave else held.journal.tell(*batch)
 
 
 def state(held: HeldRun) -> State:
@@ -143,8 +160,11 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
     than drop a write that `run_tools` would make.
     """
     if held.was_complete:
-        completed = held.journal.newest("run.completed")
-        return completed and completed.data.get("output")
+        # A message that is delivered again gets its own answer, whatever has been said since.
+        since: dict[str, Any] = {"after_seq": held.retried_seq} if held.retried_seq else {"last": 1}
+        ends = partial(held.store.events, held.run_id, type="run.completed", exact=True, **since)
+        answers = held.journal.ask(lambda: [each.data.get("output") for each in islice(ends(), 1)])
+        return next(iter(answers), None)
     with held.ending_on_a_stop():
         held.refresh()
         if waiting := (yield from settle(held)):
@@ -208,7 +228,11 @@ def leave(held: HeldRun, error: BaseException | None) -> None:
     """Records why a `with` block ended, unless the log has it or the store itself said no."""
     try:
         with suppress(Unavailable):  # logged, and the block's own exception says more
-            if held.closed or error is None or isinstance(error, Paused | Refused | Unavailable):
+            if (
+                held.closed
+                or error is None
+                or isinstance(error, Paused | StillCancelled | Refused | Unavailable)
+            ):
                 return
             if isinstance(error, Cancelled):
                 held.cancel(error.reason)

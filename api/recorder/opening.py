@@ -5,19 +5,21 @@ import secrets
 import socket
 import time
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
-from firstcause.api.drafts import plain
+from firstcause.api.drafts import message_event, plain
 from firstcause.api.recorder.context import CallContext
 from firstcause.api.recorder.hold import POLL_S, HeldRun
 from firstcause.api.recorder.journal import OUTAGE_S, Hook, Journal
-from firstcause.api.recorder.outcomes import Misdeclared, Paused
+from firstcause.api.recorder.outcomes import Misdeclared, Paused, StillCancelled
 from firstcause.api.recorder.tools import ToolLike, tools_by_name
 from firstcause.api.surface.log import LEASE_S, Claim, Decision, Hold
-from firstcause.api.surface.people import People
+from firstcause.api.surface.people import People, moment_of
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import checked
+from firstcause.projections.redaction import redact_text
 from firstcause.projections.views import Lease
 
 Decisions = Iterable[Decision | Mapping[str, Any]]
@@ -27,6 +29,8 @@ class Options(TypedDict, total=False):
     tools: Iterable[ToolLike]
     message: Any
     """The user's message."""
+    message_id: str | None
+    """A known id is a retry of its message, and a new id is a new message."""
     deadline: datetime | timedelta | str | None
     worker: str | None
     """A name for people to read. A random suffix makes it this `Run`'s alone."""
@@ -65,30 +69,44 @@ class Opener:
         self.hold = checked(
             Hold, worker=f"{name[:200]}:{secrets.token_hex(4)}", lease_s=options.get("lease_s", LEASE_S)
         )
-        deadline = options.get("deadline")
-        self.deadline = datetime.now(UTC) + deadline if isinstance(deadline, timedelta) else deadline
+        self.deadline = moment_of(options.get("deadline"))
+        self.message, self.message_id = options.get("message"), options.get("message_id")
+        if self.message_id is not None and self.message is None:
+            raise Refused("invalid_request", "message_id: it needs its message")
+        self.is_retry = False
+        self.with_message: list[Any] = []
+        """Events to store just before the message, if that is new."""
         self.specs = [tool.spec for tool in self.held.tools.values()]
 
     def start(self) -> HeldRun:
         given = {name: self.options.get(name) for name in ("agent", "labels", "parent")}
         given |= {"tools": self.specs, "deadline": self.deadline}
         events = [{"type": "run.started", "data": {name: value for name, value in given.items() if value}}]
-        for role, content in (("system", self.options.get("system")), ("user", self.options.get("message"))):
-            if content is not None:
-                events.append({"type": "message.added", "data": {"role": role, "content": content}})
+        if (system := self.options.get("system")) is not None:
+            events.append(message_event(system, "system"))
+        if self.message is not None:
+            events += [*self.with_message, message_event(self.message, message_id=self.message_id)]
         batch = [plain(event) for event in events]
         lease = self.journal.ask(lambda: self.store.begin(self.run_id, batch, self.hold))
         return self._keep(lease, has_deadline=self.deadline is not None)
 
     def resume(self, decisions: Decisions, take_over: bool) -> HeldRun:
-        return self._claim(decisions, take_over, self.options.get("message"))
+        try:
+            return self._claim(decisions, take_over, self.message, reopen=True)
+        except Refused as refusal:
+            if refusal.code != "run_stopped" or not refusal.data.get("message_seq"):
+                raise
+            return self._stopped(refusal)
 
-    def _claim(self, decisions: Decisions, take_over: bool, message: Any) -> HeldRun:
+    def _claim(self, decisions: Decisions, take_over: bool, message: Any, *, reopen: bool) -> HeldRun:
         claim = checked(
             Claim,
             **self.hold.model_dump(),
             decisions=list(decisions or ()),
-            message=message,
+            message=codec.json_safe(message),
+            message_id=self.message_id,
+            with_message=[plain(event) for event in self.with_message],
+            reopen=reopen,
             take_over=take_over,
             tools=self.specs,
             deadline=self.deadline,
@@ -104,52 +122,43 @@ class Opener:
                 if refusal.code != "run_held" or time.monotonic() >= give_up_at:
                     raise
             time.sleep(POLL_S)
+        self.is_retry = lease.is_retry
         return self._keep(lease, has_deadline=True)
 
-    def start_or_resume(self, decisions: Decisions, take_over: bool) -> HeldRun:
-        decisions = [self._bound(each) for each in checked(Claim, decisions=list(decisions or ())).decisions]
+    def start_or_resume(self, decisions: Decisions, take_over: bool, *, delivers: bool = False) -> HeldRun:
+        """On a run that exists, the message counts only if it has an id or the caller `delivers` it."""
+        decisions = list(decisions or ())
         try:
             if not decisions:
                 return self.start()
         except Refused as refusal:
             if not refusal.data.get("exists"):
                 raise
-        # Looking in on a run that still waits is no error, so it leaves none in the log.
-        if not decisions:
-            self._pause_if_waiting()
+        message = self.message if delivers or self.message_id else None
         try:
-            return self._claim(decisions, take_over, None)
+            return self._claim(decisions, take_over, message, reopen=False)
         except Refused as refusal:
-            if refusal.code != "run_stopped":
-                if refusal.code == "decision_required" and not decisions:
-                    self._pause_if_waiting()
-                raise
-        self.journal.epoch = self.journal.state().epoch
+            if refusal.code == "run_stopped":
+                return self._stopped(refusal)
+            self.is_retry = bool(refusal.data.get("message_seq"))
+            # `Paused` would pass for an acknowledgement of a message or of decisions that were not stored.
+            if refusal.code == "decision_required" and not decisions and (message is None or self.is_retry):
+                waiting = [each for each in self.journal.state().next if each.action == "await_decision"]
+                if waiting:
+                    raise Paused(self.run_id, waiting) from None
+                return self.start_or_resume((), take_over, delivers=delivers)  # decided just now
+            raise
+
+    def _stopped(self, refusal: Refused) -> HeldRun:
+        """A completed run, with nothing to do. Raises for a cancelled one."""
+        state = self.journal.state()
+        if refusal.data.get("status") == "cancelled":
+            raise StillCancelled(self.run_id, redact_text(state.stop_reason or "user")) from None
+        self.journal.epoch = state.epoch
+        self.held.retried_seq = refusal.data.get("message_seq")
+        self.is_retry = bool(self.held.retried_seq)
         self.held.was_complete = self.held.closed = True
         return self.held
-
-    def _bound(self, decision: Decision) -> Decision:
-        """Providers reuse ids, so a decision without its step, sent again, would reach a call nobody saw."""
-        if decision.step is not None:
-            return decision
-        call_id = decision.tool_call_id
-        try:
-            step = self.journal.call(call_id, None).step
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-            return decision  # for the store to refuse
-        for earlier in self.journal.events(type="decision.recorded", tool_call_id=call_id):
-            if earlier.step != step:
-                detail = f"steps {earlier.step} and {step} both have a call {call_id}: give its `step`"
-                raise Refused("invalid_request", detail)
-        return decision.model_copy(update={"step": step})
-
-    def _pause_if_waiting(self) -> None:
-        state = self.journal.state()
-        waiting = [each for each in state.next if each.action == "await_decision"]
-        if waiting and state.mode == "guarded" and not state.erased:
-            raise Paused(self.run_id, waiting) from None
 
     def _keep(self, lease: Lease, *, has_deadline: bool) -> HeldRun:
         held = self.held
@@ -172,7 +181,28 @@ def child_of(call: CallContext, name: str, options: StartOptions) -> HeldRun:
     _check_it_can_run_again(call)
     link = {"run_id": call.run_id, "step": call.step, "tool_call_id": call.tool_call_id}
     given = {"lease_s": parent.lease_s, **options, "parent": link}
+    _follow_the_parent(parent, call.child_id(name))
     return Opener(parent.store, call.child_id(name), given, parent=parent).start_or_resume((), take_over=True)
+
+
+def _follow_the_parent(parent: HeldRun, child_id: str) -> None:
+    """A child shares its parent's cancellations, also one that never reached it, and goes on with it."""
+    store, ask = parent.store, parent.journal.ask
+    cancelled = parent.journal.newest("run.cancelled")
+    if cancelled is None:
+        return
+    try:
+        child = ask(lambda: store.run(child_id))
+    except Refused as refusal:
+        if refusal.code != "not_found":
+            raise
+        return
+    if child.status in ("running", "waiting") and child.updated_at < cancelled.recorded_at:
+        missed = plain({"type": "run.cancelled", "data": cancelled.data | {"with_parent": True}})
+        ask(lambda: store.append(child_id, [missed]))
+    if ask(lambda: store.state(child_id)).cancellation == "with_parent":
+        reopened = plain({"type": "run.reopened", "data": {"reason": "its parent went on"}})
+        ask(lambda: store.append(child_id, [reopened]))
 
 
 def _check_it_can_run_again(call: CallContext) -> None:

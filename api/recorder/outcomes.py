@@ -46,6 +46,10 @@ class Cancelled(Stopped):
         return f"run {self.run_id} was cancelled ({self.reason})"
 
 
+class StillCancelled(Cancelled):
+    """The run that was to be opened stands cancelled. Inside a tool, this passes through to the caller."""
+
+
 class Rejected(Stopped):
     """A person rejected the call. `str()` of it is what the model should be told."""
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from firstcause.api.recorder.context import CallContext, is_inside_a_call_of, named_in
+from firstcause.api.recorder.error_results import error_in
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.journal import logger
 from firstcause.api.recorder.outcomes import Failed, Paused
@@ -13,6 +14,7 @@ from firstcause.api.recorder.tools import Receipt
 from firstcause.projections.views import CallState, Next
 
 _FIRST_PAUSE_S = 0.25
+_NOT_REFUSED = ("run_tool", "await_decision", "query_receipt")
 
 
 def paused_for(held: HeldRun, call: CallState) -> Paused:
@@ -49,6 +51,8 @@ def needs_receipt(held: HeldRun, call: CallState) -> bool:
 def settle(held: HeldRun) -> Plan[list[Next]]:
     """Checks the receipt of each write of unknown outcome. Returns the calls that still need a person."""
     held.check()
+    if not is_inside_a_call_of(held):
+        yield from _check_refusals(held)
     waiting = waiting_calls(held)
     unknown = [each for each in waiting if each.action == "query_receipt"]
     # From inside a call, waiting for the calls in flight would be waiting for oneself.
@@ -57,6 +61,24 @@ def settle(held: HeldRun) -> Plan[list[Next]]:
     for each in unknown:
         yield from settle_call(held, each.tool_call_id or "", each.step)
     return waiting_calls(held)
+
+
+def _check_refusals(held: HeldRun) -> Plan[None]:
+    """A worker may have died between a write's refusal and the look at its receipt."""
+    checkable = {name for name, tool in held.tools.items() if tool.receipt}
+    for each in held.journal.state().next if checkable else ():
+        if each.tool_call_id and each.tool in checkable and each.action not in _NOT_REFUSED:
+            yield from check_refusal(held, held.journal.call(each.tool_call_id, each.step))
+
+
+def check_refusal(held: HeldRun, call: CallState) -> Plan[bool]:
+    """Asks once, before the model is told no: a tool may pay, and then have its next request refused."""
+    if (
+        call.refused_attempt is None
+        or (call.step, call.tool_call_id, call.refused_attempt) in held.first_seen
+    ):
+        return False
+    return (yield from check_receipt(held, call, waits=False))
 
 
 def settle_call(held: HeldRun, tool_call_id: str, step: int) -> Plan[bool]:
@@ -70,7 +92,7 @@ def settle_call(held: HeldRun, tool_call_id: str, step: int) -> Plan[bool]:
     return settled
 
 
-def check_receipt(held: HeldRun, call: CallState) -> Plan[bool]:
+def check_receipt(held: HeldRun, call: CallState, *, waits: bool = True) -> Plan[bool]:
     """Whether a receipt moved the call on. A cancellation does not stop this: it leaves no write in doubt."""
     tool = held.tools.get(call.tool or "")
     if tool is None or tool.receipt is None or call.operation_id is None:
@@ -83,7 +105,7 @@ def check_receipt(held: HeldRun, call: CallState) -> Plan[bool]:
     context = CallContext(
         held.run_id, call.step, call.tool_call_id, call.tool, call.operation_id, attempt, arguments, held
     )
-    found = yield from _look_up(tool.receipt, context, settled_at)
+    found = yield from _look_up(tool.receipt, context, settled_at, waits)
     if found is None:
         return False
     event = {"type": "receipt.checked", "step": call.step, "tool_call_id": call.tool_call_id}
@@ -93,7 +115,9 @@ def check_receipt(held: HeldRun, call: CallState) -> Plan[bool]:
     return held.journal.call(call.tool_call_id, call.step) != call
 
 
-def _look_up(receipt: Receipt, call: CallContext, settled_at: float) -> Plan[dict[str, Any] | None]:
+def _look_up(
+    receipt: Receipt, call: CallContext, settled_at: float, waits: bool
+) -> Plan[dict[str, Any] | None]:
     held, policy = call.held, call.held.store.policy
     failures, pause = 0, _FIRST_PAUSE_S
     while not held.is_gone():
@@ -101,15 +125,17 @@ def _look_up(receipt: Receipt, call: CallContext, settled_at: float) -> Plan[dic
         asked_at = time.monotonic()
         ended = yield Invoke(partial(receipt.find, call.operation_id), call.entered())
         ended.raise_interruption()
-        if ended.error is not None:
+        if (error := error_in(ended.value) if ended.error is None else ended.error) is not None:
             failures += 1
-            _warn(call, f"raised {type(ended.error).__name__}")
+            _warn(call, f"raised {type(error).__name__}")
             if failures >= policy.max_attempts:
                 return None
             yield from wait(min(policy.backoff_s * failures, policy.max_backoff_s), held.is_gone)
         elif ended.value is None or ended.value is False:
             if asked_at >= settled_at:
                 return {"outcome": "not_applied"}
+            if not waits:
+                return None
             yield from wait(min(pause, settled_at - time.monotonic()), held.is_gone)
             pause *= 2
         elif isinstance(ended.value, list | tuple | dict | set | str | bytes | int) and not ended.value:

@@ -55,7 +55,9 @@ class _Held:
 
     def add_tools(self, *tools: ToolLike) -> None:
         """For tools found only now. The log takes declarations only at a start or a resume."""
-        self._held.tools.update(tools_by_name(tools))
+        added = tools_by_name(tools)
+        self._held.undeclared |= added.keys() - self._held.tools.keys()
+        self._held.tools.update(added)
 
     def tool_schemas(self, format: str = "openai") -> list[dict[str, Any]]:
         return tool_schemas(self._held.tools.values(), format)

@@ -2,18 +2,24 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError
 
-from firstcause.api.recorder.schemas import Schema, arguments_in, parameters_of, schema_of_signature
+from firstcause.api.drafts import present
+from firstcause.api.recorder.defaults import without_defaults
+from firstcause.api.recorder.schemas import Mismatch, Schema, arguments_in, parameters_of, schema_of_signature
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import OnError, ToolSpec
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Effect
+from firstcause.projections.digests import key_arguments
 
 _OPERATION_ID = "operation_id"
 
@@ -51,6 +57,7 @@ class Tool:
         needs_approval: bool | Callable[[dict[str, Any]], bool] = False,
         on_error: OnError = "fail-run",
         repeatable: bool = False,
+        key: Sequence[str] | None = None,
         receipt: Receipt | None = None,
         schema: Mapping[str, Any] | type[BaseModel] | None = None,
         description: str | None = None,
@@ -81,8 +88,18 @@ class Tool:
             "description": description or (inner and inspect.getdoc(inner)),
             "schema": self._schema and self._schema.json,
         }
-        self.spec = checked(ToolSpec, name=name, **{key: value for key, value in declared.items() if value})
+        given = {field: value for field, value in declared.items() if value}
+        self.spec = checked(ToolSpec, name=name, **given | present(key=key))
         self.name = self.spec.name
+        self._check_key()
+
+    def _check_key(self) -> None:
+        """A misspelt key would make every write of the tool the same write."""
+        schema = self.spec.schema_ or {}
+        known = schema.get("properties")
+        for name in self.spec.key or ():
+            if known is not None and name not in known and not schema.get("additionalProperties"):
+                raise Refused("invalid_request", f"tool {self.name}: key: it has no argument {name}")
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -101,6 +118,23 @@ class Tool:
             (self._by_alias and field.alias) or key: getattr(valid, key) for key, field in fields.items()
         }
         return (valid.model_extra or {}) | named
+
+    def compared_as(self, arguments: dict[str, Any]) -> Any:
+        """What makes two of its calls the same write: its key's arguments, as the function gets them."""
+        if self.function and self._schema:
+            with suppress(Mismatch, PydanticSerializationError):
+                if isinstance(valid := self._schema.check(arguments), BaseModel):
+                    arguments = self._spelt_one_way(valid, arguments)
+        return key_arguments(without_defaults(arguments, self.spec.schema_ or {}), self.spec.key)
+
+    @staticmethod
+    def _spelt_one_way(valid: BaseModel, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A time or an enum has several spellings. What a dump would hide, as a secret, stays as it is."""
+        dumped = valid.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        with suppress(ValidationError):
+            if type(valid).model_validate(dumped) == valid:
+                return codec.json_safe(dumped)  # type: ignore[no-any-return]
+        return arguments
 
     def call(self, arguments: Any, operation_id: str) -> Any:
         assert self.function

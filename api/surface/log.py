@@ -28,6 +28,12 @@ class Decision(DecisionRecordedData):
     tool_call_id: Name
     step: Count | None = None
 
+    @property
+    def event(self) -> dict[str, Any]:
+        data = {name: value for name, value in self if name in self.model_fields_set}
+        call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
+        return {"type": "decision.recorded", **call, "data": data}
+
 
 class Hold(Frozen):
     worker: Name | None = None
@@ -40,6 +46,17 @@ class Claim(Hold):
     id: Name = Field(default_factory=new_event_id, description="Send the same id again after a lost reply.")
     decisions: list[Decision] = []
     message: Any = Field(default=None, description="The user's next message. It decides nothing.")
+    message_id: Name | None = Field(
+        default=None, description="The message's event id. A known id is a retry, and a new id a new message."
+    )
+    with_message: list[Any] = Field(
+        default=[], description="Events of your own, stored just before the message if it is new."
+    )
+    reopen: bool = Field(
+        default=True,
+        description="Go on although the run was cancelled or is past its deadline. "
+        "Send false from a job that may be delivered again.",
+    )
     take_over: bool = Field(default=False, description="Take the run from a worker whose lease still runs.")
     tools: list[ToolSpec] = []
     deadline: Moment | None = None

@@ -1,5 +1,7 @@
 """What a person can tell a run. Each is one event, so a remote store needs nothing more for it."""
 
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from firstcause.api.drafts import present
@@ -8,6 +10,13 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Verdict
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
+from firstcause.projections import rules
+from firstcause.projections.evolve import cancellation_stands
+from firstcause.projections.views import CallState, RunSummary
+
+
+def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:
+    return datetime.now(UTC) + deadline if isinstance(deadline, timedelta) else deadline
 
 
 class People(Log):
@@ -41,17 +50,19 @@ class People(Log):
         actor: str | None = None,
         reason: str | None = None,
     ) -> Event:
-        """Settles a write of unknown outcome by what a person found at the service."""
+        """Settles a write of unknown outcome by what a person found at the service.
+
+        `applied` for a write that took effect twice says that a person has seen to it.
+        """
         while True:
             run, call = self.run(run_id), self.call(run_id, tool_call_id, step)
-            if call.action != "query_receipt" and call.unsettled_attempt is None:
+            self._check_is_no_resend(run_id, call, step, attempt)
+            is_open = call.action == "query_receipt" or call.unsettled_attempt or call.refused_attempt
+            if not (is_open or (call.repeated and outcome == "applied")):
                 raise Refused("not_pending", f"the outcome of call {tool_call_id} is known")
             open_attempt = call.unsettled_attempt or call.attempts
             if attempt not in (None, open_attempt):
                 raise Refused("not_pending", f"call {tool_call_id} has gone on to attempt {open_attempt}")
-            # "Not there" proves nothing while the request may be on its way.
-            if outcome == "not_applied" and call.in_flight and run.held and call.started_epoch == run.epoch:
-                raise Refused("run_held", f"{run.worker or 'a worker'} is still running call {tool_call_id}")
             data = present(outcome=outcome, attempt=open_attempt, result=result, actor=actor, reason=reason)
             event = {"type": "receipt.checked", "tool_call_id": tool_call_id, "step": call.step, "data": data}
             try:
@@ -60,22 +71,59 @@ class People(Log):
                 if refusal.code != "seq_conflict":
                     raise
 
+    def _check_is_no_resend(
+        self, run_id: str, call: CallState, step: int | None, attempt: int | None
+    ) -> None:
+        """A receipt that comes twice must not reach a later call or attempt, which nobody looked up."""
+        call_id, open_attempt = call.tool_call_id, call.unsettled_attempt
+        for earlier in self.events(run_id, step, call_id, type="receipt.checked"):
+            if earlier.step != call.step:
+                raise rules.step_needed(call_id, earlier.step, call.step)
+            is_later = (open_attempt or call.refused_attempt or 0) > earlier.facts.get("attempt", 0)
+            if attempt is None and is_later and not earlier.facts.get("by_worker"):
+                detail = f"an earlier attempt of call {call_id} has its receipt: give this one's `attempt`"
+                raise Refused("invalid_request", f"{detail}, {call.attempts}")
+
     def cancel(self, run_id: str, reason: str = "user", *, actor: str | None = None) -> Event:
-        """Stops the run and the open runs below it. Their workers notice, and each can be resumed."""
-        data = present(reason=reason, actor=actor)
-        cancelled = self._tell(run_id, "run.cancelled", data)
+        """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
+        cancelled = self._tell(run_id, "run.cancelled", present(reason=reason, actor=actor))
+        self.cancel_children(run_id, reason, actor)
+        return cancelled
+
+    def cancel_children(self, run_id: str, reason: str, actor: str | None) -> None:
+        """Passes a run's cancellation on to the runs below it, which go on again when it does."""
+        stands = cancellation_stands(reason, actor)
+        for child in self._runs_below(run_id):
+            was_interrupted = child.status == "cancelled" and not self.state(child.run_id).cancellation
+            if child.status in ("running", "waiting") or (stands and was_interrupted):
+                self._tell(
+                    child.run_id, "run.cancelled", present(reason=reason, actor=actor, with_parent=True)
+                )
+
+    def reopen(
+        self,
+        run_id: str,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        deadline: datetime | timedelta | str | None = None,
+    ) -> Event:
+        """Lets a cancelled or failed run go on, and the runs that were cancelled with it. It runs nothing."""
+        said = present(actor=actor, reason=reason)
+        reopened = self._tell(run_id, "run.reopened", said | present(deadline=moment_of(deadline)))
+        for child in self._runs_below(run_id):
+            if not child.erased and self.state(child.run_id).cancellation == "with_parent":
+                self._tell(child.run_id, "run.reopened", said)
+        return reopened
+
+    def _runs_below(self, run_id: str) -> Iterator[RunSummary]:
         parents, seen = [run_id], {run_id}
         while parents:
             for child in self.runs(parent_id=parents.pop()):
-                if (
-                    child.run_id not in seen
-                    and child.mode == "guarded"
-                    and child.status in ("running", "waiting")
-                ):
-                    self._tell(child.run_id, "run.cancelled", data)
+                if child.run_id not in seen and child.mode == "guarded":
                     seen.add(child.run_id)
                     parents.append(child.run_id)
-        return cancelled
+                    yield child
 
     def reclassify(
         self,

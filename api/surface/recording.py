@@ -23,10 +23,10 @@ class Recording(People):
     def start_or_resume(
         self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[StartOptions]
     ) -> Run:
-        """Safe to call any number of times: `message` and `system` count only when the run begins.
+        """Safe to call any number of times: without its id, `message` counts only when the run begins.
 
-        Raises `Paused` while the run waits for a decision. A completed run comes back with nothing to do.
-        A decision needs its `step` if an earlier call with that id was decided.
+        Raises `Paused` while the run waits for a decision, and `Cancelled` until a cancellation is undone.
+        A completed run comes back with nothing to do.
         """
         return Run(Opener(self, run_id, options).start_or_resume(decisions, take_over))
 

@@ -48,18 +48,22 @@ class Ask:
 
 
 def asks_of(caller: Caller, run: RunSummary, actions: tuple[str, ...]) -> Iterator[Ask]:
-    for each in caller.store.state(run.run_id).next:
-        if each.tool_call_id and each.action in actions:
-            call = caller.store.call(run.run_id, each.tool_call_id, each.step)
-            if ask := ask_about(caller, run, call):
-                yield ask
+    state = caller.store.state(run.run_id)
+    calls = [(each.tool_call_id, each.step) for each in state.repeated_writes]
+    calls += [
+        (each.tool_call_id, each.step) for each in state.next if each.tool_call_id and each.action in actions
+    ]
+    for call_id, step in calls:
+        if ask := ask_about(caller, run, caller.store.call(run.run_id, call_id, step)):
+            yield ask
 
 
 def ask_about(caller: Caller, run: RunSummary, call: CallState) -> Ask | None:
     being_run = call.in_flight and run.held and call.started_epoch == run.epoch
-    if run.mode != "guarded" or run.erased or being_run or call.action not in (*REQUIRED, *OPTIONAL):
+    is_open = call.repeated or call.action in (*REQUIRED, *OPTIONAL)
+    if run.mode != "guarded" or run.erased or being_run or not is_open:
         return None
-    receipt = call.action == "query_receipt"
+    receipt = call.repeated or call.action == "query_receipt"
     unmasked = not receipt and caller.may("decide")
     named = event_at(caller, run.run_id, call.named_seq, exact=unmasked)
     arguments = narration.arguments_of(named, call.tool_call_id)
@@ -76,6 +80,8 @@ def ask_about(caller: Caller, run: RunSummary, call: CallState) -> Ask | None:
 
 
 def _reason(caller: Caller, run: RunSummary, call: CallState) -> tuple[str, datetime | None]:
+    if call.repeated:
+        return "Two attempts of this write succeeded.", None
     if call.in_flight:
         return "It was started, and no result was recorded.", None
     kind = "approval.requested" if call.action == "await_decision" else "tool.failed"

@@ -9,10 +9,8 @@ from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.failures import Call, Failure, data_of
 from firstcause.projections.causes.identifiers import words
-from firstcause.projections.evolve import cancellation_outlasts
+from firstcause.projections.evolve import ERRORS, cancellation_outlasts
 from firstcause.projections.redaction import redact_text
-
-ERROR_TYPES = frozenset(["tool.failed", "model.failed", "run.failed", "run.cancelled", "resume.refused"])
 
 _ACTION_OF_CATEGORY: dict[str, Action] = {
     "input": "fix_argument",
@@ -53,7 +51,7 @@ class History:
                 self._read(event)
 
     def _read(self, event: Event) -> None:
-        if event.type in ERROR_TYPES:
+        if event.type in ERRORS:
             self._failed(self._by_seq[event.seq])
             return
         facts = event.facts
@@ -61,7 +59,7 @@ class History:
             case "run.started":
                 self._guarded = facts.get("mode") != "observed"
                 self._tools.update(facts.get("tools") or {})
-            case "run.resumed":
+            case "run.resumed" | "run.reopened":
                 self._tools.update(facts.get("tools") or {})
                 self._epoch += 1
                 self.stop, self._completed = None, False
@@ -80,6 +78,8 @@ class History:
                 self._succeeded(event)
             case "receipt.checked" if facts.get("outcome") == "applied":
                 self._succeeded(event)
+                if facts.get("sees_to_repeat"):
+                    self._recover(("repeated", self._call(event)), event)
             case "decision.recorded" if facts.get("decision") == "supply":
                 self._recover(self._call(event), event)
 
@@ -130,6 +130,8 @@ class History:
             failure.step = self._step
         if event.type == "tool.failed":
             self._tool_failed(failure, self._call(event))
+        elif event.type == "write.repeated":
+            self._awaiting["repeated", self._call(event)].append(failure)
         elif event.type == "model.failed":
             failure.successes = self._successes["model", event.provider]
             if event.step not in self._answered:
@@ -207,7 +209,7 @@ def _classified(events: Sequence[Event]) -> list[Failure]:
     """Each error with its newest classification, which decides what it can cause and what recovers it."""
     failures: dict[str | None, Failure] = {}
     for event in events:
-        if event.type in ERROR_TYPES:
+        if event.type in ERRORS:
             failures[event.id] = _failure(event)
         elif event.type == "error.classified" and (failure := failures.get(event.caused_by)):
             failure.category = event.category or failure.category
@@ -228,6 +230,12 @@ def _failure(event: Event) -> Failure:
     if event.type == "run.cancelled":
         message = "" if event.erased else _said("the run was cancelled", data.get("reason") or "user")
         return Failure(event, event.step, event.category or "cancelled", "stop", message=message)
+    if event.type == "write.repeated":
+        first = event.facts["data"]["first_seq"]
+        message = (
+            f"this write had already succeeded at #{first}, so it took effect twice: undo one at the service"
+        )
+        return Failure(event, event.step, event.category or "conflict", "human", message=message)
     if event.type == "resume.refused":
         calls = ", ".join(call["tool_call_id"] for call in (data.get("calls") or ())[:10])
         message = _said("resume was refused, as calls lack a decision", calls)

@@ -159,6 +159,8 @@ class _Linker:
 
     def _remember(self, failure: Failure) -> None:
         event = failure.event
+        if event.type == "write.repeated":  # it stops nothing
+            return
         for key, _ in _repeat_keys(failure):
             self.earliest.add(key, failure)
         if failure.on_its_values:

@@ -23,12 +23,14 @@ def classify(
     operation_id: str | None = None,
     tool: str | None = None,
     answered: bool = False,
+    whole_call: bool = False,
     seed: str = "",
 ) -> Classification:
     """What kind of error this is, and what is safe to do next for a call with this effect.
 
     `failures` counts this one. `answered` says that the error is a tool's answer in an imported run, so its
     outcome is known and its wording may be read. `seed` and `operation_id` fix the jitter of the wait.
+    `whole_call` says that the error ended a tool's function, which may have made other requests before it.
     """
     from firstcause.projections.classification.decision import decide
 
@@ -41,7 +43,8 @@ def classify(
         signal = signal_of(error) if isinstance(error, BaseException) else Signal.model_validate(error)
     except ValidationError as problem:
         raise Refused("invalid_request", f"not an error signal: {redact_text(describe(problem))}") from None
-    return decide(signal, effect, origin, policy or Policy(), failures, operation_id, tool, answered, seed)
+    policy = policy or Policy()
+    return decide(signal, effect, origin, policy, failures, operation_id, tool, answered, whole_call, seed)
 
 
 def signal_of(exception: BaseException) -> Signal:

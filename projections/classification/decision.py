@@ -24,10 +24,12 @@ def decide(
     operation_id: str | None,
     tool: str | None,
     answered: bool,
+    whole_call: bool,
     seed: str,
 ) -> Classification:
     writes = effect != "read"
-    verdict, decider = Judge(policy, origin, tool, writes).weigh(signal)
+    answered = answered or bool(signal.is_result)
+    verdict, decider = Judge(policy, origin, tool, writes and not signal.not_applied).weigh(signal)
     text = _text(signal, decider)
     if answered and verdict.kind == k.UNKNOWN and not verdict.declared:
         kind = wording.read(text or signal.message or "")
@@ -39,18 +41,26 @@ def decide(
                 kind._replace(not_applied=False), f"exception {decider.exception} and text", worded=True
             )
     kind = _in_place(verdict, writes, origin)
+    proven = writes and bool(signal.not_applied or (verdict.vouched and kind.not_applied))
+    if proven:
+        kind = kind._replace(not_applied=True, remedy="human" if kind == k.UNCERTAIN else kind.remedy)
+    elif whole_call and not _is_a_refusal(kind, decider):
+        kind = kind._replace(not_applied=False)
     unknown = kind.remedy == "query_receipt" or (writes and not kind.not_applied and not answered)
     action = _action(kind, effect, unknown, verdict.worded)
 
     basis = verdict.basis
     asked = asked_wait(decider) if asked_wait(decider) is not None else asked_wait(signal)
     budget = verdict.max_attempts or policy.attempts_for(kind.category, tool)
-    if action in _RETRIES and (objection := _objection(decider, asked, policy)):
+    # A write is retried once its receipt says no, and then keeps the wait and the objections of its error.
+    retries = action in _RETRIES or (whole_call and action == "query_receipt" and kind.remedy == "retry")
+    if retries and (objection := _objection(decider, asked, policy)):
         action, basis = "query_receipt" if unknown else "human", f"{basis}; {objection}"
+        retries, budget = False, failures if whole_call and unknown else budget
     if failures >= budget and action not in ("query_receipt", "stop", "human"):
         action, basis = "human", f"{basis}; {failures} of {budget} attempts failed"
     wait = None
-    if action in _RETRIES:
+    if retries and action != "human":
         wait = asked if asked is not None else backoff(policy, failures, f"{seed}/{operation_id}")
 
     category = (
@@ -62,6 +72,7 @@ def decide(
         action=action,
         location=kind.location,
         outcome_unknown=unknown,
+        not_applied=proven,
         code=None if code is None else _name(str(code)),
         operation_id=operation_id,
         max_attempts=budget,
@@ -72,6 +83,11 @@ def decide(
         policy_version=policy.version,
         safe_message=_safe_message(text, kind, verdict, action, signal),
     )
+
+
+def _is_a_refusal(kind: Kind, decider: Signal) -> bool:
+    """A no to what was asked. Trouble on the way may as well have met a request after the write."""
+    return kind.remedy != "retry" and (kind.category != "configuration" or bool(decider.http_status))
 
 
 def _in_place(verdict: Verdict, writes: bool, origin: Origin) -> Kind:

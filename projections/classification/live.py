@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from firstcause.eventstore.codec import json_safe
-from firstcause.eventstore.signals import Signal
+from firstcause.eventstore.signals import NotApplied, Signal
 from firstcause.projections.classification import bodies
 
 T = TypeVar("T")
@@ -38,9 +38,21 @@ _HEADERS = ("retry", "ratelimit", "rate-limit", "request-id", "requestid", "erro
 
 
 def read_exception(exception: BaseException) -> Signal:
-    signal = _attempt(lambda: _Reader().chain(exception, 0)) or Signal(exception=_dotted(type(exception)))
+    signal = _attempt(lambda: _read(exception)) or Signal(exception=_dotted(type(exception)))
     stack = _attempt(lambda: "".join(traceback.format_exception(exception))[-_LONGEST:])
     return signal.model_copy(update={"stack": json_safe(stack)}) if stack else signal
+
+
+def _read(exception: BaseException) -> Signal:
+    """Only an outermost `NotApplied` speaks for the whole attempt: an inner one spoke for a part of it."""
+    if not isinstance(exception, NotApplied):
+        return _Reader().chain(exception, 0)
+    handled = None if exception.__suppress_context__ else exception.__context__
+    behind = exception.__cause__ or handled
+    signal = _Reader().chain(behind or exception, 0)
+    said = (json_safe(str(exception)) if behind else None, signal.message)
+    message = ": ".join(dict.fromkeys(filter(None, said))) or None
+    return signal.model_copy(update={"not_applied": True, "message": message})
 
 
 def _attempt(read: Callable[[], T]) -> T | None:
@@ -126,30 +138,13 @@ def _handled_inside_a_library(error: BaseException) -> bool:
 
 
 def _was_resent(error: BaseException) -> bool:
-    """Whether the client had already retried, or followed a redirect, when this request failed."""
+    """Whether the error shows a retry or a redirect before its request. It may also hide one."""
     retries = _attempt(lambda: _get(error, "request", "headers").get("x-stainless-retry-count"))
     if retries not in (None, "0") or _get(error, "response", "ResponseMetadata", "RetryAttempts"):
         return True
     if _redirected(_get(error, "response", "history") or _get(error, "history")):
         return True
-    if _retried(_get(error, "response", "raw", "retries")):
-        return True
-    # A failure to connect has no response. Only the client's frames know what came before it.
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        package, function = _package(frame), frame.f_code.co_name
-        if package == "urllib" and function == "http_error_302" and "new" in frame.f_locals:
-            return True
-        if package == "requests" and function == "resolve_redirects":
-            return True
-        if package == "tenacity" and (_get(frame.f_locals.get("retry_state"), "attempt_number") or 0) > 1:
-            return True
-        if package in _CLIENTS:
-            names = dict(frame.f_locals)
-            if _retried(names.get("retries")) or (package != "urllib3" and _redirected(names.get("history"))):
-                return True
-            if package == "botocore" and function == "_send_request" and names.get("attempts", 1) > 1:
-                return True
-    return False
+    return _retried(_get(error, "response", "raw", "retries"))
 
 
 def _redirected(history: Any) -> bool:

@@ -10,7 +10,7 @@ from firstcause.api.recorder.tools import Receipt, Tool
 from firstcause.api.store import Store, open
 from firstcause.eventstore import events
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.eventstore.signals import Classification, Signal
+from firstcause.eventstore.signals import Classification, NotApplied, Signal
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes import Causes
 from firstcause.projections.classification import classify
@@ -26,6 +26,7 @@ __all__ = [
     "Classification",
     "Event",
     "Failed",
+    "NotApplied",
     "Paused",
     "Policy",
     "Receipt",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from firstcause.api.access.caller import Caller
 from firstcause.api.http.routing import PathName, may, new_router
 from firstcause.api.surface.log import Decision
-from firstcause.eventstore.events import Attempt, Count, ErrorReclassifiedData, Name, RunCancelledData
+from firstcause.eventstore.events import Attempt, Count, ErrorReclassifiedData, Name, RunReopenedData
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import Event
 
@@ -24,6 +24,11 @@ class Receipt(Frozen):
     reason: str | None = None
 
 
+class Cancellation(Frozen):
+    reason: str = "user"
+    actor: Name | None = None
+
+
 class Correction(ErrorReclassifiedData):
     event_id: Name
 
@@ -31,7 +36,7 @@ class Correction(ErrorReclassifiedData):
 @router.post("/runs/{run_id}/decide")
 def decide(caller: Annotated[Caller, may("decide")], run_id: PathName, body: Decision) -> Event:
     """Approves, rejects or answers one call. The same decision again changes nothing."""
-    return caller.append(run_id, [_as_event(body)])[0]
+    return caller.append(run_id, [body.event])[0]
 
 
 @router.post("/runs/{run_id}/receipt")
@@ -41,9 +46,15 @@ def record_receipt(caller: Intervening, run_id: PathName, body: Receipt) -> Even
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(caller: Intervening, run_id: PathName, body: RunCancelledData) -> Event:
-    """Stops the run and the open runs below it. Each can be resumed."""
+def cancel(caller: Intervening, run_id: PathName, body: Cancellation) -> Event:
+    """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
     return caller.shown(caller.store.cancel(run_id, **_signed(caller, body)))
+
+
+@router.post("/runs/{run_id}/reopen")
+def reopen(caller: Intervening, run_id: PathName, body: RunReopenedData) -> Event:
+    """Lets a cancelled or failed run go on. It runs nothing."""
+    return caller.shown(caller.store.reopen(run_id, **_signed(caller, body)))
 
 
 @router.post("/runs/{run_id}/reclassify")
@@ -52,11 +63,5 @@ def reclassify(caller: Intervening, run_id: PathName, body: Correction) -> Event
     return caller.shown(caller.store.reclassify(run_id, **_signed(caller, body)))
 
 
-def _signed(caller: Caller, body: Receipt | RunCancelledData | Correction) -> dict[str, Any]:
+def _signed(caller: Caller, body: Receipt | Cancellation | RunReopenedData | Correction) -> dict[str, Any]:
     return {**dict(body), "actor": body.actor or caller.token.name}
-
-
-def _as_event(decision: Decision) -> dict[str, Any]:
-    data = {name: value for name, value in decision if name in decision.model_fields_set}
-    call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
-    return {"type": "decision.recorded", **call, "data": data}

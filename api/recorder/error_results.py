@@ -1,0 +1,27 @@
+"""A result that says it is an error, as MCP's `isError` does. It is a failure, and meant for the model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from firstcause.api.recorder.replies import as_dict
+
+
+class ErrorResult(Exception):
+    """Raised for such a result by code that has only its text."""
+
+    @property
+    def signal(self) -> dict[str, Any]:
+        return {"is_result": True, "message": str(self) or "The tool reported an error, with no message."}
+
+
+def error_in(result: Any) -> ErrorResult | None:
+    """From an MCP SDK's `CallToolResult`, or its JSON."""
+
+    def read(name: str) -> Any:
+        return result.get(name) if isinstance(result, Mapping) else getattr(result, name, None)
+
+    content = read("content")
+    if not isinstance(content, list) or not any(read(flag) is True for flag in ("is_error", "isError")):
+        return None
+    texts = (part.get("text") for part in map(as_dict, content) if isinstance(part, Mapping))
+    return ErrorResult("\n".join(text for text in texts if isinstance(text, str)))
