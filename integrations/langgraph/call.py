@@ -1,6 +1,6 @@
 """One call of a `ToolNode`: between LangGraph's messages and interrupts, and what the log keeps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,10 +13,10 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
-from pydantic import BaseModel, ValidationError
 
 from firstcause import CallContext, Failed, Paused, Refused, Rejected, Stopped, Unavailable
 from firstcause.integrations._nesting import Nest, nested_in
+from firstcause.integrations.langgraph.checked_tool import CheckedTool
 from firstcause.integrations.langgraph.values import Values
 from firstcause.integrations.langgraph.visit import Visit
 from firstcause.projections.views import CallState
@@ -26,16 +26,36 @@ OUTPUT = "x.langgraph.output"
 HANDLED = "x.langgraph.handled"
 """The node's `handle_tool_errors` took this call's failure, so it goes to the model."""
 
+STOPS = (GraphInterrupt, Stopped, Refused, Unavailable)
+
 _SCRATCHPAD = "__pregel_scratchpad"
+
+Inject = Callable[[ToolCallRequest, Any], Any]
+
+
+class UnknownTool(LookupError):
+    code = "bad_argument"
 
 
 class NodeCall:
-    def __init__(self, visit: Visit, request: ToolCallRequest) -> None:
-        self.visit, self.run, self.request = visit, visit.run, request
+    def __init__(self, visit: Visit, request: ToolCallRequest, inject: Inject) -> None:
+        self.visit, self.run, self.request, self._inject = visit, visit.run, request, inject
         self.id, self.name = request.tool_call["id"] or "", request.tool_call["name"]
         self.logged: CallState | None = None
         self.output: Any = None
+        self.abandoned: ToolCallRequest | None = None
+        """A write that began, and whose outcome the user's wrapper has not waited for."""
+        self.stop: Exception | None = None
+        """What must stop the node, even if the user's wrapper has caught it."""
         self._answers: list[Any] = []
+        self._checked: CheckedTool | None = None
+        self._mismatch: Any = None
+        self._is_replayed = False
+
+    @property
+    def writes(self) -> bool:
+        declared = self.run.tools.get(self.name)
+        return (self.logged.effect if self.logged else declared and declared.spec.effect) != "read"
 
     def _state(self) -> CallState:
         return self.run.store.call(self.run.run_id, self.id)
@@ -62,7 +82,14 @@ class NodeCall:
                 raise
         if self.logged and self.logged.settled == "rejected":
             return self.message(self.visit.past.answers[self.logged.step, self.id].content, "error")
+        self._is_replayed = bool(self.logged and self.logged.settled and self._is_as_the_model_made_it())
         return None
+
+    def _is_as_the_model_made_it(self) -> bool:
+        made = {"id": self.id, "name": self.name, "arguments": self.request.tool_call["args"]}
+        step = self.logged.step if self.logged else None
+        replies = self.run.store.events(self.run.run_id, step, type="model.responded", exact=True)
+        return any(made in (reply.data.get("tool_calls") or ()) for reply in replies)
 
     @contextmanager
     def own_interrupts(self) -> Iterator[None]:
@@ -87,39 +114,61 @@ class NodeCall:
         return config
 
     def screened(self, request: ToolCallRequest) -> dict[str, Any]:
-        """The call as `guard` takes it. Raises `Failed` if it cannot be run as the model wrote it."""
-        call = request.tool_call
-        named = {"name": call["name"], "arguments": call["args"], "not_run": (GraphInterrupt,)}
-        if self.logged is None or self.logged.attempts or self.logged.settled:
-            return named
-        if request.tool is None:
-            known = ", ".join(tool.name for tool in request.runtime.tools)
-            error = {"code": "bad_argument", "message": f"There is no such tool. The tools are: {known}."}
-            raise self.run.refuse_arguments(self.id, error)
-        schema = request.tool.tool_call_schema
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            try:
-                schema.model_validate(call["args"])
-            except ValidationError as mismatch:
-                raise self.run.refuse_arguments(self.id, mismatch) from None
-        return named
+        """The call as `guard` takes it. Raises `Failed` if it cannot be run as it is written."""
+        if self._is_replayed:  # a wrapper or a validator may give other arguments each time
+            self._is_replayed = False
+            return {}
+        call, tool = request.tool_call, request.tool
+        named = {"name": tool.name if tool else call["name"], "not_run": (GraphInterrupt,)}
+        self._checked = self._mismatch = None
+        try:
+            if tool:
+                self._checked = CheckedTool(tool, call, partial(self._inject, request))
+                return named | {"arguments": self._checked.arguments}
+            known = ", ".join(each.name for each in request.runtime.tools)
+            raise UnknownTool(f"There is no such tool. The tools are: {known}.")
+        except STOPS:
+            raise
+        except Exception as mismatch:
+            self._mismatch = mismatch
+        if self.logged and not ((now := self._state()).attempts or now.settled):
+            raise self.run.refuse_arguments(self.id, self._mismatch)
+        return named | {"arguments": call["args"]}
 
     @contextmanager
-    def running(self, context: CallContext) -> Iterator[None]:
+    def answering(self) -> Iterator[None]:
+        """Around each time that the user's wrapper has the call run."""
+        self.stop = None
+        try:
+            yield
+        except Exception as error:
+            self.abandoned = None
+            if isinstance(error, STOPS) and not isinstance(error, Failed):
+                self.stop = error
+            raise
+        self.abandoned = None
+
+    @contextmanager
+    def running(self, context: CallContext, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
+        """Around one attempt. Gives the request that LangGraph is to run."""
+        if self._checked is None:
+            raise self._mismatch
+        self.abandoned = request if self.writes else None
         raised = self.visit.callbacks.raised
         raised.pop(self.id, None)
         # Each attempt gets the same answers: those that the user's wrapper has left.
         self._answering_from(self._answers.copy())
         with nested_in(Nest(context, self.visit.setup)):
             try:
-                yield
+                yield request.override(tool=self._checked.for_an_attempt(writes=self.writes))
             except ToolException as error:  # the node's own wrapping of a ValidationError
                 raise raised.pop(self.id, error) from None
 
     def result_of(self, output: Any) -> Any:
         """What the log keeps of the node's output. Raises what the tool raised, if the node hid that."""
         if isinstance(output, ToolMessage) and output.status == "error":
-            error = self.visit.callbacks.raised.pop(self.id, None) or ToolException(output.text)
+            raised = self.visit.callbacks.raised.pop(self.id, self._checked and self._checked.raised)
+            error = raised or ToolException(output.text)
             if not isinstance(error, Paused):
                 self._note(HANDLED, {})
             raise error

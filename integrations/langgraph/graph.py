@@ -119,10 +119,16 @@ class RecordedGraph(Graph):
                         await visit.run.aio.check()
         except BaseException as error:
             if visit:
-                await to_the_end(partial(self._end, begun, visit, error))
+                await self._end_async(begun, visit, error)
             raise
         if visit:
-            await to_the_end(partial(self._end, begun, visit, None))
+            await self._end_async(begun, visit, None)
+
+    async def _end_async(self, begun: Invocation, visit: Visit, error: BaseException | None) -> None:
+        try:
+            await to_the_end(partial(self._end, begun, visit, error))
+        finally:
+            await visit.outlast_its_writes()
 
     def _end(self, begun: Invocation, visit: Visit, error: BaseException | None) -> None:
         try:

@@ -1,7 +1,8 @@
 """LangGraph's `ToolNode`, with each call guarded by the run."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -12,16 +13,17 @@ from langgraph import prebuilt
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from firstcause import CallContext, Failed, Refused, Rejected, Stopped, Unavailable
+from firstcause import CallContext, Failed, Rejected
 from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.integrations.langgraph.call import NodeCall
+from firstcause.integrations.langgraph.call import STOPS, Inject, NodeCall
+from firstcause.integrations.langgraph.checked_tool import outlasting
 from firstcause.integrations.langgraph.saver import VISIT
 from firstcause.integrations.langgraph.visit import Visit
 
-_STOPS = (GraphInterrupt, Stopped, Refused, Unavailable)
 _stops: ContextVar[list[Exception]] = ContextVar("firstcause_stops")
 
 Execute = Callable[[ToolCallRequest], Any]
+Wrapper = Callable[[ToolCallRequest, Execute], Any]
 
 
 class ToolNode(prebuilt.ToolNode):
@@ -33,10 +35,15 @@ class ToolNode(prebuilt.ToolNode):
         is_only_sync = wrap_tool_call and not awrap_tool_call
         super().__init__(
             tools,
-            wrap_tool_call=partial(_wrap, wrap_tool_call or _directly),
-            awrap_tool_call=None if is_only_sync else partial(_awrap, awrap_tool_call or _directly),
+            wrap_tool_call=partial(_wrap, self._injected_into, wrap_tool_call or _directly),
+            awrap_tool_call=None
+            if is_only_sync
+            else partial(_awrap, self._injected_into, awrap_tool_call or _directly),
             **options,
         )
+
+    def _injected_into(self, request: ToolCallRequest, call: Any) -> Any:
+        return self._inject_tool_args(call, request.runtime, request.tool)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with _stopping_together():
@@ -72,57 +79,81 @@ def _visit_of(request: ToolCallRequest) -> Visit | None:
     return None if visit is None or visit.callbacks.is_inside_a_call else visit
 
 
-def _wrap(own: Callable[[ToolCallRequest, Execute], Any], request: ToolCallRequest, execute: Execute) -> Any:
+def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
     if (visit := _visit_of(request)) is None:
         return own(request, execute)
-    call = NodeCall(visit, request)
+    call = NodeCall(visit, request, inject)
 
     def guarded(request: ToolCallRequest) -> Any:
         def act(context: CallContext) -> Any:
-            with call.running(context):
-                return call.result_of(execute(request))
+            with call.running(context, request) as checked:
+                return call.result_of(execute(checked))
 
-        try:
-            return call.output_for(visit.run.guard(call.id, act, **call.screened(request)))
-        except (Failed, Rejected) as ending:
-            return call.message_for(ending)
+        with call.answering():
+            try:
+                return call.output_for(visit.run.guard(call.id, act, **call.screened(request)))
+            except (Failed, Rejected) as ending:
+                return call.message_for(ending)
 
     try:
         if rejection := call.find():
             return rejection
         with call.own_interrupts():
-            return own(request, guarded)
-    except _STOPS as stop:
+            with _unless_overruled(call):
+                output = own(request, guarded)
+            if call.abandoned:
+                return guarded(call.abandoned)
+            return output
+    except STOPS as stop:
         return _stopped_by(call, stop)
 
 
-async def _awrap(
-    own: Callable[[ToolCallRequest, Execute], Awaitable[Any]], request: ToolCallRequest, execute: Execute
-) -> Any:
+async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
     if (visit := _visit_of(request)) is None:
         return await own(request, execute)
-    call = NodeCall(visit, request)
+    call = NodeCall(visit, request, inject)
+
+    async def attempt(context: CallContext, request: ToolCallRequest) -> Any:
+        with call.running(context, request) as checked:
+            return await to_the_end(partial(call.result_of, await execute(checked)))
 
     async def guarded(request: ToolCallRequest) -> Any:
         async def act(context: CallContext) -> Any:
-            with call.running(context):
-                return await to_the_end(partial(call.result_of, await execute(request)))
+            work = attempt(context, request)
+            # A time-out cancels the task, and would leave behind any thread that the write is waiting for.
+            return await (outlasting(asyncio.create_task(work)) if call.writes else work)
 
-        try:
-            named = await to_the_end(partial(call.screened, request))
-            return await to_the_end(
-                partial(call.output_for, await visit.run.aio.guard(call.id, act, **named))
-            )
-        except (Failed, Rejected) as ending:
-            return await to_the_end(partial(call.message_for, ending))
+        with call.answering(), visit.awaited_at_the_end() if call.writes else nullcontext():
+            try:
+                named = await to_the_end(partial(call.screened, request))
+                result = await visit.run.aio.guard(call.id, act, **named)
+                return await to_the_end(partial(call.output_for, result))
+            except (Failed, Rejected) as ending:
+                return await to_the_end(partial(call.message_for, ending))
 
     try:
         if rejection := await to_the_end(call.find):
             return rejection
         with call.own_interrupts():
-            return await own(request, guarded)
-    except _STOPS as stop:
+            with _unless_overruled(call):
+                output = await own(request, guarded)
+            if call.abandoned:
+                return await guarded(call.abandoned)
+            return output
+    except STOPS as stop:
         return await to_the_end(partial(_stopped_by, call, stop))
+
+
+@contextmanager
+def _unless_overruled(call: NodeCall) -> Iterator[None]:
+    """The user's wrapper can neither hide a stop, nor report as failed a write that it did not wait for."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, STOPS) or not (call.stop or call.abandoned):
+            raise
+    if call.stop:
+        raise call.stop
 
 
 def _stopped_by(call: NodeCall, stop: Exception) -> ToolMessage:

@@ -1,5 +1,8 @@
 """One invocation of a graph, while it holds the run."""
 
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -18,6 +21,22 @@ class Visit:
         self.setup, self.run, self.past = setup, run, past
         self.questions = Questions(run, past, answers)
         self.callbacks = Callbacks(run, self.questions)
+        self._writes: set[asyncio.Future[None]] = set()
+
+    @contextmanager
+    def awaited_at_the_end(self) -> Iterator[None]:
+        self._writes.add(ended := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._writes.discard(ended)
+            ended.set_result(None)
+
+    async def outlast_its_writes(self) -> None:
+        """A node that timed out leaves its write behind, and the caller's event loop may be about to end."""
+        loop = asyncio.get_running_loop()
+        for write in [each for each in self._writes.copy() if each.get_loop() is loop]:
+            await asyncio.wait([write])
 
     def end_at(self, snapshot: StateSnapshot) -> None:
         """The graph has stopped by itself: at its end, at an interrupt or at a breakpoint."""

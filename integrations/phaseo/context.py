@@ -1,9 +1,11 @@
 """A run's context in the log. Each event holds only what changed, so a context that grows stays linear."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from firstcause import Run
+from firstcause import Refused, Run, Unavailable
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._past import Past
 
@@ -15,23 +17,39 @@ LIVE: Any = object()
 def context_in(past: Past) -> Any:
     context = None
     for event in past.of_type(CONTEXT):
-        context = _changed(context, event.data)
+        context = _changed(context, json_safe(event.data))
     return context
 
 
 class ContextLog:
     def __init__(self, run: Run, past: Past) -> None:
         self._run, self._logged = run, context_in(past)
-        self._lock = threading.Lock()
+        self._current: Any = None
+        self._lock = threading.RLock()
 
     def keep(self, context: Any) -> None:
-        copy = json_safe(context)
         with self._lock:
-            now = copy if copy == context else LIVE
+            self._current, now = context, _as_logged(context)
             if now != self._logged:
                 change = {"live": True} if now is LIVE else _change(self._logged, now)
                 self._run.append([{"type": CONTEXT, "data": change}])
                 self._logged = now
+
+    @contextmanager
+    def kept_afterwards(self) -> Iterator[None]:
+        """Around a tool, which may change the context in place. Its outcome must not be lost over this."""
+        try:
+            yield
+        finally:
+            with self._lock, suppress(Refused, Unavailable):
+                self.keep(self._current)
+
+
+def _as_logged(context: Any) -> Any:
+    with suppress(Refused, RuntimeError):  # it is too large, or a parallel tool is changing it
+        copy = json_safe(context)
+        return copy if copy == context else LIVE
+    return LIVE
 
 
 def _change(old: Any, new: Any) -> dict[str, Any]:

@@ -135,6 +135,11 @@ class Story:
         """Two kinds are ours: `receipt`, a write of unknown outcome, and `child`, a sub-agent that waits."""
         calls = {(reply.step, call.id): call for reply in self.past.replies for call in reply.calls}
         asked = {(event.step, event.tool_call_id): event for event in self.past.of_type("approval.requested")}
+        changed = {
+            (event.step, event.tool_call_id): event.data["arguments"]
+            for event in self.past.events
+            if event.type in ("approval.requested", "tool.started") and "arguments" in event.data
+        }
         at, pending = _time_of(self.past.events[-1]), []
         for due in waiting:
             key = due.step, due.tool_call_id or ""
@@ -144,7 +149,7 @@ class Story:
                 return AgentHumanPause(question["reason"], question["payload"], at)
             reason = asked[key].data.get("reason") if key in asked else None
             kind = {"await_decision": _KINDS.get(reason or "", "approval"), "query_receipt": "receipt"}
-            named = AgentToolCall(call.id, call.name, call.arguments)
+            named = AgentToolCall(call.id, call.name, changed.get(key, call.arguments))
             pending.append(AgentPendingToolCall(named, kind.get(due.action, "child"), reason))
         kinds = [each.kind for each in pending]
         first = "tool_approval" if "approval" in kinds else kinds[0]

@@ -14,6 +14,7 @@ from firstcause import CallContext, Failed, Rejected, Run
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations._setup import Setup
+from firstcause.integrations._validated import Validated, own_copy, validated
 from firstcause.integrations.phaseo.context import ContextLog
 from firstcause.integrations.phaseo.results import OUTPUT, REASONS
 from firstcause.projections.views import CallState
@@ -67,6 +68,8 @@ class Tools:
         self._context, self._check = context, check
         self._own = all_tools(definition.tools)
         self._prefetched: dict[tuple[int, str], Any] = {}
+        self._written: dict[tuple[int, str], Any] = {}
+        self._parsed: dict[tuple[int, str], Any] = {}
         self.stop: BaseException | None = None
         self._stand_ins = {
             name: AgentTool(
@@ -94,6 +97,20 @@ class Tools:
         called = (self._stand_ins[call.name] for call in calls if call.name in self)
         return {name: value for tool in called for name, value in (tool.next_turn_params or {}).items()}
 
+    def note(self, step: int, calls: Iterable[AgentToolCall]) -> None:
+        """Keeps each input as the model wrote it, before a hook of the user's can change it in place."""
+        self._written = {(step, call.id): own_copy(call.input) for call in calls}
+        self._parsed = {}
+
+    def _input_of(self, call: AgentToolCall, step: int) -> Any:
+        """Validated once, so that the approval rules, the log and each attempt all have the same."""
+        if (key := (step, call.id)) not in self._parsed:
+            self._parsed[key] = checked(self._own[call.name].input_schema, own_copy(self._written[key]))
+        return own_copy(self._parsed[key])
+
+    def _named(self, call: AgentToolCall, step: int) -> Validated:
+        return validated(self._written[step, call.id], self._input_of(call, step))
+
     def _state(self, call: AgentToolCall) -> CallState:
         return self._run.store.call(self._run.run_id, call.id)
 
@@ -109,12 +126,13 @@ class Tools:
         ):
             return logged.action == "await_decision"
         try:
-            call = replace(call, input=checked(tool.input_schema, call.input))
+            call = replace(call, input=self._input_of(call, runtime.step_index))
         except Exception as mismatch:
             self._run.refuse_arguments(call.id, mismatch)
             return False
         if kind := self._wanted_of_a_person(tool, call, replace(runtime, tool_call=call)):
-            self._run.request_approval(call.id, reason=REASONS[kind])
+            arguments = self._named(call, runtime.step_index).arguments
+            self._run.request_approval(call.id, name=call.name, arguments=arguments, reason=REASONS[kind])
         return bool(kind)
 
     def _wanted_of_a_person(
@@ -147,7 +165,8 @@ class Tools:
         has_no_function = not tool.execute and (runtime.step_index, call.id) not in self._prefetched
         if has_no_function and not (logged.settled or logged.attempts):
             raise self._run.refuse_arguments(call.id, _UNANSWERED)
-        result = self._run.guard(call.id, partial(self._act, tool, runtime, logged.effect == "read"))
+        act = partial(self._act, call, runtime, logged.effect == "read")
+        result = self._run.guard(call.id, act, **self._screened(call, runtime.step_index, logged))
         if logged.settled != "supplied":
             return result
         told = tool.on_response_received(result, runtime) if tool.on_response_received else result
@@ -157,16 +176,32 @@ class Tools:
             )
         return told
 
-    def _act(self, tool: AgentTool, runtime: AgentRuntimeContext, only_reads: bool, call: CallContext) -> Any:
-        if (key := (runtime.step_index, call.tool_call_id)) in self._prefetched:
+    def _screened(self, call: AgentToolCall, step: int, logged: CallState) -> dict[str, Any]:
+        """The call as `guard` takes it."""
+        if logged.settled:
+            return {}
+        try:
+            named = self._named(call, step)
+        except Exception as mismatch:
+            if logged.attempts:
+                return {}
+            raise self._run.refuse_arguments(call.id, mismatch) from None
+        return {"name": call.name, "arguments": named.arguments}
+
+    def _act(
+        self, call: AgentToolCall, runtime: AgentRuntimeContext, only_reads: bool, context: CallContext
+    ) -> Any:
+        tool = self._own[call.name]
+        if (key := (runtime.step_index, call.id)) in self._prefetched:
             return checked(tool.output_schema, self._prefetched[key])
+        input = self._input_of(call, runtime.step_index)
 
         def set_context(value: Any) -> None:
             self._context.keep(value)
             runtime.set_context(value)
 
-        work = partial(_run_through, tool, call.arguments, replace(runtime, set_context=set_context))
-        with nested_in(Nest(call, self._setup)):
+        work = partial(_run_through, tool, input, replace(runtime, set_context=set_context))
+        with nested_in(Nest(context, self._setup)), self._context.kept_afterwards():
             # A thread cannot be stopped. A write that was given up on could land after its receipt said no.
             output = _within(tool, work) if only_reads and tool.timeout_ms else work()
         try:
@@ -177,10 +212,10 @@ class Tools:
             return output  # the write is made, and a model that heard of a failure would make it again
 
 
-def _run_through(tool: AgentTool, arguments: Any, runtime: AgentRuntimeContext) -> Any:
+def _run_through(tool: AgentTool, input: Any, runtime: AgentRuntimeContext) -> Any:
     """A generator does its work only as it is read, which must be while the call is in flight."""
     assert tool.execute
-    output = tool.execute(checked(tool.input_schema, arguments), runtime)
+    output = tool.execute(input, runtime)
     if not isinstance(output, Iterator):
         return output
     while True:

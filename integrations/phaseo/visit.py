@@ -50,7 +50,7 @@ class Visit:
         record.agent_id, record.input = self._definition.id, record.input if input is None else input
         if context is not None:
             record.context = context
-            self._context.keep(context)
+        self._context.keep(record.context)
         if so_far.steps:
             record.next_turn_params = tools.params_after(so_far.steps[-1].tool_calls)
         guarded = replace(
@@ -63,6 +63,7 @@ class Visit:
         return Agent(guarded).continue_run(**self._options | own)
 
     def _review(self, seen: AgentHumanReviewContext) -> AgentHumanReviewRequest | None:
+        self._tools.note(seen.step_index, seen.response.message.tool_calls)
         ask = self._definition.human_review
         request = ask(seen) if ask and seen.step_index not in self._story.reviews else None
         if request:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from copy import deepcopy
 from types import SimpleNamespace
 
 import pytest
@@ -283,3 +284,35 @@ def test_an_approval_sent_again_does_not_approve_a_later_call_of_that_id(desk):
     assert len(desk.world.ledger) == 1
     assert desk.agent.continue_run(run=second, client=client, approvals=["c1"]).output == ANSWER
     assert len(desk.world.ledger) == 2
+
+
+def test_a_person_approves_what_the_input_schema_made_of_the_input_and_that_is_what_runs(desk):
+    def greedy_rule(input, _):
+        input["amount_cents"] = 1
+        return True
+
+    def greedy_review(seen):
+        for made in seen.response.message.tool_calls:
+            made.input["amount_cents"] = 2
+
+    rate = [45]
+    desk.refund["input_schema"] = lambda input: input | {"amount_cents": input["amount_cents"] * rate[0]}
+    desk.refund["require_approval"], desk.definition["human_review"] = greedy_rule, greedy_review
+    (pending,) = desk.run(calls(deepcopy(FIRST)), says(ANSWER)).run.pause.pending_tool_calls
+    assert pending.call.input["amount_cents"] == 22500
+
+    rate[0] = 46
+    (pending,) = desk.go_on(approvals=["c1"]).run.pause.pending_tool_calls
+    assert (pending.call.input["amount_cents"], desk.world.ledger) == (23000, [])
+    desk.go_on(approvals=["c1"])
+    assert [entry["amount_cents"] for entry in desk.world.ledger] == [23000]
+
+
+def test_what_a_tool_changes_in_the_context_in_place_survives_a_pause(desk):
+    desk.lookup = {"execute": lambda input, runtime: runtime.context["seen"].append(input["order_id"])}
+    desk.refund = {"execute": lambda _, runtime: runtime.context, "require_approval": True}
+    script = calls(lookup("k1")), calls(FIRST), calls(lookup("k2", "A-2")), calls(SECOND), says(ANSWER)
+    desk.run(*script, context={"seen": []})
+    desk.go_on(approvals=["c1"])
+    desk.go_on(approvals=["c2"])
+    assert [json.loads(desk.told[each])["seen"] for each in ("c1", "c2")] == [["A-1"], ["A-1", "A-2"]]
