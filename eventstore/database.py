@@ -77,7 +77,10 @@ class Database(ABC):
         with self.reading() as connection:
             connection.exec_driver_sql(begin)
             yield connection
-            connection.exec_driver_sql("COMMIT")
+            self._commit(connection)
+
+    def _commit(self, connection: Connection) -> None:
+        connection.exec_driver_sql("COMMIT")
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[Connection]:

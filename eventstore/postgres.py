@@ -1,5 +1,7 @@
 """The log in PostgreSQL. It needs no session state, so it works behind a transaction pooler."""
 
+import itertools
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -12,6 +14,7 @@ from sqlalchemy.dialects import postgresql
 from firstcause.eventstore import postgres_writes
 from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.postgres_writes import Session
 from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
 
 # The server ends the transaction of a writer that froze, well before those who wait for its lock give up.
@@ -50,6 +53,10 @@ class PostgreSQL(Database):
                 "with special characters percent-encoded",
             )
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        hosts = given.get("hostaddr") or given.get("host") or os.environ.get("PGHOST", "")
+        # Else libpq takes the first host that answers, even a standby. One that is named alone may be read.
+        if "," in str(hosts) and "PGTARGETSESSIONATTRS" not in os.environ:
+            self._options.setdefault("target_session_attrs", "read-write")
         self._held: postgres_writes.GroupConnection | None = None
         engine = create_engine(
             "postgresql+psycopg://",
@@ -64,11 +71,17 @@ class PostgreSQL(Database):
         super().__init__(engine, psycopg.Error)
 
     def __str__(self) -> str:
-        host, port, name = (self._options.get(part, "") for part in ("host", "port", "dbname"))
-        return f"postgresql://{host}{':' if port else ''}{port}/{name}"
+        hosts, ports = (str(self._options.get(part, "")).split(",") for part in ("host", "port"))
+        places = (f"{host}:{port}" if port else host for host, port in zip(hosts, itertools.cycle(ports)))
+        return f"postgresql://{','.join(places)}/{self._options.get('dbname', '')}"
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+    def _connect(self) -> Session:
+        return Session.connect(autocommit=True, prepare_threshold=None, **self._options)
+
+    def _commit(self, connection: Connection) -> None:
+        super()._commit(connection)
+        session: Any = connection.connection.driver_connection
+        session.check_replicated()
 
     def revision(self) -> str | None:
         table = f"{SCHEMA}.{VERSION_TABLE}"

@@ -20,9 +20,26 @@ _BEGIN_GROUP = (
 _ROWS_PER_INSERT = 500
 _STATEMENTS_PER_TRIP = 5
 _MOST_VALUES_PREPARED = 128
+_SUCCEEDED = (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK)
 
 Statement = tuple[str, list[str]]
 """SQL with a `%s` for each value, and the values as SQL."""
+
+
+class Session(psycopg.Connection[Any]):
+    """A commit whose wait for a synchronous standby is cancelled succeeds, with only a warning."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # The function's name is the same in every language, and the warning has no code of its own.
+        warned: set[str | None] = set()
+        self.add_notice_handler(lambda notice: warned.add(notice.source_function))
+        self._warned_by = warned
+
+    def check_replicated(self) -> None:
+        if "SyncRepWaitForLSN" in self._warned_by:
+            self._warned_by.clear()
+            raise psycopg.OperationalError("the wait for the synchronous standby was cancelled")
 
 
 def apply(connection: psycopg.Connection[Any], commit: Commit) -> None:
@@ -35,7 +52,7 @@ def apply(connection: psycopg.Connection[Any], commit: Commit) -> None:
 class GroupConnection:
     """Commits groups. If no pooler stands between, the server keeps the plans of the small statements."""
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: Session) -> None:
         self.connection = connection
         self._names: dict[str, str] = {}
 
@@ -49,6 +66,7 @@ class GroupConnection:
         _send(
             self.connection, [_BEGIN_GROUP, *itertools.starmap(self._spell, _statements(commits)), "COMMIT"]
         )
+        self.connection.check_replicated()
 
     def _spell(self, text: str, values: list[str]) -> str:
         if len(values) > _MOST_VALUES_PREPARED or not self._has_own_session:
@@ -66,7 +84,7 @@ def _send(connection: psycopg.Connection[Any], statements: Iterable[str]) -> Non
     # Without a cursor, which would cost a tenth of the append.
     connection.pgconn.send_query("; ".join(statements).encode())
     for result in connection.wait(generators.execute(connection.pgconn)):
-        if result.status != pq.ExecStatus.COMMAND_OK:
+        if result.status not in _SUCCEEDED:
             raise errors.error_from_result(result)
 
 
@@ -105,7 +123,9 @@ def literals(values: Iterable[Any]) -> list[str]:
 @functools.cache
 def _move_head(columns: tuple[str, ...], flags: tuple[str, ...]) -> str:
     # Many indexes end with run_no. A plan made for a small table might read all of one, and be kept.
-    return move_head_sql(f"{SCHEMA}.runs", columns, "%s", flags, run_no="run_no + 0")
+    update = move_head_sql(f"{SCHEMA}.runs", columns, "%s", flags, run_no="run_no + 0")
+    # A failover can lose a run that a writer remembers. Dividing by zero then fails the transaction.
+    return f"WITH moved AS ({update} RETURNING 1) SELECT 1 / count(*) FROM moved"
 
 
 @functools.lru_cache

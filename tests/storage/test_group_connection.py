@@ -29,10 +29,10 @@ def test_a_plan_that_is_made_for_one_run_still_goes_straight_to_its_row(postgres
         )
         [(name, count)] = session.execute(
             "SELECT name, cardinality(parameter_types) FROM pg_prepared_statements "
-            "WHERE statement ~ 'AS UPDATE'"
+            "WHERE statement ~ 'UPDATE firstcause.runs'"
         )
         plan = session.execute(
             f"EXPLAIN (FORMAT JSON) EXECUTE {name}({', '.join(['NULL'] * count)})"
         ).fetchone()
-        [scan] = plan[0][0]["Plan"]["Plans"]
+        [scan] = plan[0][0]["Plan"]["Plans"][0]["Plans"]
         assert "run_id =" in scan["Index Cond"]

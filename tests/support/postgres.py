@@ -91,9 +91,17 @@ class Postgres:
 
     Unless `durable`, it never waits for the disk, which makes its timings meaningless.
     `settings` are further postgresql.conf values. The port stays the same across restarts.
+    With `standby_of` it is a streaming standby of that server, until it is promoted.
     """
 
-    def __init__(self, *, durable: bool = False, settings: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        durable: bool = False,
+        settings: Mapping[str, object] | None = None,
+        standby_of: "Postgres | None" = None,
+    ) -> None:
+        self._primary = standby_of
         self.binaries = find_binaries()
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
@@ -116,9 +124,11 @@ class Postgres:
         try:
             if account := unprivileged():
                 os.chown(self.folder, account["user"], account["group"])
-            options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
-            if self._spawn("initdb", *options, *([] if self.durable else ["--no-sync"])).wait():
-                raise RuntimeError(f"initdb failed:\n{self.log.read_text()}")
+            command = ["initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+            if self._primary:
+                command = ["pg_basebackup", "-R", "--checkpoint=fast", f"--dbname={self._primary.url}"]
+            if self._spawn(*command, *([] if self.durable else ["--no-sync"])).wait():
+                raise RuntimeError(f"{command[0]} failed:\n{self.log.read_text()}")
             self.start()
         except BaseException:
             self.__exit__()
@@ -148,6 +158,10 @@ class Postgres:
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    def promote(self) -> None:
+        with psycopg.connect(self.url, autocommit=True) as admin:
+            assert admin.execute("SELECT pg_promote()").fetchone() == (True,)
 
     def kill(self) -> None:
         """kill -9 the server and every one of its backends."""
