@@ -4,15 +4,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from tempfile import SpooledTemporaryFile
 
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
+from firstcause.api.scratch import scratch_file
 from firstcause.api.surface.proving import OnProgress, SealOrPath, load_seal
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.proof.export_check import ExportCheck
 from firstcause.projections.proof.views import Verification
-
-_IN_MEMORY_BYTES = 2**20
 
 
 def verify_export(
@@ -20,8 +18,8 @@ def verify_export(
 ) -> Verification:
     """Checks an export with no store. `-` is standard input. Progress is in bytes."""
     sealed = None if seal is None else load_seal(seal)
-    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as scratch:
-        check = ExportCheck(sealed, scratch)
+    with scratch_file() as hashes, scratch_file() as scratch:
+        check = ExportCheck(sealed, hashes, scratch)
         try:
             for found in _values_of(path, on_progress):
                 if isinstance(found, NotJson):

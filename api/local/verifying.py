@@ -1,13 +1,14 @@
 """Checking a store against its own hashes and against a seal, and making seals."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Executable, exists, func, literal_column, select
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.scratch import scratch_file
 from firstcause.api.surface.proving import Proving
 from firstcause.eventstore import clock, log
 from firstcause.eventstore.audit import find_run
@@ -17,7 +18,8 @@ from firstcause.eventstore.records import SEQ_BITS
 from firstcause.eventstore.tables import events, runs
 from firstcause.projections import cause_repair
 from firstcause.projections.proof.chain import MALFORMED, Damaged, Findings
-from firstcause.projections.proof.seals import Head, SealCheck, make_seal
+from firstcause.projections.proof.heads import Head
+from firstcause.projections.proof.seals import SealCheck, make_seal
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem, Seal, Verification
 from firstcause.projections.replay import Inspection
 
@@ -36,7 +38,11 @@ class Verifying(LocalBase, Proving):
     def verify_steps(self, seal: Seal | None = None) -> Iterator[Verification]:
         if seal and seal.tenant != self.tenant:
             raise Refused("invalid_request", f"the seal is of tenant {seal.tenant}, not of {self.tenant}")
-        return self._verify(SealCheck(seal) if seal else None)
+        return self._verify_against(seal) if seal else self._verify(None)
+
+    def _verify_against(self, seal: Seal) -> Iterator[Verification]:
+        with scratch_file() as scratch:
+            yield from self._verify(SealCheck(seal, scratch))
 
     def _verify(self, sealed: SealCheck | None) -> Iterator[Verification]:
         with self.database.reading() as connection:
@@ -58,16 +64,18 @@ class Verifying(LocalBase, Proving):
                 findings.add(_stray(run_id, seq, placed=bool(placed)))
             for problem in cause_repair.wrong_totals(connection, self.tenant):
                 findings.add(problem)
-        for problem in sealed.problems(partial(filter, self._still_has)) if sealed else ():
+        for problem in sealed.problems(self._find_nearest) if sealed else ():
             findings.add(problem)
         yield findings.report(done=True)
 
-    def _still_has(self, head: Head) -> bool:
-        with self.database.snapshot() as connection, suppress(*MALFORMED):
-            if run := find_run(connection, self.tenant, head.run_id):
-                found = log.read_run(connection, run, after=head.seq - 1, until=head.seq, content=False)
-                return [record.hash for record in found] == [head.hash]
-        return False
+    def _find_nearest(self, heads: Iterable[Head]) -> list[Head]:
+        nearest: list[Head] = []
+        for head in heads:
+            with self.database.snapshot() as connection, suppress(*MALFORMED):
+                if run := find_run(connection, self.tenant, head.run_id):
+                    found = log.read_run(connection, run, until=head.seq, content=False)
+                    nearest += map(Head.at, deque(found, maxlen=1))
+        return nearest
 
     def _verify_run(
         self, connection: Connection, run: RunKey, findings: Findings, sealed: SealCheck | None
@@ -89,14 +97,14 @@ class Verifying(LocalBase, Proving):
         now = clock.now()
         with self.database.reading() as connection:
             rows = (self._run_row(connection, name) for name in named) if named else self._heads(connection)
-            heads = ((Head(row.run_id, row.seq, row.hash), row.updated_at) for row in rows)
+            heads = (Head(row.run_id, row.seq, row.hash) for row in rows)
             try:
                 return make_seal(self.tenant, heads, now, list_all=bool(named))
             except MALFORMED:
                 raise Refused("incompatible_store", "a run's row is damaged: run firstcause verify") from None
 
     def _heads(self, connection: Connection) -> Iterator[Any]:
-        listed = select(*runs.c["run_no", "run_id", "seq", "hash", "updated_at"])
+        listed = select(*runs.c["run_no", "run_id", "seq", "hash"])
         listed = listed.where(runs.c.tenant == self.tenant).order_by(runs.c.run_no).limit(_HEADS_AT_ONCE)
         rows = connection.execute(listed).all()
         while rows:

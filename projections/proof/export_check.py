@@ -1,22 +1,23 @@
 """Checks an export, line by line and with no database."""
 
-from base64 import b64encode
-from collections.abc import Collection, Iterator
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Iterable
 from typing import IO, Any
 
 from firstcause.eventstore.records import MAX_SEQ
 from firstcause.projections.proof import lines
 from firstcause.projections.proof.chain import Chain, Damaged, Findings
-from firstcause.projections.proof.seals import Head, SealCheck
+from firstcause.projections.proof.heads import Head
+from firstcause.projections.proof.seals import SealCheck
 from firstcause.projections.proof.views import Problem, Seal, Verification
 
 
 class ExportCheck:
-    def __init__(self, seal: Seal | None, scratch: IO[bytes]) -> None:
-        """An export may be a stream, so `scratch` keeps the hashes that a seal may ask for again."""
-        self._hashes = scratch if seal and seal.rest else None
+    def __init__(self, seal: Seal | None, hashes: IO[bytes], scratch: IO[bytes]) -> None:
+        """An export may be a stream, so the file `hashes` keeps what a seal may ask for again."""
+        self._hashes = hashes if seal and seal.rest else None
         self._findings = Findings()
-        self._sealed = SealCheck(seal) if seal else None
+        self._sealed = SealCheck(seal, scratch) if seal else None
         self._seen: set[str] = set()
         self._tally = lines.Tally()
         self._run: lines.RunLines | None = None
@@ -52,7 +53,7 @@ class ExportCheck:
         if self._sealed:
             self._sealed.see(record)
             if self._hashes is not None:
-                self._hashes.write(_noted(Head(run_id, record.seq, record.hash)))
+                self._hashes.write(b64encode(Head.at(record).packed()) + b"\n")
             # A good copy must not cover for a rewritten one.
             if seq == 1 and run_id in self._seen:
                 detail = f"the file holds the run twice: check each export on its own ({position})"
@@ -74,20 +75,17 @@ class ExportCheck:
         self._findings.count(run.chain)
         self._tally.add(run.chain.seq, run.chain.hash.hex())
 
-    def _find_again(self, heads: Collection[Head]) -> Iterator[Head]:
+    def _find_nearest(self, heads: Collection[Head]) -> Iterable[Head]:
         assert self._hashes is not None
-        wanted = {_noted(head): head for head in heads}
+        sealed_seqs = {head.run_id: head.seq for head in heads}
         self._hashes.seek(0)
-        return (wanted[line] for line in self._hashes if line in wanted)
+        seen = map(Head.unpacked, map(b64decode, self._hashes))
+        return {head.run_id: head for head in seen if head.seq <= sealed_seqs.get(head.run_id, 0)}.values()
 
     def finish(self) -> Verification:
         self._close_run()
         if not self._ended:
             self.fault("end of file", lines.CUT_SHORT)
-        for problem in self._sealed.problems(self._find_again) if self._sealed else ():
+        for problem in self._sealed.problems(self._find_nearest) if self._sealed else ():
             self._findings.add(problem)
         return self._findings.report(done=True)
-
-
-def _noted(head: Head) -> bytes:
-    return b64encode(head.packed()) + b"\n"

@@ -1,68 +1,50 @@
 """Makes a seal of where each run ends, and checks a later history against one."""
 
 import json
+from base64 import b64decode, b64encode
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import IO
 
 from pydantic import ValidationError
 
-from firstcause.eventstore.clock import to_micros, to_time
+from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.errors import Refused, describe
-from firstcause.eventstore.records import NO_HASH, Record
+from firstcause.eventstore.records import Record
+from firstcause.projections.proof.dated_runs import DatedRuns
+from firstcause.projections.proof.heads import LISTED_RUNS, Head
 from firstcause.projections.proof.sketch import Sketch
-from firstcause.projections.proof.views import Problem, Seal, SealedRest
+from firstcause.projections.proof.views import MARK_BYTES, MarkedRest, Problem, Seal, SealedRest
 
-LISTED_RUNS = 500
-QUIET_MICROS = 60_000_000
-"""No append that commits after a seal was recorded this long before it, if writers' clocks roughly agree."""
-
-_SEQ_BYTES = 4
+FindNearest = Callable[[Collection[Head]], Iterable[Head]]
+"""For each head whose run the history has: its event with that seq, or else the run's last."""
 
 
-class Head(NamedTuple):
-    run_id: str
-    seq: int
-    hash: bytes
-
-    def packed(self) -> bytes:
-        return self.seq.to_bytes(_SEQ_BYTES) + self.hash + self.run_id.encode()
-
-    @classmethod
-    def unpacked(cls, item: bytes) -> "Head":
-        end = _SEQ_BYTES + len(NO_HASH)
-        return cls(
-            item[end:].decode(errors="replace"), int.from_bytes(item[:_SEQ_BYTES]), item[_SEQ_BYTES:end]
-        )
-
-
-FindAgain = Callable[[Collection[Head]], Iterable[Head]]
-"""Those of the heads that the history has after all. A slow clock or a restore can hide a summed-up one."""
-
-
-def make_seal(tenant: str, heads: Iterable[tuple[Head, int]], now: int, *, list_all: bool = False) -> Seal:
-    """Each head comes with the time of its event. For a quiet run, that time is enough to find it again."""
-    quiet = now - QUIET_MICROS
+def make_seal(tenant: str, heads: Iterable[Head], now: int, *, list_all: bool = False) -> Seal:
     listed: list[tuple[str, int, str]] = []
-    rest = Sketch()
-    # As early as it can be, so that as few later events as possible look like sealed ones.
-    until = events = 0
-    for head, recorded_at in heads:
+    summed, marks, events = Sketch(), [], 0
+    for head in heads:
         events += head.seq
-        if list_all or len(listed) < LISTED_RUNS or recorded_at > quiet:
+        if list_all or len(listed) < LISTED_RUNS:
             listed.append((head.run_id, head.seq, head.hash.hex()))
         else:
-            rest.add(head.packed())
-            until = max(until, recorded_at)
-    sketch = [f"{cell:x}" for cell in rest.cells]
-    summary = SealedRest(until=to_time(until), runs=rest.count, digest=rest.digest(), sketch=sketch)
+            summed.add(head.packed())
+            marks.append(head.hash[:MARK_BYTES])
+    marks.sort()
+    rest = MarkedRest(
+        runs=summed.count,
+        digest=summed.digest(),
+        sketch=[f"{cell:x}" for cell in summed.cells],
+        marks=b64encode(b"".join(marks)).decode(),
+    )
     return Seal(
-        firstcause_seal=1,
+        firstcause_seal=2 if marks else 1,
         tenant=tenant,
         sealed_at=to_time(now),
-        runs=len(listed) + rest.count,
+        runs=len(listed) + summed.count,
         events=events,
         heads=listed,
-        rest=summary if rest.count else None,
+        rest=rest if marks else None,
     )
 
 
@@ -75,63 +57,74 @@ def parse_seal(document: bytes) -> Seal:
         raise Refused("invalid_request", "this is not a seal: it is not one whole JSON document") from None
 
 
+class _MarkedRuns:
+    """Picks the summed-up heads out of any history by their hashes, whatever its order and its times."""
+
+    def __init__(self, rest: MarkedRest) -> None:
+        self._marks = b64decode(rest.marks)
+        self._places = range(rest.runs)
+        self._sketch = Sketch()
+
+    def see(self, record: Record) -> None:
+        mark = record.hash[:MARK_BYTES]
+        # Another event that has a mark by chance does no harm: the sketch names it, and it is taken out.
+        if self._mark_at(bisect_left(self._places, mark, key=self._mark_at)) == mark:
+            self._sketch.add(Head.at(record).packed())
+
+    def _mark_at(self, place: int) -> bytes:
+        return self._marks[place * MARK_BYTES : (place + 1) * MARK_BYTES]
+
+    def sketches(self) -> Iterator[Sketch]:
+        yield self._sketch
+
+
 class SealCheck:
     """Give it every event whose hash has been checked, run by run in the store's order, and each run once."""
 
-    def __init__(self, seal: Seal) -> None:
+    def __init__(self, seal: Seal, scratch: IO[bytes]) -> None:
         self._seal = seal
         self._listed = {run_id: Head(run_id, seq, bytes.fromhex(hash)) for run_id, seq, hash in seal.heads}
         self._reached: dict[str, Head] = {}
-        self._until = to_micros(seal.rest.until) if seal.rest else 0
-        self._candidates = [Sketch()]
-        """The summed-up runs are the first quiet ones: of all, or else from the first listed run on."""
-        self._quiet_head: Head | None = None
+        self._summed: _MarkedRuns | DatedRuns | None = None
+        if isinstance(seal.rest, MarkedRest):
+            self._summed = _MarkedRuns(seal.rest)
+        elif seal.rest:
+            self._summed = DatedRuns(seal, seal.rest, scratch)
 
     def see(self, record: Record) -> None:
-        if record.seq == 1:
-            self._close_run()
         if record.tenant != self._seal.tenant:
             return
-        head = Head(record.run_id, record.seq, record.hash)
-        if sealed := self._listed.get(record.run_id):
-            if not self._reached and self._candidates[0].count:
-                self._candidates.append(Sketch())
-            if record.seq <= sealed.seq:
-                self._reached[record.run_id] = head
-        elif record.recorded_at <= self._until:
-            self._quiet_head = head
+        if (sealed := self._listed.get(record.run_id)) and record.seq <= sealed.seq:
+            self._reached[record.run_id] = Head.at(record)
+        if self._summed:
+            self._summed.see(record)
 
-    def _close_run(self) -> None:
-        head, self._quiet_head = self._quiet_head, None
-        if head and self._seal.rest:
-            for sketch in self._candidates:
-                # Past the sealed number come old runs that were restored since.
-                if sketch.count < self._seal.rest.runs:
-                    sketch.add(head.packed())
-
-    def problems(self, find_again: FindAgain) -> Iterator[Problem]:
-        self._close_run()
+    def problems(self, find_nearest: FindNearest) -> Iterator[Problem]:
         for sealed in self._listed.values():
             if (found := self._reached.get(sealed.run_id)) != sealed:
                 yield _differs(sealed, found)
-        if self._seal.rest:
-            yield from self._problems_of(self._seal.rest, find_again)
+        if self._seal.rest and self._summed:
+            yield from _problems_of(self._seal.rest, self._summed.sketches(), find_nearest)
 
-    def _problems_of(self, rest: SealedRest, find_again: FindAgain) -> Iterator[Problem]:
-        cells = [int(cell, 16) for cell in rest.sketch]
-        for sketch in self._candidates:
-            gone, new, complete = sketch.differences(cells)
-            if complete:
-                break
-        instead = {head.run_id: head for head in map(Head.unpacked, new)}
-        missed = set(map(Head.unpacked, gone))
-        lost = sorted(missed.difference(find_again(missed))) if missed else []
-        for sealed in lost:
-            yield _differs(sealed, instead.get(sealed.run_id))
-        if not complete:
-            yield Problem(kind="seal", detail="more runs differ from the seal than it can name")
-        elif not lost and sketch.digest(gone, without=new) != rest.digest:
-            yield Problem(kind="seal", detail="the runs that the seal sums up do not give its digest")
+
+def _problems_of(
+    rest: SealedRest, sketches: Iterable[Sketch], find_nearest: FindNearest
+) -> Iterator[Problem]:
+    cells = [int(cell, 16) for cell in rest.sketch]
+    missed: set[Head] = set()
+    for sketch in sketches:
+        gone, new, complete = sketch.differences(cells)
+        missed.update(map(Head.unpacked, gone))
+        if complete:
+            break
+    nearest = {head.run_id: head for head in find_nearest(missed)} if missed else {}
+    lost = sorted(missed.difference(nearest.values()))
+    for sealed in lost:
+        yield _differs(sealed, nearest.get(sealed.run_id))
+    if not complete:
+        yield Problem(kind="seal", detail="more runs differ from the seal than it can name")
+    elif not lost and sketch.digest(gone, without=new) != rest.digest:
+        yield Problem(kind="seal", detail="the runs that the seal sums up do not give its digest")
 
 
 def _differs(sealed: Head, found: Head | None) -> Problem:

@@ -1,5 +1,6 @@
 """What verifying, sealing, exporting and erasing are asked, and what they answer."""
 
+from base64 import b64decode
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -13,6 +14,7 @@ from firstcause.projections.views import RunQuery
 
 PROBLEMS_NAMED = 100
 SKETCH_CELLS = 384
+MARK_BYTES = 8
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
@@ -55,9 +57,8 @@ class Rebuilt(View):
 
 
 class SealedRest(Frozen):
-    """The runs that a seal does not list, in a size that does not depend on their number."""
+    """The runs that a seal does not list."""
 
-    until: Moment = Field(description="Each of these runs had its last event by then.")
     runs: Annotated[int, Field(ge=0)]
     digest: Digest
     sketch: Annotated[
@@ -66,8 +67,26 @@ class SealedRest(Frozen):
     ]
 
 
+class MarkedRest(SealedRest):
+    marks: str = Field(
+        description=f"The first {MARK_BYTES} bytes of each run's last hash, sorted, in base64."
+    )
+
+    @model_validator(mode="after")
+    def _marks_each_run(self) -> Self:
+        if len(b64decode(self.marks, validate=True)) != self.runs * MARK_BYTES:
+            raise ValueError("it does not mark as many runs as it counts")
+        return self
+
+
+class DatedRest(SealedRest):
+    """As release 0.1.0 wrote it."""
+
+    until: Moment = Field(description="Each of these runs had its last event by then.")
+
+
 class Seal(Frozen):
-    firstcause_seal: Literal[1]
+    firstcause_seal: Literal[1, 2] = Field(description="2 if it has marks.")
     tenant: Name
     sealed_at: Moment
     runs: int
@@ -75,7 +94,7 @@ class Seal(Frozen):
     heads: list[tuple[Name, Seq, Digest]] = Field(
         description="A run's id, its last seq and that event's hash."
     )
-    rest: SealedRest | None = None
+    rest: MarkedRest | DatedRest | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

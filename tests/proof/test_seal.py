@@ -1,4 +1,6 @@
 import hashlib
+import io
+import random
 
 import pytest
 
@@ -7,7 +9,8 @@ from firstcause import verify_export
 from firstcause.eventstore import clock
 from firstcause.eventstore.records import Record
 from firstcause.projections.proof import seals
-from firstcause.projections.proof.seals import Head, SealCheck, make_seal
+from firstcause.projections.proof.heads import Head
+from firstcause.projections.proof.seals import SealCheck, make_seal
 from tests.support.refunds import exported, finished, restored
 from tests.support.story import refusal, run_started, said
 from tests.support.tampering import cut_tail, delete_run, named, rewrite
@@ -49,7 +52,6 @@ def test_later_appends_new_runs_and_recorded_erasures_pass(filled, seal, target,
 @pytest.fixture
 def summed_up(monkeypatch):
     monkeypatch.setattr(seals, "LISTED_RUNS", 0)
-    monkeypatch.setattr(seals, "QUIET_MICROS", 0)
 
 
 def both_checks(store, seal, folder):
@@ -127,26 +129,27 @@ def test_what_is_not_this_tenants_whole_seal_is_refused(filled_sqlite, tmp_path)
 
 
 def heads(count, prefix="run"):
-    return [Head(f"{prefix}-{n}", 1, hashlib.sha256(b"%d" % n).digest()) for n in range(count)]
+    return [Head(f"{prefix}-{n}", 1, hashlib.sha256(f"{prefix}{n}".encode()).digest()) for n in range(count)]
 
 
 def seal_of(some):
-    return make_seal("default", ((head, 0) for head in some), AN_HOUR)
+    return make_seal("default", some, AN_HOUR)
 
 
 def problems(seal, some):
-    check = SealCheck(seal)
+    check = SealCheck(seal, io.BytesIO())
     for head in some:
         check.see(
             Record("default", head.run_id, 1, "e", "run.started", 1, *[None] * 5, 0, None, hash=head.hash)
         )
-    return list(check.problems(set(some).intersection))
+    by_id = {head.run_id: head for head in some}
+    return list(check.problems(lambda heads: [by_id[each.run_id] for each in heads if each.run_id in by_id]))
 
 
-def test_a_large_stores_seal_stops_growing_and_still_names_the_bad_runs():
+def test_a_large_stores_seal_grows_by_eleven_bytes_a_run_and_still_names_the_bad_runs():
     many = heads(6000)
     seal = seal_of(many)
-    assert len(seal.model_dump_json()) < 1.05 * len(seal_of(many[:2000]).model_dump_json()) < 100_000
+    assert len(seal.model_dump_json()) < 95_000 + 11 * len(many)
     assert problems(seal, many) == []
     bad = {head.run_id for head in many[::100]}
     rewritten = [head._replace(hash=bytes(32)) if head.run_id in bad else head for head in many]
@@ -173,7 +176,36 @@ def test_the_digest_decides_and_not_the_cells_that_name_runs():
     assert "digest" in problem.detail
 
 
-def test_runs_that_are_being_written_are_always_listed():
-    now = clock.now()
-    seal = make_seal("default", ((head, now - 1) for head in heads(600)), now)
-    assert (len(seal.heads), seal.rest) == (600, None)
+def test_runs_pass_in_any_order_among_any_number_of_others():
+    many = heads(2000)
+    mixed = random.Random(0).sample(many + heads(2000, "other"), 4000)
+    assert problems(seal_of(many), mixed) == []
+    mixed.remove(many[-1])
+    assert [each.run_id for each in problems(seal_of(many), mixed)] == ["run-1999"]
+
+
+def test_an_event_that_shares_a_mark_neither_fails_the_check_nor_stands_in_for_a_run():
+    many = heads(600)
+    twin = many[-1]._replace(hash=many[-1].hash[:8] + bytes(24))
+    assert problems(seal_of(many), [*many, twin._replace(run_id="other")]) == []
+    assert [each.run_id for each in problems(seal_of(many), [*many[:-1], twin])] == ["run-599"]
+
+
+def test_a_seal_whose_marks_were_damaged_is_refused(filled_sqlite, summed_up, tmp_path):
+    path, seal = tmp_path / "seal.json", filled_sqlite.seal()
+    for marks in (seal.rest.marks[:-4], "é" + seal.rest.marks[1:]):
+        path.write_text(seal.model_dump_json().replace(seal.rest.marks, marks), "utf-8")
+        assert "not a seal" in refusal(filled_sqlite.verify, path).detail
+
+
+def test_any_number_of_runs_pass_after_a_host_with_a_slow_clock(
+    sqlite_store, summed_up, monkeypatch, tmp_path
+):
+    for number in range(400):
+        sqlite_store.append(f"run-{number}", run_started(mode="observed", labels={"half": number % 2}))
+    seal = sqlite_store.seal()
+    monkeypatch.setattr(clock, "now", lambda: clock.to_micros(seal.sealed_at) - AN_HOUR)
+    for number in range(400):
+        sqlite_store.append(f"run-{number}", said())
+    sqlite_store.erase(labels={"half": 0}, reason="retention")
+    assert both_checks(sqlite_store, seal, tmp_path) == ([], [])
