@@ -8,7 +8,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 SCHEMA = "firstcause"
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "firstcause_version"
 
 metadata = MetaData(schema=SCHEMA)

@@ -7,10 +7,12 @@ import psycopg
 import pytest
 
 import firstcause
+from firstcause.eventstore import citus
 from tests.faults.load import Load
 from tests.support import cli
 from tests.support.citus import Cluster, sql
 from tests.support.service import serving
+from tests.support.statistics import erasable_values, fill, first_format, sampled
 from tests.support.story import called, run_started, said, started, succeeded
 
 pytestmark = pytest.mark.timeout(900)
@@ -77,3 +79,36 @@ def test_two_servers_go_on_while_a_worker_is_killed_and_another_is_added(cluster
             placed = "SELECT count(*) FROM citus_shards WHERE table_name = 'firstcause.events'::regclass"
             assert sql(cluster.url, f"{placed} GROUP BY nodeport") == [(2,), (2,), (2,)]
         assert len(list(stores[0].tail(follow=False))) == len(list(stores[1].events()))
+
+
+@pytest.mark.parametrize("distributed_first", [True, False])
+def test_no_node_samples_what_an_erasure_removes(distributed_first):
+    with Cluster() as cluster:
+
+        def samples():
+            return " ".join(sampled(node.url) for node in (cluster.coordinator, *cluster.workers))
+
+        with first_format(cluster.url) as store:
+            fill(store)
+            sql(cluster.url, "ANALYZE")
+            if distributed_first:
+                citus.distribute(store.database, 4)
+                sql(cluster.url, "ANALYZE")
+            removed = erasable_values(store, keep="customer-run-0")
+        assert any(value in samples() for value in removed)
+
+        assert cli.run("migrate", "--db", cluster.url).status == 0
+        distribute(cluster)
+        left = samples()
+        assert [value for value in removed if value in left] == []
+
+        cluster.add_worker()
+        sql(cluster.url, "SELECT rebalance_table_shards(rebalance_strategy => 'by_shard_count')")
+        with firstcause.open(cluster.url, tenant="later") as store:
+            fill(store)
+            sql(cluster.url, "ANALYZE")
+            removed = erasable_values(store)
+            assert store.verify().ok
+        left = samples()
+        assert "customer-run-" in sampled(cluster.workers[-1].url)
+        assert [value for value in removed if value in left] == []

@@ -8,8 +8,9 @@ from sqlalchemy import event as sqlalchemy_event
 
 import firstcause
 from firstcause.eventstore.queries import EventQuery
+from firstcause.projections.causes.views import CauseRunQuery
 from firstcause.projections.views import RunQuery
-from tests.support.story import called, decided, failed, requested, run_started, started
+from tests.support.story import called, decided, event, failed, requested, run_started, started
 
 pytestmark = pytest.mark.undistributed
 
@@ -56,16 +57,22 @@ def store(db):
         yield store
 
 
-def plan_of_second_page(store, read_page, query):
-    after, sent = read_page(query, None, 1).next, []
-    assert after is not None
+def sent_by(store, read):
+    sent = []
 
     def note(connection, cursor, statement, parameters, context, many):
         sent.append((statement, parameters))
 
     sqlalchemy_event.listen(store.database.engine, "before_cursor_execute", note)
-    read_page(query, after, 1)
+    read()
     sqlalchemy_event.remove(store.database.engine, "before_cursor_execute", note)
+    return sent
+
+
+def plan_of_second_page(store, read_page, query):
+    after = read_page(query, None, 1).next
+    assert after is not None
+    sent = sent_by(store, lambda: read_page(query, after, 1))
     in_blocks = "DISTINCT" in sent[-1][0]
     plans = [plan_of(store, *each) for each in sent[-1 - in_blocks :]]
     assert not re.search(r"SCAN |Seq Scan|Sort|TEMP B-TREE", plans[0]), plans[0]
@@ -109,3 +116,26 @@ def test_each_filter_of_runs_walks_its_own_index(store):
         (RunQuery(needs_person=True), "runs_needing_person"),
     ]:
         assert index in plan_of_second_page(store, store.run_page, query)
+
+
+def test_columns_without_statistics_are_still_found_by_their_index(store):
+    """The planner is kept from sampling labels and fingerprints, since an erasure removes them."""
+    for run in range(200):
+        error = {"message": f"the {'abcd'[run % 4]} service is down"}
+        history = [run_started(labels={"team": run % 4, "order": run}), called("lookup"), started()]
+        store.append(f"labelled-{run}", [*history, failed(error=error), event("run.failed", error=error)])
+    fingerprint = store.first_causes()[-2].fingerprint
+    with store.database.reading() as connection:
+        connection.exec_driver_sql("ANALYZE")
+    for read, table, index in [
+        (lambda: store.run_page(RunQuery(labels={"team": 1}), None, 1), "labels", "labels_by_digest"),
+        (lambda: store.run_page(RunQuery(labels={"order": 1}), None, 1), "labels", "labels_by_digest"),
+        (
+            lambda: store.cause_run_page(CauseRunQuery(fingerprint=fingerprint), None, 1),
+            "first_causes",
+            "first_causes_by_fingerprint",
+        ),
+    ]:
+        statement = next(each for each in sent_by(store, read) if re.search(rf"FROM \S*{table}\s", each[0]))
+        plan = plan_of(store, *statement)
+        assert index in plan and not re.search("Sort|TEMP B-TREE", plan), plan

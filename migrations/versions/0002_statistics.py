@@ -1,0 +1,65 @@
+"""Keeps what an erasure removes out of PostgreSQL's planner statistics."""
+
+from alembic import op
+from sqlalchemy import Connection, text
+
+from firstcause.eventstore.errors import Unavailable
+
+revision = "0002"
+down_revision = "0001"
+
+# ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
+ERASABLE = {
+    "runs": {"salt": "BYTEA"},
+    "bodies": {"content": "BYTEA", "restricted": "BYTEA"},
+    "labels": {"digest": "BYTEA"},
+    "first_causes": {"fingerprint": 'TEXT COLLATE "C"'},
+    "cause_counts": {"fingerprint": 'TEXT COLLATE "C"'},
+}
+
+
+def upgrade() -> None:
+    connection = op.get_bind()
+    if connection.dialect.name == "postgresql":
+        _stop_sampling(connection)
+
+
+def _stop_sampling(connection: Connection) -> None:
+    """Citus refuses to pass SET STATISTICS on, so each shard is told. Later shards copy the table."""
+    citus = connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'"))
+    if citus:
+        # Over connections of their own, so it must come before this transaction locks any shard.
+        for table in ERASABLE:
+            _alter_shards(connection, table)
+        op.execute("SET LOCAL citus.enable_ddl_propagation = off")
+    for table in ERASABLE:
+        op.execute(f"ALTER TABLE firstcause.{table} {_changes(table)}")
+    if citus:
+        op.execute("SET LOCAL citus.enable_ddl_propagation TO DEFAULT")
+
+
+def _changes(table: str) -> str:
+    # A target of 0 only stops the sampling. Giving a column the type that it has drops what was sampled,
+    # rewrites no row, and needs no superuser, as deleting from pg_statistic would.
+    return ", ".join(
+        f"ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0"
+        for column, kind in ERASABLE[table].items()
+    )
+
+
+def _alter_shards(connection: Connection, table: str) -> None:
+    """Commits shard by shard. Doing it again after a failure does no harm."""
+    allow = "SET LOCAL citus.enable_manual_changes_to_shards = on"
+    failure = connection.execute(
+        text(
+            "SELECT nodename, result "
+            "FROM pg_dist_partition, run_command_on_placements(logicalrelid, :command) "
+            "WHERE logicalrelid = to_regclass(:table) AND NOT success"
+        ),
+        {
+            "table": f"firstcause.{table}",
+            "command": f"DO $$ BEGIN {allow}; ALTER TABLE %s {_changes(table)}; END $$",
+        },
+    ).first()
+    if failure:
+        raise Unavailable(f"a shard of {table} on {failure.nodename} was not migrated: {failure.result}")

@@ -1,0 +1,71 @@
+"""What PostgreSQL's planner has sampled of a store, and what an erasure takes out of one."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import psycopg
+from alembic import command
+
+import firstcause
+from firstcause.eventstore import tables
+from tests.support.story import called, event, failed, run_started, said, started
+
+WORDS = ("ledger", "printer", "mailbox")
+
+
+@contextmanager
+def first_format(url):
+    """A store that has had only the first migration."""
+    upgrade = command.upgrade
+    with patch.object(command, "upgrade", lambda config, _: upgrade(config, "0001")):
+        store = firstcause.open(url)
+    with store:
+        yield store
+
+
+def fill(store):
+    for number in range(30):
+        error = {"message": f"the {WORDS[number % 3]} is down", "stack": f"File pay.py, line {number}"}
+        store.append(
+            f"customer-run-{number}",
+            [
+                run_started(labels={"customer": f"c-{number}"}),
+                said(f"I live at {number} Main Street"),
+                called("lookup"),
+                started(),
+                failed(error=error),
+                event("run.failed", error=error),
+            ],
+        )
+    store.first_causes()
+
+
+def erasable_values(store, keep=None):
+    """Erases the runs. Gives each value that no table has any more, as SQL prints it, with its column."""
+    before = _values(store)
+    for each in list(store.runs()):
+        if each.run_id != keep:
+            store.erase(each.run_id, reason="asked")
+    after = _values(store)
+    # Shorter ones are the store's own words, such as an action, which the envelopes keep in their facts.
+    return {value: column for value, column in before.items() if len(value) >= 16 and value not in after}
+
+
+def _values(store):
+    with store.database.reading() as connection:
+        return {
+            cell.hex() if isinstance(cell, bytes) else cell: f"{table.name}.{name}"
+            for table in tables.metadata.tables.values()
+            for row in connection.execute(table.select())
+            for name, cell in row._asdict().items()
+            if isinstance(cell, bytes | str)
+        }
+
+
+def sampled(url):
+    """All that ANALYZE has kept, of tables and of their shards."""
+    sql_text = "SELECT concat(stavalues1, stavalues2, stavalues3, stavalues4, stavalues5) FROM pg_statistic"
+    of_the_store = "JOIN pg_class ON oid = starelid WHERE relnamespace = 'firstcause'::regnamespace"
+    with psycopg.connect(url) as connection:
+        connection.execute("SET citus.override_table_visibility = off")
+        return " ".join(text for (text,) in connection.execute(f"{sql_text} {of_the_store}"))
