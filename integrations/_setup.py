@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Unpack
@@ -33,6 +33,8 @@ class Wish:
     system: str | None = None
     message: Any = None
     message_id: str | None = None
+    implied_id: Callable[[Past], str | None] = lambda _: None
+    """For a message that was given no id."""
     earlier: list[Any] = field(default_factory=list)
     """Kept only if this call starts the run."""
     with_message: list[dict[str, Any]] = field(default_factory=list)
@@ -111,6 +113,8 @@ class Setup:
         past = self._past(run_id)
         if past.message is None and wish.message is None:
             raise Refused("not_found", f"there is no run {run_id} to go on with, and no message to start it")
+        if wish.message_id is None:
+            wish = replace(wish, message_id=wish.implied_id(past))
         decisions = wish.decisions(past)
         message_id = wish.message_id or (new_event_id() if past.message and wish.is_new_turn(past) else None)
         is_other = wish.message is not None and not past.may_hold(wish.message, message_id)

@@ -1,12 +1,13 @@
 """Guards one tool call: replays what the log knows of it, and otherwise runs it as the policy allows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
+from firstcause.api.drafts import Sent
 from firstcause.api.recorder.context import CallContext, named_in
 from firstcause.api.recorder.defaults import without_defaults
 from firstcause.api.recorder.error_results import error_in
@@ -45,6 +46,7 @@ def guard(
     received: Mapping[str, Any] | None = None,
     again: bool = False,
     not_run: tuple[type[BaseException], ...] = (),
+    with_outcome: Callable[[], Sequence[Sent]] = list,
 ) -> Plan[Any]:
     """The call's result: from the log if it has one, else from `function(call)`, sync or async.
 
@@ -52,9 +54,10 @@ def guard(
     recorded response named the call. `again` gives a call that has failed one more attempt. `not_run` lists
     exceptions that prove that the tool did nothing, such as a framework's own pause: they pass through.
     `received` has the arguments as the function will get them, by which two writes are then compared.
+    `with_outcome()` gives events of your own to store in one transaction with each attempt's outcome.
     """
     guarded = _Guarded(held, tool_call_id, step, function, name, codec.json_safe(arguments), again, not_run)
-    guarded.received = codec.json_safe(received)
+    guarded.received, guarded.with_outcome = codec.json_safe(received), with_outcome
     return (yield from guarded.run())
 
 
@@ -93,6 +96,7 @@ class _Guarded:
     again: bool = False
     not_run: tuple[type[BaseException], ...] = ()
     received: dict[str, Any] | None = None
+    with_outcome: Callable[[], Sequence[Sent]] = list
 
     def event(self, type: str, data: dict[str, Any]) -> dict[str, Any]:
         return {"type": type, "step": self.step, "tool_call_id": self.id, "data": data}
@@ -287,7 +291,7 @@ class _Guarded:
             ended = replace(ended, error=reported)
         if ended.error is None and not ended.given_up:
             held.journal.tell_result(
-                self.event("tool.succeeded", {"result": ended.value, "attempt": attempt})
+                self.event("tool.succeeded", {"result": ended.value, "attempt": attempt}), self.with_outcome()
             )
             ended.raise_interruption()
             return ended
@@ -302,7 +306,9 @@ class _Guarded:
             ended.raise_interruption()
             raise ended.error
         error = ended.error or {"code": "cancelled"}
-        stored = tell_failure(held, self.event("tool.failed", {"attempt": attempt}), error)
+        stored = tell_failure(
+            held, self.event("tool.failed", {"attempt": attempt}), error, self.with_outcome()
+        )
         ended.raise_interruption()
         if isinstance(ended.error, Misdeclared):
             raise ended.error

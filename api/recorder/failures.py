@@ -1,7 +1,9 @@
 """What becomes of a failure that the policy will not retry: back to the model, or the end of the run."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from firstcause.api.drafts import Sent
 from firstcause.api.recorder.error_results import ErrorResult
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.outcomes import Failed, classification_in
@@ -23,17 +25,19 @@ def signal_for(error: Error) -> Any:
     return signal_of(error) if isinstance(error, BaseException) else error
 
 
-def tell_failure(held: HeldRun, event: dict[str, Any], error: Error) -> list[Event]:
+def tell_failure(
+    held: HeldRun, event: dict[str, Any], error: Error, along: Sequence[Sent] = ()
+) -> list[Event]:
     """The failure and its classification. One too large to store keeps its class alone."""
     data = event.get("data", {})
     try:
-        return held.journal.tell(event | {"data": data | {"error": signal_for(error)}})
+        return held.journal.tell(*along, event | {"data": data | {"error": signal_for(error)}})
     except Refused as refusal:
         if refusal.code != "too_large":
             raise
     kind = f"{type(error).__module__}.{type(error).__qualname__}"
     small = {name: value for name, value in data.items() if name != "partial"}
-    return held.journal.tell(event | {"data": small | {"error": {"exception": kind}}})
+    return held.journal.tell(*along, event | {"data": small | {"error": {"exception": kind}}})
 
 
 def failure_of(held: HeldRun, call: CallState) -> Failed:

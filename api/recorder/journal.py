@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -99,15 +99,15 @@ class Journal:
         logger.error("run %r: could not record %s", self.run_id, batch[0]["type"], extra=self.ids)
         raise Unrecorded(self.run_id, batch)
 
-    def tell_result(self, event: dict[str, Any]) -> list[Event]:
+    def tell_result(self, event: dict[str, Any], along: Sequence[Sent] = ()) -> list[Event]:
         """A finished write is recorded whatever its result holds."""
         try:
-            return self.tell(event)
+            return self.tell(*along, event)
         except Refused as refusal:
             if refusal.code != "too_large":
                 raise
         cut = {"result": _beginning_of(event["data"]["result"]), "truncated": True}
-        return self.tell({**event, "data": event["data"] | cut})
+        return self.tell(*along, {**event, "data": event["data"] | cut})
 
     def flush(self) -> None:
         if self._unsent:
