@@ -5,7 +5,7 @@ from typing import Any
 
 from firstcause.api.access.roles import GRANTS, IN_WORDS, Permission, permission_to_append, roles_that_may
 from firstcause.api.access.tokens import Token
-from firstcause.api.drafts import draft_all
+from firstcause.api.drafts import Draft, draft_all
 from firstcause.api.local.appending import Append
 from firstcause.api.local.store import LocalStore
 from firstcause.api.surface.log import PAGE, Claim, Hold
@@ -60,6 +60,10 @@ class Caller:
         # An imported decision was somebody else's, so it is not signed with this token's name.
         self.require_to_append(map(_type_of, events))
         return self.store.observe(run_id, events, expected_seq)
+
+    def draft_observed(self, event: Any) -> list[Draft]:
+        self.require_to_append([_type_of(event)])
+        return draft_all([event])
 
     def begin(self, run_id: str, events: list[Any], hold: Hold) -> Lease:
         self.require("write")

@@ -17,6 +17,7 @@ from firstcause.api.http.routes import (
     appending,
     causes,
     feed,
+    importing,
     leases,
     people,
     proof,
@@ -36,6 +37,7 @@ ROUTERS = (
     causes.router,
     feed.router,
     traces.router,
+    importing.router,
     proof.router,
     service.router,
 )

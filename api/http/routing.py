@@ -65,6 +65,10 @@ class _ParsedRequest(Request):
 class JsonRoute(APIRoute):
     """Reads the body within the limits, and with the store's own codec."""
 
+    def room_for(self, request: Request) -> int:
+        """The size of body that this route takes even where the server's limit is lower."""
+        return 0
+
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
         # Our models are built on first use, by when FastAPI no longer silences a warning that it causes.
@@ -73,7 +77,8 @@ class JsonRoute(APIRoute):
                 parameter.validate(None)
 
         async def parse_and_handle(request: Request) -> Response:
-            return await handle(_ParsedRequest(request, parse_json(await read_body(request))))
+            value = parse_json(await read_body(request, self.room_for(request)))
+            return await handle(_ParsedRequest(request, value))
 
         return parse_and_handle if self.body_field else handle
 

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable
+from firstcause.api.scratch import scratch_file
 from firstcause.eventstore.stored import Event
 from firstcause.projections.proof import lines
-
-_IN_MEMORY_BYTES = 2**20
 
 
 @dataclass
@@ -50,7 +48,7 @@ class Exports(Format):
             return
         if run_id is None or seq is None:
             raise Unreadable("not an event of an export: it lacks its run_id or seq")
-        self._run = self._run or _ExportedRun(run_id, SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
+        self._run = self._run or _ExportedRun(run_id, scratch_file())
         self._run.spool.write(json.dumps(record, separators=(",", ":")).encode() + b"\n")
         if seq == record["run_length"]:
             self._tally.add(seq, str(record["hash"]))

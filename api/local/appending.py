@@ -1,5 +1,7 @@
 """Appending to a run."""
 
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from firstcause.api.drafts import Batch, Draft, check_name, draft_all
@@ -37,16 +39,23 @@ class Append:
             )
         return change.append(self.drafts, self.expected_seq, self.epoch)
 
+    def look_up_and_make(self, change: Change) -> list[Event]:
+        change.look_up([draft.event.id for draft in self.drafts])
+        return self.make(change)
+
+    @property
+    def starts_run(self) -> bool:
+        return self.drafts[0].event.type == "run.started"
+
     def commit(self) -> list[Event]:
         if not self.drafts:
             return []
-        starts = self.drafts[0].event.type == "run.started"
+        starts = self.starts_run
         stored = None if starts else self.writer.try_unlocked(self.author, self.run_id, self.make)
         if stored is not None:
             return stored
         with self.writer.locked(self.author, self.run_id, create=starts) as locked:
-            locked.change.look_up([draft.event.id for draft in self.drafts])
-            return self.make(locked.change)
+            return self.look_up_and_make(locked.change)
 
 
 class Appending(LocalBase):
@@ -58,3 +67,28 @@ class Appending(LocalBase):
     def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
         drafts = draft_all(events)
         return Append(self.writer, self.author, run_id, drafts, expected_seq, None, observed=True).commit()
+
+    def observe_in_batches(
+        self,
+        run_id: str,
+        batches: Iterable[list[Draft]],
+        expected_seq: int | None,
+        on_batch: Callable[[list[Event]], None],
+    ) -> None:
+        """One transaction, with one batch in memory at a time. Nothing is stored until this returns."""
+        appends = (
+            Append(self.writer, self.author, run_id, each, expected_seq, None, True) for each in batches
+        )
+        first = next(appends, None)
+        if first is None:
+            return
+        with self.writer.locked(self.author, run_id, create=first.starts_run) as locked:
+            for append in itertools.chain([first], appends):
+                change = Change(
+                    locked.change.head, self.author, locked.change.connect, held=locked.change.held
+                )
+                if change.state.seq > locked.row.seq:
+                    append.expected_seq = None
+                on_batch(append.look_up_and_make(change))
+                if commit := change.to_commit():
+                    self.database.apply(locked.connection, commit)

@@ -1,10 +1,10 @@
 """Writing runs out, as JSON Lines that keep their proof or as CSV."""
 
 from collections.abc import Iterable, Iterator
-from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.scratch import scratch_file
 from firstcause.api.surface.log import each_item
 from firstcause.api.surface.proving import Proving
 from firstcause.eventstore import bodies, log
@@ -14,8 +14,6 @@ from firstcause.eventstore.own_events import RestrictedRead, RestrictedReadData
 from firstcause.projections.proof import lines, spreadsheet
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import ExportQuery
-
-_IN_MEMORY_BYTES = 2**20
 
 
 class Exporting(LocalBase, Proving):
@@ -38,7 +36,7 @@ class Exporting(LocalBase, Proving):
         unreadable: list[str] = []
         for run_id in run_ids:
             # Read at one moment and set aside, so that a slow reader holds no transaction open.
-            with SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
+            with scratch_file() as spool:
                 try:
                     tally.add(*self._write_run(run_id, spool, query))
                 except MALFORMED:

@@ -6,15 +6,16 @@ import random
 import re
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 
 from firstcause.api.drafts import check_name
+from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused, Unavailable
 
@@ -23,6 +24,7 @@ _CONNECT_TIMEOUT_S = 5.0
 # About three seconds in all, which a server's restart fits into.
 _PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _TRY_AGAIN = (408, 429, 502, 503, 504)
+_CHUNK_BYTES = 2**18
 
 
 def segment(field: str, name: str) -> str:
@@ -39,6 +41,18 @@ def run_path(run_id: str, rest: str = "") -> str:
 def params_of(query: BaseModel | None = None, **more: Any) -> dict[str, Any]:
     given = query.model_dump(mode="json", exclude_defaults=True) if query else {}
     return {name: value for name, value in (given | more).items() if value is not None}
+
+
+class _Upload:
+    """A file's bytes, from the start each time that the request is sent."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.headers = {"Content-Type": "application/jsonl", "Content-Length": str(file.tell())}
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return iter(lambda: self._file.read(_CHUNK_BYTES), b"")
 
 
 class Connection:
@@ -72,9 +86,15 @@ class Connection:
         return self._json(self._send("GET", path, params, None, timeout_s=TIMEOUT_S))
 
     def post(self, path: str, body: Any, *, timeout_s: float | None = TIMEOUT_S) -> Any:
-        """`body` is JSON-safe, or bytes. It may be sent again, so it must do no harm if it arrives twice."""
-        content = body if isinstance(body, bytes) else codec.dumps(body)
-        return self._json(self._send("POST", path, None, content, timeout_s=timeout_s))
+        """`body` is JSON-safe. It may be sent again, so it must do no harm if it arrives twice."""
+        return self._json(self._send("POST", path, None, codec.dumps(body), timeout_s=timeout_s))
+
+    def post_lines(self, path: str, lines: Iterable[bytes], params: Mapping[str, Any] | None = None) -> Any:
+        """`post` for JSON Lines of any size. They are set aside first, so that they can be sent again."""
+        with scratch_file() as spool:
+            for line in lines:
+                spool.write(line.rstrip() + b"\n")
+            return self._json(self._send("POST", path, params, _Upload(spool), timeout_s=None))
 
     @contextmanager
     def stream(
@@ -95,7 +115,7 @@ class Connection:
         method: str,
         path: str,
         params: Mapping[str, Any] | None,
-        content: bytes | None,
+        content: bytes | _Upload | None,
         *,
         timeout_s: float | None,
         stream: bool = False,
@@ -103,9 +123,10 @@ class Connection:
         if self._process != os.getpid():  # a child must not read its parent's replies
             self._connect()
         timeout = httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S)
+        headers = content.headers if isinstance(content, _Upload) else None
         try:
             request = self._client.build_request(
-                method, self.url + path, params=params, content=content, timeout=timeout
+                method, self.url + path, params=params, content=content, headers=headers, timeout=timeout
             )
         except (httpx.InvalidURL, UnicodeError):
             raise Refused("invalid_request", "an argument is too long, or is not valid text") from None

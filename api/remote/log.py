@@ -1,10 +1,8 @@
 """Appending, reading and holding runs."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from firstcause.api.drafts import Batch, draft_all, each_of, plain
-from firstcause.api.http.limits import MAX_BATCH, MAX_BODY_BYTES
 from firstcause.api.remote.base import RemoteBase
 from firstcause.api.remote.connection import params_of, run_path, segment
 from firstcause.api.surface.log import LEASE_S, PAGE, Claim, Hold
@@ -13,29 +11,23 @@ from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.stored import Event
 from firstcause.projections.views import CallState, Lease, RunQuery, RunSummary, State
 
-_ROOM_FOR_EVENTS = MAX_BODY_BYTES - 1024
-
 
 class RemoteLog(RemoteBase):
     def append(
         self, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
-        path = run_path(run_id, "/events")
-        return self._append(path, _with_ids(events), expected_seq=expected_seq, epoch=epoch)
+        body = {
+            "events": _with_ids(events),
+            **codec.json_safe({"expected_seq": expected_seq, "epoch": epoch}),
+        }
+        return list(map(Event.model_validate, self.server.post(run_path(run_id, "/events"), body)))
 
     def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
-        """More than a request may hold goes in parts. After a failure, importing again adds the rest."""
-        path = run_path(run_id, "/observe")
-        stored: dict[int, Event] = {}
-        for part in _in_parts(_with_ids(events)):
-            stored |= {event.seq: event for event in self._append(path, part, expected_seq=expected_seq)}
-            if stored and expected_seq is not None:
-                expected_seq = max(expected_seq, *stored)
+        path, lines = run_path(run_id, "/import"), map(codec.dumps, _with_ids(events))
+        answered = self.server.post_lines(path, lines, params_of(expected_seq=expected_seq))
+        # An event that the run repeats is answered each time.
+        stored = {event.seq: event for event in map(Event.model_validate, answered)}
         return [stored[seq] for seq in sorted(stored)]
-
-    def _append(self, path: str, events: list[dict[str, Any]], **conditions: int | None) -> list[Event]:
-        body = {"events": events, **codec.json_safe(conditions)}
-        return [Event.model_validate(event) for event in self.server.post(path, body)]
 
     def event_page(self, query: EventQuery, after: str | None = None, limit: int = PAGE) -> Page[Event]:
         return Page[Event].model_validate(
@@ -80,19 +72,6 @@ class RemoteLog(RemoteBase):
 
     def release(self, run_id: str, epoch: int) -> None:
         self.server.post(run_path(run_id, "/release"), codec.json_safe({"epoch": epoch}))
-
-
-def _in_parts(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    part: list[dict[str, Any]] = []
-    room = _ROOM_FOR_EVENTS
-    for event in events:
-        size = len(codec.dumps(event)) + 1
-        if part and (len(part) == MAX_BATCH or size > room):
-            yield part
-            part, room = [], _ROOM_FOR_EVENTS
-        part.append(event)
-        room -= size
-    yield part
 
 
 def _with_ids(events: Batch) -> list[dict[str, Any]]:

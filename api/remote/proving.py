@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from firstcause.api.remote.base import RemoteBase
 from firstcause.api.remote.connection import run_path
-from firstcause.api.surface.proving import MAX_RESTORE_BYTES, OnProgress, Proving
-from firstcause.eventstore.errors import Refused
+from firstcause.api.surface.proving import OnProgress, Proving
 from firstcause.eventstore.queries import checked
 from firstcause.projections.proof.views import (
     EraseRequest,
@@ -40,15 +39,10 @@ class RemoteProving(RemoteBase, Proving):
             yield from (line.decode() for line in _lines(reply.iter_bytes()))
 
     def restore(self, run_lines: Iterable[str | bytes]) -> Restored:
-        body = io.BytesIO()
-        for line in run_lines:
-            body.write(
-                (line.encode(errors="backslashreplace") if isinstance(line, str) else line).rstrip() + b"\n"
-            )
-            if body.tell() > MAX_RESTORE_BYTES:
-                limit = f"a server restores a run of at most {MAX_RESTORE_BYTES // 2**20} MiB"
-                raise Refused("too_large", f"{limit}: import it into the database directly")
-        return Restored.model_validate(self.server.post("/v1/restore", body.getvalue(), timeout_s=None))
+        lines = (
+            line.encode(errors="backslashreplace") if isinstance(line, str) else line for line in run_lines
+        )
+        return Restored.model_validate(self.server.post_lines("/v1/restore", lines))
 
     def adopt(self, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
         return self._justified(run_path(run_id, "/adopt"), reason, actor)

@@ -21,9 +21,6 @@ from firstcause.projections.proof.views import (
 )
 from firstcause.projections.views import RunSummary
 
-MAX_RESTORE_BYTES = 256 * 2**20
-"""Of one run through a server, which holds it in memory."""
-
 SealOrPath = Seal | str | os.PathLike[str]
 OnProgress = Callable[[int, int | None], None]
 """Gets how much is done and, if known, how much there is."""

@@ -47,6 +47,7 @@ class Use:
 ROUTES = {
     "POST /v1/runs/{run_id}/events": Use(WRITERS, {"events": [said()]}),
     "POST /v1/runs/{run_id}/observe": Use(WRITERS, {"events": [run_started(mode="observed")]}, new_run=True),
+    "POST /v1/runs/{run_id}/import": Use(WRITERS, run_started(mode="observed"), new_run=True),
     "POST /v1/runs/{run_id}/start": Use(WRITERS, {"events": [run_started()]}, new_run=True),
     "POST /v1/runs/{run_id}/resume": Use(WRITERS, {}, admitted=(409,)),
     "POST /v1/runs/{run_id}/heartbeat": Use(WRITERS, {"epoch": 1}, held=True),

@@ -6,7 +6,7 @@ import pytest
 
 import firstcause
 from firstcause import Unavailable
-from firstcause.api.remote import connection, log
+from firstcause.api.remote import connection
 from firstcause.api.surface.log import Claim, Hold
 from tests.support.proxy import answering, losing_replies
 from tests.support.story import (
@@ -59,21 +59,6 @@ def test_a_whole_run_is_stored_once_though_every_first_reply_is_lost(lossy, serv
         *("decision.recorded", "message.added", "run.resumed", "tool.started", "tool.failed"),
         *("error.classified", "receipt.checked", "model.requested", "model.responded", "run.cancelled"),
     ]
-
-
-@pytest.mark.parametrize(("limit", "value"), [("MAX_BATCH", 2), ("_ROOM_FOR_EVENTS", 150)])
-def test_an_import_of_more_than_a_request_holds_goes_in_parts(service, monkeypatch, limit, value):
-    monkeypatch.setattr(log, limit, value)
-    events = [run_started(mode="observed"), said(), called("lookup"), started(), failed(), answered()]
-    events = [{**each, "id": f"e{number}"} for number, each in enumerate(events)]
-    sizes = []
-    with (
-        losing_replies(service.url, lambda request: sizes.append(request.body.count(b'"type"'))) as url,
-        firstcause.open(url, token=service.token("writer")) as store,
-    ):
-        store.observe("run", events[:3], expected_seq=0)
-        assert store.observe("run", events, expected_seq=3) == list(service.local.events("run"))
-    assert service.local.run("run").seq == 7 and max(sizes) <= 2
 
 
 def test_without_an_epoch_a_lost_reply_never_grants_a_write_twice(lossy, service):

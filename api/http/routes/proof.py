@@ -10,9 +10,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from firstcause.api.access.caller import Caller
-from firstcause.api.http.bodies import read_body
-from firstcause.api.http.routing import PathName, may, new_router
-from firstcause.api.surface.proving import MAX_RESTORE_BYTES
+from firstcause.api.http.bodies import read_lines
+from firstcause.api.http.limits import MAX_PROOF_BYTES
+from firstcause.api.http.routing import JsonRoute, PathName, may, new_router
+from firstcause.api.scratch import scratch_file
 from firstcause.eventstore.signals import Frozen
 from firstcause.projections.proof.views import (
     EraseRequest,
@@ -43,13 +44,27 @@ class VerifyRequest(Frozen):
     progress: bool = Field(default=False, description="Answer in JSON Lines: progress, and last the result.")
 
 
-@router.post("/verify", response_model=Verification, responses={200: {"content": {_JSON_LINES: _TEXT}}})
+class _SealRoute(JsonRoute):
+    def room_for(self, request: Request) -> int:
+        return MAX_PROOF_BYTES if request.scope["caller"].may("verify") else 0
+
+
 def verify(caller: Verifier, body: VerifyRequest) -> Any:
     """Rechecks the tenant's runs. A check that fails is still a 200: read `ok`."""
     if not body.progress:
         return caller.store.verify(body.seal)
     steps = caller.store.verify_steps(body.seal)
     return StreamingResponse((f"{step.model_dump_json()}\n" for step in steps), media_type=_JSON_LINES)
+
+
+router.add_api_route(
+    "/verify",
+    verify,
+    methods=["POST"],
+    response_model=Verification,
+    responses={200: {"content": {_JSON_LINES: _TEXT}}},
+    route_class_override=_SealRoute,
+)
 
 
 @router.post("/seal")
@@ -76,8 +91,10 @@ def export(caller: Annotated[Caller, may("export")], body: ExportQuery) -> Strea
 @router.post("/restore", openapi_extra={"requestBody": {"required": True, "content": {_JSON_LINES: _TEXT}}})
 async def restore(request: Request, caller: Admin) -> Restored:
     """Stores the exported lines of one run. No rule judges them, so this takes an admin."""
-    body = await read_body(request, MAX_RESTORE_BYTES)
-    return await to_thread.run_sync(caller.store.restore, io.BytesIO(body))
+    with scratch_file() as body:
+        return await to_thread.run_sync(
+            caller.store.restore, await read_lines(request, body, MAX_PROOF_BYTES)
+        )
 
 
 @router.post("/runs/{run_id}/adopt")
