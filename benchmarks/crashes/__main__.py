@@ -7,7 +7,6 @@ Prints one JSON line for each database, and exits with 1 if anything went wrong.
 import argparse
 import itertools
 import json
-import os
 import sys
 import tempfile
 import time
@@ -16,12 +15,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import firstcause
+from benchmarks.crashes.databases import DATABASES, empty_store
 from benchmarks.crashes.harness import POLICY, Harness
 from benchmarks.crashes.scripts import SCRIPTS
 from firstcause.api.recorder import receipts
-from tests.support.postgres import Postgres, scratch_database
-
-DATABASES = ("sqlite", "postgres")
 
 
 def strike(harness, kills, every, races):
@@ -55,10 +52,7 @@ def assume_nothing_was_applied(*_):
 def measure(database, options):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        target = folder / "crashes.db"
-        if database == "postgres":
-            server = os.environ.get("FIRSTCAUSE_TEST_DB") or stack.enter_context(Postgres()).url
-            target = stack.enter_context(scratch_database(server))
+        target = stack.enter_context(empty_store(database, folder))
         store = stack.enter_context(firstcause.open(target, policy=POLICY))
         began = time.monotonic()
         harness = Harness(store, folder, options.seed)

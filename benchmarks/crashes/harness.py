@@ -8,15 +8,14 @@ import secrets
 import signal
 import threading
 import time
-import traceback
 from collections import Counter
 
 import firstcause
+from benchmarks.crashes.processes import BROKE, DONE, KILLED, die, end_of, fork
 from benchmarks.crashes.scripts import SCRIPTS, Agent
 from benchmarks.crashes.world import Boundaries, Ledger
 
-DONE, BROKE, PAUSED, REFUSED = 0, 1, 3, 4
-KILLED = -signal.SIGKILL
+PAUSED, REFUSED = 3, 4
 POLICY = firstcause.Policy(backoff_s=0.0)
 _LONGEST_DELAY_S = 0.004
 _MOST_LIVES = 200
@@ -27,8 +26,7 @@ class Harness:
         self.store, self.folder, self.random = store, folder, random.Random(seed)
         self.counts, self.faults = Counter(), []
         self.boundaries = Boundaries()
-        for name in ("append", "begin", "claim", "release"):
-            setattr(store, name, self.boundaries.around(getattr(store, name)))
+        self.boundaries.surround_writes_to(store)
         self._renewing = threading.Lock()
         self._heartbeat, store.heartbeat = store.heartbeat, self._renew
         self.agent = Agent(store, None, self.boundaries)
@@ -62,30 +60,24 @@ class Harness:
         return [(stretch, at) for stretch, count in enumerate(stretches) for at in range(1, count + 1)]
 
     def _fork(self, script, run_id, at=None, strike=None, **hold):
-        if pid := os.fork():
-            return pid
-        status = BROKE
-        try:
-            gc.disable()  # a collection would copy every page that it looks at
+        def work():
             self.boundaries.arm(at, strike)
-            self.agent.work(script, run_id, **hold)
-            status = DONE
-        except firstcause.Paused:
-            status = PAUSED
-        except firstcause.Refused as refusal:
-            if refusal.code in ("run_held", "stale_epoch", "run_stopped"):
-                status = REFUSED
-            else:
-                traceback.print_exc()
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(status)
+            try:
+                self.agent.work(script, run_id, **hold)
+            except firstcause.Paused:
+                return PAUSED
+            except firstcause.Refused as refusal:
+                if refusal.code not in ("run_held", "stale_epoch", "run_stopped"):
+                    raise
+                return REFUSED
+            return DONE
+
+        return fork(work)
 
     def _live(self, script, run_id, at=None, *, later=False):
         """One worker's life. It is killed at its boundary number `at`, or with `later` a moment after it."""
         if not later:
-            status = _end_of(self._fork(script, run_id, at, _die, take_over=True))
+            status = end_of(self._fork(script, run_id, at, die, take_over=True))
         else:
             reached, reaches = os.pipe()
             pid = self._fork(script, run_id, at, lambda: os.write(reaches, b"!"), take_over=True)
@@ -93,7 +85,7 @@ class Harness:
             if os.read(reached, 1):
                 time.sleep(self.random.uniform(0, _LONGEST_DELAY_S))
                 os.kill(pid, signal.SIGKILL)
-            status = _end_of(pid)
+            status = end_of(pid)
             os.close(reached)
         self.counts["kills at random moments" if later else "kills at boundaries"] += status == KILLED
         if status == PAUSED:
@@ -156,7 +148,7 @@ class Harness:
             gate, opens = os.pipe()
             pids = [self._fork(script, run_id, 1, lambda: os.read(gate, 1)) for _ in range(workers)]
             os.write(opens, b"!" * workers)
-            statuses = [_end_of(pid) for pid in pids]
+            statuses = [end_of(pid) for pid in pids]
             os.close(gate), os.close(opens)
             self.counts["races"] += 1
             self.counts["losers refused"] += statuses.count(REFUSED)
@@ -174,23 +166,13 @@ class Harness:
             self.faults.append(("unfinished", f"{script.name}, never frozen at {stretch}.{at}"))
             return
         try:
-            while (status := _end_of(self._fork(script, run_id, wait_s=30))) == PAUSED:
+            while (status := end_of(self._fork(script, run_id, wait_s=30))) == PAUSED:
                 self.agent.answer_as_a_person(run_id)
         finally:
             os.kill(frozen, signal.SIGCONT)
         self.counts["freezes"] += 1
-        self._judge(
-            script, run_id, f"frozen at {stretch}.{at}", BROKE if _end_of(frozen) == BROKE else status
-        )
+        self._judge(script, run_id, f"frozen at {stretch}.{at}", BROKE if end_of(frozen) == BROKE else status)
 
     def _stand_still(self):
         with self._renewing:  # frozen inside a transaction, it would hold everyone else up
             os.kill(os.getpid(), signal.SIGSTOP)
-
-
-def _die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _end_of(pid):
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -4,6 +4,7 @@ import fcntl
 import json
 import threading
 from collections import Counter
+from contextlib import contextmanager
 from functools import wraps
 
 
@@ -40,13 +41,23 @@ class Boundaries:
 
     def arm(self, at, strike):
         self.passed, self._at, self._strike = 0, at, strike
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def cross(self):
         with self._lock:
             self.passed += 1
             if self.passed == self._at:
                 self._strike()
+
+    @contextmanager
+    def uncounted(self):
+        """For what someone else does from within the worker's process. No strike cuts it short."""
+        with self._lock:
+            at, self._at, passed = self._at, None, self.passed
+            try:
+                yield
+            finally:
+                self._at, self.passed = at, passed
 
     def around(self, function):
         @wraps(function)
@@ -58,3 +69,7 @@ class Boundaries:
                 self.cross()
 
         return between
+
+    def surround_writes_to(self, store):
+        for name in ("append", "begin", "claim", "release"):
+            setattr(store, name, self.around(getattr(store, name)))

@@ -14,6 +14,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.frameworks import NO_TELEMETRY
 from benchmarks.frameworks.trial import ANSWER, Trial
 
 PACKAGES = {
@@ -21,14 +22,6 @@ PACKAGES = {
     "openai_agents": "openai-agents",
     "pydantic_ai": "pydantic-ai-slim",
     "langgraph": "langgraph",
-}
-NO_TELEMETRY = {
-    "LANGCHAIN_TRACING_V2": "false",
-    "LANGSMITH_TRACING": "false",
-    "LANGSMITH_TRACING_V2": "false",
-    "LOGFIRE_SEND_TO_LOGFIRE": "false",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "PHASEO_DEVTOOLS": "false",
 }
 
 
