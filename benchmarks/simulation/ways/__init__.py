@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.simulation.scenario import Scenario
 from firstcause import Store
 
-MIX = (*["plain"] * 12, *["plain_async"] * 4, "phaseo", "openai_agents", "pydantic_ai", "langgraph")
+MIX = (*["plain"] * 13, *["plain_async"] * 3, "phaseo", "openai_agents", "pydantic_ai", "langgraph")
 MOST_STEPS = 200
 NEED_NEW_CALL_IDS = ("openai_agents",)
 """The SDK itself refuses a reply that uses an id again."""
