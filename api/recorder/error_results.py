@@ -21,7 +21,11 @@ def error_in(result: Any) -> ErrorResult | None:
         return result.get(name) if isinstance(result, Mapping) else getattr(result, name, None)
 
     content = read("content")
-    if not isinstance(content, list) or not any(read(flag) is True for flag in ("is_error", "isError")):
+    # Newer SDKs warn about the old name, so that is read only where the new one is missing.
+    if (
+        not isinstance(content, list)
+        or (read("isError") if read("is_error") is None else read("is_error")) is not True
+    ):
         return None
     texts = (part.get("text") for part in map(as_dict, content) if isinstance(part, Mapping))
     return ErrorResult("\n".join(text for text in texts if isinstance(text, str)))
