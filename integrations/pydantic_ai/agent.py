@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, Unpack
 from uuid import uuid4
 
 import anyio
-from pydantic_ai import AgentRun, DeferredToolRequests
-from pydantic_ai.agent import AbstractAgent, WrapperAgent
+from pydantic_ai import AgentRun, AgentRunResult, DeferredToolRequests
+from pydantic_ai.agent import AbstractAgent, AgentRunEvents, WrapperAgent
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import RunCancelled, RunTimedOut, UsageLimitExceeded, UserError
 from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 
 from firstcause import AsyncStore, Paused, Store
 from firstcause.api.recorder.opening import StartOptions
@@ -22,13 +25,12 @@ from firstcause.integrations._taken import Taken
 from firstcause.integrations.pydantic_ai.capability import Recording
 from firstcause.integrations.pydantic_ai.decisions import decisions_in
 from firstcause.integrations.pydantic_ai.messages import (
-    CLOSING,
     as_recorded,
     content_of,
     dumped,
     history_in,
-    trailing_requests,
 )
+from firstcause.projections.digests import digest
 
 Deps = TypeVar("Deps")
 Output = TypeVar("Output")
@@ -51,12 +53,38 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
         super().__init__(wrapped)
         self._setup = Setup(store, approver, **options)
 
+    async def run(self, user_prompt: Any = None, **options: Any) -> AgentRunResult[Any]:
+        return await super().run(user_prompt, **_passed_on(options))
+
+    def run_sync(self, user_prompt: Any = None, **options: Any) -> AgentRunResult[Any]:
+        return super().run_sync(user_prompt, **_passed_on(options))
+
+    @asynccontextmanager
+    async def run_stream(
+        self, user_prompt: Any = None, **options: Any
+    ) -> AsyncIterator[StreamedRunResult[Deps, Any]]:
+        caller = _Caller.of(options)
+        async with super().run_stream(user_prompt, **options) as result:
+            assert caller.recording
+            caller.recording.follow(result)
+            yield result
+
+    def run_stream_sync(self, user_prompt: Any = None, **options: Any) -> StreamedRunResultSync[Deps, Any]:
+        return super().run_stream_sync(user_prompt, **_passed_on(options))
+
+    def run_stream_events(
+        self, user_prompt: Any = None, **options: Any
+    ) -> AbstractAsyncContextManager[AgentRunEvents[Any]]:
+        return super().run_stream_events(user_prompt, **_passed_on(options))
+
     @asynccontextmanager
     async def iter(self, user_prompt: Any = None, **options: Any) -> AsyncIterator[AgentRun[Deps, Any]]:
         """Every way to run an agent comes through here.
 
         The run is the one that `run_id` names, or else the conversation's. Inside a tool it is a child run.
+        A `message_id` that the run knows makes this a retry.
         """
+        caller = _Caller.of(options)
         conversation = options.pop("conversation", None)
         given = options.pop("message_history", None) or (conversation.messages if conversation else [])
         named = options.pop("conversation_id", None) or (conversation and conversation.conversation_id)
@@ -67,7 +95,8 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
         wish = Wish(
             self.name, self._setup.declare({}), message=content_of(user_prompt), earlier=dumped(given)
         )
-        wish.is_new_turn = partial(_has_seen_the_answer, given)
+        wish.message_id = None if user_prompt is None else caller.message_id
+        wish.implied_id = partial(_id_after, given, wish.message)
         if results := options.pop("deferred_tool_results", None):
             wish.decisions = partial(decisions_in, results, given)
         run_id = run_id or named or (given and given[-1].conversation_id) or str(uuid4())
@@ -75,11 +104,11 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
 
         try:
             history, prompt = history_in(taken.past)
-            recording = Recording(taken, None if prompt else _take_answer(history))
+            recording = caller.recording = Recording(taken, None if prompt else _take_answer(history))
             options |= {
                 "message_history": history,
                 "conversation_id": taken.run_id,
-                "capabilities": [recording, *(options.get("capabilities") or ())],
+                "capabilities": [recording, *options["capabilities"][1:]],
                 "infer_name": False,
             }
             begun: list[AgentRun[Deps, Any]] = []
@@ -97,6 +126,28 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
                 await taken.leave(None)
 
 
+@dataclass
+class _Caller(AbstractCapability[Any]):
+    """What the method that was called shares with `iter`. Each method passes the capabilities on."""
+
+    message_id: str | None = None
+    recording: Recording | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "_Caller":
+        """Moves `message_id` out of the options, and puts this first among their capabilities."""
+        given = list(options.get("capabilities") or ())
+        caller = next((each for each in given if isinstance(each, cls)), None)
+        caller = caller or cls(message_id=options.pop("message_id", None))
+        options["capabilities"] = [caller, *(each for each in given if each is not caller)]
+        return caller
+
+
+def _passed_on(options: dict[str, Any]) -> dict[str, Any]:
+    _Caller.of(options)
+    return options
+
+
 def _take_answer(history: list[ModelMessage]) -> ModelResponse | None:
     """An agent would ask the model again after a history that ends in its answer, so that is given anew."""
     match history:
@@ -106,12 +157,16 @@ def _take_answer(history: list[ModelMessage]) -> ModelResponse | None:
     return None
 
 
-def _has_seen_the_answer(given: Sequence[ModelMessage], past: Past) -> bool:
-    """Whoever sends the same words after the answer to them means them again."""
+def _id_after(given: Sequence[ModelMessage], prompt: Any, past: Past) -> str | None:
+    """Whoever sends the same words after the answer to them means them again, and means them once."""
     answer = next((each for each in reversed(given) if isinstance(each, ModelResponse)), None)
-    if answer is None or not past.replies or past.turns[-1] is not past.replies[-1]:
-        return False
-    return bool(dumped([answer])[0]["timestamp"] == past.replies[-1].raw["timestamp"])
+    if answer is None or prompt is None or not past.replies:
+        return None
+    made_at = dumped([answer])[0]["timestamp"]
+    # An id outlasts erasure. The answer's text does not, and without it the id confirms no guess.
+    implied = "after-" + digest(b"", [made_at, answer.text, prompt], 16)
+    is_newest = past.turns[-1] is past.replies[-1] and made_at == past.replies[-1].raw["timestamp"]
+    return implied if is_newest or past.may_hold(prompt, implied) else None
 
 
 async def _end(taken: Taken, recording: Recording, run: AgentRun[Any, Any], *, is_child: bool) -> None:
@@ -120,10 +175,8 @@ async def _end(taken: Taken, recording: Recording, run: AgentRun[Any, Any], *, i
     if run.result is None or recording.was_cut_off:
         await taken.run.cancel()
         return
-    await recording.record_unguarded(run.result.all_messages())
+    await recording.close(run.result.all_messages(), run.result.output)
     if not isinstance(run.result.output, DeferredToolRequests):
-        if closing := trailing_requests(run.result.all_messages()):
-            await taken.run.append({"type": CLOSING, "data": {"messages": dumped(closing)}})
         await taken.complete(as_recorded(run.result.output))
         return
     waiting = await taken.pause()

@@ -1,26 +1,33 @@
 """The capability that `RecordedAgent` adds to one run."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessage, ModelResponse, RetryFeedbackPart, ToolReturnPart
+from pydantic_ai.messages import ModelMessage, ModelResponse, RetryFeedbackPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.output import OutputContext
+from pydantic_ai.result import StreamedRunResult
 from pydantic_ai.toolsets import AbstractToolset
+from pydantic_graph import End
 
+from firstcause.integrations._received import as_object, ask_about, changed_now
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.pydantic_ai.messages import (
+    CLOSING,
     as_recorded,
     as_returned,
+    dumped,
     reply_to,
     requests_event,
     trailing_requests,
 )
 from firstcause.integrations.pydantic_ai.models import RecordedModel
-from firstcause.integrations.pydantic_ai.tools import GuardedToolset, Step
+from firstcause.integrations.pydantic_ai.tools import GuardedToolset, Step, received_by
 
 
 class Recording(AbstractCapability[Any]):
@@ -28,6 +35,7 @@ class Recording(AbstractCapability[Any]):
         self._taken = taken
         self._answer = answer
         self._step = Step(taken)
+        self._is_asking = self._is_closed = False
         self.was_cut_off = False
         """The newest response was cancelled as it streamed, which raises nothing."""
 
@@ -59,16 +67,47 @@ class Recording(AbstractCapability[Any]):
         await self.record_unguarded(requests)
         await self._taken.instruct(requests[-1].instructions if requests else None)
         await run.append(requests_event(requests))
+        self._is_asking = True
         try:
             response = await handler(request_context)
         except ModelRetry as refusal:
             await run.model_failed({"code": "model_format", "phase": "output", "message": refusal.message})
             raise
-        self.was_cut_off = response.state in ("interrupted", "incomplete")
-        if not self.was_cut_off:
-            reply = await run.model_responded(reply_to(response))
-            self._step.move_to(reply.step, {call["id"] for call in reply.tool_calls})
+        await self._record(response)
         return response
+
+    async def _record(self, response: ModelResponse) -> None:
+        self.was_cut_off = response.state in ("interrupted", "incomplete")
+        if self._is_asking and not self.was_cut_off:
+            self._is_asking = False
+            reply = await self._taken.run.model_responded(reply_to(response))
+            self._step.move_to(reply.step, {call["id"]: call["arguments"] for call in reply.tool_calls})
+
+    def follow(self, stream: StreamedRunResult[Any, Any]) -> None:
+        """`run_stream` runs its last calls and gives its output before any hook has seen the response.
+
+        It also keeps their answers out of the run's own messages.
+        """
+        complete = stream._on_complete
+        if complete is None or not self._taken.is_held:
+            return
+
+        async def on_complete() -> None:
+            await self._record(cast(ModelResponse, stream.all_messages()[-1]))
+            await complete()
+            assert stream._stream_response
+            await self.close(stream.all_messages(), await stream._stream_response.get_output())
+
+        stream._on_complete = on_complete
+
+    async def close(self, messages: Sequence[ModelMessage], output: Any) -> None:
+        """Records the answers to the last response's calls, which no model request will carry."""
+        if self._is_closed or self.was_cut_off:
+            return
+        self._is_closed = True
+        await self.record_unguarded(messages)
+        if (closing := trailing_requests(messages)) and not isinstance(output, DeferredToolRequests):
+            await self._taken.run.append({"type": CLOSING, "data": {"messages": dumped(closing)}})
 
     async def record_unguarded(self, messages: Sequence[ModelMessage]) -> None:
         """The calls that the framework answered by itself: bad arguments, output tools, its own handlers."""
@@ -113,7 +152,7 @@ class Recording(AbstractCapability[Any]):
             call = await taken.call(call_id, step)
             if call.decision is None and call.settled is None:
                 if taken.is_held:
-                    await taken.run.request_approval(call_id, step=step)
+                    await ask_about(taken, call, self._changed_by_validation(call_id))
                 continue
             told = await taken.told_now(call_id, step) if call.settled else None
             if call_id not in approvals and told:
@@ -126,7 +165,48 @@ class Recording(AbstractCapability[Any]):
                 results.approvals[call_id] = ToolDenied(told.content)
             else:
                 results.approvals[call_id] = True
+        await self._show_what_would_run(requests)
         return results if results.approvals or results.calls else None
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **_: Any
+    ) -> Any:
+        """So that a person is asked once, about the arguments as the other hooks have left them."""
+        tools = ctx.tool_manager and ctx.tool_manager.tools
+        if tools and call.tool_name in tools and call.tool_call_id in self._step.calls:
+            given = self._step.calls[call.tool_call_id]
+            self._step.validated[call.tool_call_id] = partial(
+                received_by, tools[call.tool_name], given, args, ctx
+            )
+        return args
+
+    async def wrap_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        return await self.after_tool_validate(ctx, call=call, args=await handler(args))
+
+    def _changed_by_validation(self, call_id: str) -> dict[str, Any] | None:
+        validated = self._step.validated.get(call_id)
+        shown = validated().shown if validated else None
+        return None if shown == as_object(self._step.calls.get(call_id)) else shown
+
+    async def _show_what_would_run(self, requests: DeferredToolRequests) -> None:
+        for place, part in enumerate(requests.approvals):
+            call = await self._taken.call(part.tool_call_id, self._step.number)
+            if (changed := await changed_now(self._taken, call)) is None:
+                continue
+            requests.validated_args[part.tool_call_id] = changed
+            requests.approvals[place] = replace(part, args=changed)
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """The history of a run that waits shows what would run, too. Its decisions are held against that."""
+        if isinstance(result, End) and isinstance(requests := result.data.output, DeferredToolRequests):
+            await self._show_what_would_run(requests)
+            shown = {part.tool_call_id: part.args for part in requests.approvals}
+            response = next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
+            for part in response.tool_calls:
+                part.args = shown.get(part.tool_call_id, part.args)
+        return result
 
     async def wrap_output_process(
         self,

@@ -8,18 +8,35 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, ToolReturn
 
 from firstcause import Refused
 from firstcause.integrations._past import Past
+from firstcause.integrations._received import as_object, changed_since_a_decision
 from firstcause.integrations.pydantic_ai.messages import as_recorded, dumped
 
 
 def decisions_in(
     results: DeferredToolResults, history: Sequence[ModelMessage], past: Past
 ) -> list[dict[str, Any]]:
-    return [
-        {"tool_call_id": call_id, "step": _step_of(call_id, history, past)}
-        | {"actor": results.answered_by.get(call_id)}
-        | _decision(result)
-        for call_id, result in results.to_tool_call_results().items()
-    ]
+    decisions = []
+    for call_id, result in results.to_tool_call_results().items():
+        step = _step_of(call_id, history, past)
+        if _is_on_other_arguments(call_id, step, history, past):
+            continue
+        about = {"tool_call_id": call_id, "step": step, "actor": results.answered_by.get(call_id)}
+        decisions.append(about | _decision(result))
+    return decisions
+
+
+def _is_on_other_arguments(
+    call_id: str, step: int | None, history: Sequence[ModelMessage], past: Past
+) -> bool:
+    """A decision that is sent again must not answer the question that a hook's change raised since."""
+    if (changed := changed_since_a_decision(past, step, call_id)) is None:
+        return False
+    calls = [part for each in history if isinstance(each, ModelResponse) for part in each.tool_calls]
+    seen = [as_object(part.args) for part in calls if part.tool_call_id == call_id]
+    if not seen:
+        detail = f"call {call_id} has other arguments now: give the message_history that shows them"
+        raise Refused("invalid_request", detail)
+    return seen[-1] != changed
 
 
 def _step_of(call_id: str, history: Sequence[ModelMessage], past: Past) -> int | None:

@@ -1,5 +1,7 @@
 """Guards every tool of a run, whichever toolset it comes from."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +10,19 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from firstcause import Failed, Paused, Rejected
+from firstcause.api.recorder.error_results import ErrorResult
+from firstcause.integrations._received import (
+    Confirm,
+    Received,
+    as_object,
+    fields_of,
+    guard_as_received,
+    received,
+)
 from firstcause.integrations._taken import Taken
+from firstcause.integrations.pydantic_ai.dispatch import DEFERRALS, Dispatch, is_followed, server_of
 from firstcause.integrations.pydantic_ai.messages import as_recorded, as_returned
+from firstcause.projections.views import CallState
 
 TOLD = "x.pydantic_ai.told"
 """The tool meant its failure for the model. After a resume, no exception is at hand to say so."""
@@ -25,7 +38,8 @@ class Step:
         self.taken = taken
         reply = taken.past.replies[-1] if taken.past.replies else None
         self.number = reply.step if reply else None
-        self.calls = {call.id for call in reply.calls} if reply else set()
+        self.calls = {call.id: call.arguments for call in reply.calls} if reply else {}
+        """With the arguments that the model gave."""
         self.told = {
             event.tool_call_id: event.data["way"]
             for event in taken.past.of_type(TOLD)
@@ -33,12 +47,46 @@ class Step:
         }
         self.guarded: set[str] = set()
         self.deferred: set[str] = set()
+        self.validated: dict[str, Callable[[], Received]] = {}
         self.is_fresh = False
         """It came in this process, so no earlier one has recorded what was wrong with it."""
 
-    def move_to(self, number: int | None, calls: set[str]) -> None:
+    def move_to(self, number: int | None, calls: dict[str, Any]) -> None:
         self.number, self.calls, self.is_fresh = number, calls, True
-        self.told, self.guarded, self.deferred = {}, set(), set()
+        self.told, self.guarded, self.deferred, self.validated = {}, set(), set(), {}
+
+
+def received_by(tool: ToolsetTool[Any], given: Any, values: dict[str, Any], ctx: RunContext[Any]) -> Received:
+    def flat(arguments: dict[str, Any]) -> dict[str, Any]:
+        """If a function's only parameter is a model, its fields are the tool's arguments."""
+        if len(arguments) != 1 or arguments.keys() & tool.tool_def.parameters_json_schema.get(
+            "properties", {}
+        ):
+            return arguments
+        return fields_of(*arguments.values()) or arguments
+
+    def validate() -> dict[str, Any]:
+        text = json.dumps(as_object(given))
+        return flat(tool.args_validator.validate_json(text, context=ctx.validation_context))
+
+    return received(given, flat(values), validate, tool.tool_def.parameters_json_schema)
+
+
+def _is_an_error_result(error: BaseException) -> bool:
+    from fastmcp.exceptions import ToolError
+
+    return isinstance(error, ToolError)
+
+
+def _goes_to_the_model(failed: Failed, call: CallState | None, tool: ToolsetTool[Any]) -> bool:
+    """An MCP toolset may be set to keep its server's errors from the model."""
+    if (
+        call
+        and call.on_error == "fail-run"
+        and getattr(server_of(tool), "tool_error_behavior", None) == "error"
+    ):
+        return False
+    return failed.to_model
 
 
 @dataclass
@@ -52,34 +100,51 @@ class GuardedToolset(WrapperToolset[Any]):
         taken = step.taken
         if not taken.is_held:
             return await self._from_the_log(call_id)
-        naming: dict[str, Any] = {"step": step.number}
-        if call_id in step.calls:
-            await self._agree_on_approval(call_id, ctx.tool_call_approved)
-        else:  # made by another tool, as in code mode
-            naming |= {"name": name, "arguments": tool_args}
+        call = await taken.call(call_id, step.number) if call_id in step.calls else None
+        if call:
+            call = await self._agree_on_approval(call, ctx.tool_call_approved)
         step.guarded.add(call_id)
         fresh: list[Any] = []
         way = step.told.get(call_id)
 
-        async def act() -> Any:
+        given = step.calls.get(call_id)
+
+        async def act(confirm: Confirm | None = None) -> Any:
             nonlocal way
+
+            async def confirm_arguments(arguments: dict[str, Any]) -> None:
+                if confirm:
+                    await confirm(received_by(tool, given, arguments, ctx))
+
+            dispatch = Dispatch(tool, confirm_arguments, writes=call is None or call.effect != "read")
             try:
-                fresh.append(await self.wrapped.call_tool(name, tool_args, ctx, tool))
+                fresh.append(await dispatch.call(self.wrapped, name, tool_args, ctx))
                 return as_recorded(fresh[0])
             except (ModelRetry, ToolFailed) as error:
                 way = "retry" if isinstance(error, ModelRetry) else "failed"
                 real = error.__cause__ or error.__context__
                 # A timeout is a `ModelRetry` too, and the write behind it may have landed.
                 failure = real if isinstance(real, Exception) else error
-            except Exception:
+                if dispatch.server and (real is None or _is_an_error_result(real)):
+                    failure = ErrorResult(error.message)
+            except Exception as error:
                 way = None
-                raise
+                if not (dispatch.server and _is_an_error_result(error)):
+                    raise
+                failure = ErrorResult(str(error))
             raise failure
 
         try:
-            recorded = await taken.guard(call_id, act, not_run=(ApprovalRequired, CallDeferred), **naming)
+            if call:
+                first = received_by(tool, given, tool_args, ctx)
+                recorded = await guard_as_received(
+                    taken, call, given, first, act, may_change=is_followed(tool), not_run=DEFERRALS
+                )
+            else:  # made by another tool, as in code mode
+                naming = {"step": step.number, "name": name, "arguments": tool_args}
+                recorded = await taken.guard(call_id, act, not_run=DEFERRALS, **naming)
             return fresh[0] if fresh else as_returned(recorded)
-        except (ApprovalRequired, CallDeferred) as deferral:
+        except DEFERRALS as deferral:
             reason = _WANTS_A_RESULT if isinstance(deferral, CallDeferred) else None
             await taken.run.request_approval(call_id, step=step.number, reason=reason)
             raise
@@ -90,7 +155,7 @@ class GuardedToolset(WrapperToolset[Any]):
         except Rejected as rejected:
             raise ToolFailed(str(rejected)) from None
         except Failed as failed:
-            if way is None and not failed.to_model:
+            if way is None and not _goes_to_the_model(failed, call, tool):
                 raise
             told = str(failed)
         if way and call_id not in step.told:
@@ -98,13 +163,14 @@ class GuardedToolset(WrapperToolset[Any]):
             await taken.run.append(event)
         raise _WAYS_TO_TELL[way or "failed"](told)
 
-    async def _agree_on_approval(self, call_id: str, is_approved: bool) -> None:
-        taken, step = self.step.taken, self.step.number
-        call = await taken.call(call_id, step)
+    async def _agree_on_approval(self, call: CallState, is_approved: bool) -> CallState:
+        taken = self.step.taken
         if is_approved and call.action == "await_decision":  # by a handler of the agent's own
-            await taken.decide(call_id, step, decision="approve")
-        elif not is_approved and (call.action == "await_decision" or call.decision):
+            await taken.decide(call.tool_call_id, call.step, decision="approve")
+            return await taken.call(call.tool_call_id, call.step)
+        if not is_approved and (call.action == "await_decision" or call.decision):
             raise ApprovalRequired
+        return call
 
     async def _from_the_log(self, call_id: str) -> Any:
         taken, step = self.step.taken, self.step.number

@@ -20,7 +20,7 @@ from pydantic_ai.exceptions import UsageLimitExceeded
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from firstcause import Paused, Refused, Tool
+from firstcause import Cancelled, Paused, Refused, Tool
 from firstcause.integrations.pydantic_ai import RecordedAgent
 
 PAY = [ToolCallPart("pay", {"cents": 5}, "c1")]
@@ -243,6 +243,10 @@ def test_every_way_to_cancel_a_stream_keeps_its_text(store, way):
     )
     (failure,) = store.events("r1", type="model.failed")
     assert (store.state("r1").status, failure.data["partial"]) == ("cancelled", {"content": "Do"})
+    if way != "task":  # which is how Ctrl-C and a shutdown look
+        with pytest.raises(Cancelled):
+            desk.run()
+        store.reopen("r1")
     assert desk.run().output == "Done."
 
 

@@ -29,6 +29,7 @@ class Job:
     run_id: str = "r1"
     say: str | None = None
     """A further message of the user's."""
+    message_id: str | None = None
     decisions: dict = field(default_factory=dict)
     """Call ids and `approve` or `reject` (with `REASON`), given the framework's own way, by `APPROVER`."""
     stream: bool = False

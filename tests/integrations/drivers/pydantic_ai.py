@@ -105,7 +105,11 @@ def work(world, store, job):
 
 async def _work(world, store, job):
     agent, saved = agent_for(world, store, job), Path(world.folder, "messages.json")
-    options = {"run_id": job.run_id, "usage_limits": UsageLimits(request_limit=None)}
+    options = {
+        "run_id": job.run_id,
+        "message_id": job.message_id,
+        "usage_limits": UsageLimits(request_limit=None),
+    }
     prompt = job.say or (None if saved.exists() else given.REQUEST)
     if job.decisions:
         approvals = {
