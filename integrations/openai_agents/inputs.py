@@ -8,8 +8,8 @@ from agents import Agent, RunState
 from firstcause import Refused
 from firstcause.api.recorder.replies import as_dict
 from firstcause.integrations._past import Past
+from firstcause.integrations._received import all_changes_in, as_object, changed_in
 from firstcause.integrations._setup import Setup, Wish
-from firstcause.integrations.openai_agents.turn import readable
 from firstcause.integrations.openai_agents.twins import tools_known_to
 
 Input = str | list[Any] | RunState[Any] | None
@@ -47,18 +47,24 @@ def _decisions_in(state: RunState[Any], actor: str | None, past: Past) -> list[d
         approved = context.get_approval_status(item.tool_name, item.call_id, **about)
         if approved is None:
             continue
+        step = _step_of(call, past)
+        if changed_in(past.events, step, call["call_id"]) not in (None, as_object(call.get("arguments"))):
+            continue  # the state is from before a hook changed them
         reason = None if approved else context.get_rejection_message(item.tool_name, item.call_id, **about)
         decision = {"decision": "approve" if approved else "reject", "actor": actor, "reason": reason}
-        decisions.append({"tool_call_id": item.call_id, "step": _step_of(call, past)} | decision)
+        decisions.append({"tool_call_id": item.call_id, "step": step} | decision)
     return decisions
 
 
 def _step_of(call: dict[str, Any], past: Past) -> int | None:
     """The oldest that fits, so that a stale state cannot approve a later call that reuses the id."""
-    wanted = call.get("call_id"), call.get("name"), call.get("arguments")
+    seen = as_object(call.get("arguments"))
     for reply in past.replies:
-        if any((each.id, each.name, readable(each.arguments)) == wanted for each in reply.calls):
-            return reply.step
+        for each in reply.calls:
+            if (each.id, each.name) == (call.get("call_id"), call.get("name")):
+                versions = [each.arguments, *all_changes_in(past.events, reply.step, each.id)]
+                if seen in map(as_object, versions):
+                    return reply.step
     raise Refused(
         "not_pending", f"this state is not of this run, which has no such call {call.get('call_id')}"
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Any, Unpack
+from uuid import uuid4
 
 from agents import Agent, Runner, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
@@ -35,16 +36,19 @@ class RecordedRunner:
         input: Input = None,
         *,
         run_id: str,
+        message_id: str | None = None,
         actor: str | None = None,
         new_turn: bool = False,
         **options: Any,
     ) -> RunResult:
         """`Runner.run`. It starts the run, goes on with it, or gives its result again.
 
-        A message that differs from the run's newest opens the next turn, as does any with `new_turn`.
+        A `message_id` that the run knows makes this a retry. `new_turn` stands for an id that is new.
         `actor` is who made the decisions in a `RunState`.
         """
-        running = await self._take(starting_agent, input, run_id, actor, new_turn, options)
+        running = await self._take(
+            starting_agent, input, run_id, _id_of(message_id, new_turn), actor, options
+        )
         return await running.whole(Runner)
 
     def run_sync(self, starting_agent: Agent[Any], input: Input = None, **options: Any) -> RunResult:
@@ -56,12 +60,15 @@ class RecordedRunner:
         input: Input = None,
         *,
         run_id: str,
+        message_id: str | None = None,
         actor: str | None = None,
         new_turn: bool = False,
         **options: Any,
     ) -> RunResultStreaming:
         """`Runner.run_streamed`, but awaited: the run is taken, or refused, before the stream begins."""
-        running = await self._take(starting_agent, input, run_id, actor, new_turn, options)
+        running = await self._take(
+            starting_agent, input, run_id, _id_of(message_id, new_turn), actor, options
+        )
         return running.streamed(Runner)
 
     async def _take(
@@ -69,20 +76,24 @@ class RecordedRunner:
         agent: Agent[Any],
         given: Input,
         run_id: str,
+        message_id: str | None,
         actor: str | None,
-        new_turn: bool,
         options: dict[str, Any],
     ) -> Running:
         config_in(options)
         if not isinstance(installed := get_default_agent_runner(), _Nesting):
             set_default_agent_runner(_Nesting(installed))
         wish = wish_of(self._setup, agent, given, actor)
-        wish.is_new_turn = lambda _: new_turn
+        wish.message_id = None if wish.message is None else message_id
         if isinstance(given, RunState) and options.get("context") is None:
             options["context"] = context_in(given).context
         if (session := options.get("session")) is not None:
             wish.earlier = [*await session.get_items(), *wish.earlier]
         return Running(await self._setup.take_async(run_id, wish), agent, options, is_child=False)
+
+
+def _id_of(message_id: str | None, new_turn: bool) -> str | None:
+    return str(uuid4()) if new_turn and message_id is None else message_id
 
 
 class _Nesting(AgentRunner):

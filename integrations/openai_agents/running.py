@@ -6,12 +6,15 @@ from contextlib import aclosing
 from typing import Any, cast
 
 import agents
-from agents import Agent, RunConfig, RunResult, RunResultStreaming
+from agents import Agent, AgentsException, RunConfig, RunContextWrapper, RunResult, RunResultStreaming
 
 from firstcause import Paused, Refused
+from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.integrations._nesting import nested_in
+from firstcause.integrations._past import Past
 from firstcause.integrations._taken import Taken
-from firstcause.integrations.openai_agents.turn import DISCARDED, Turn
+from firstcause.integrations.openai_agents.context import KeptContext
+from firstcause.integrations.openai_agents.turn import DISCARDED, STOPPED, Turn
 from firstcause.integrations.openai_agents.twins import Twins, reachable_from
 
 _STOP_REASONS = {
@@ -28,7 +31,7 @@ _ABOUT_THE_RESPONSE = (
 )
 _SERVER_KEEPS_HISTORY = ("previous_response_id", "conversation_id")
 
-_endings: set[asyncio.Task[None]] = set()
+_endings: set[asyncio.Task[Any]] = set()
 
 
 def config_in(options: dict[str, Any]) -> RunConfig:
@@ -44,25 +47,59 @@ class Running:
     def __init__(self, taken: Taken, agent: Agent[Any], options: dict[str, Any], *, is_child: bool) -> None:
         self._taken, self._is_child = taken, is_child
         try:
-            turn = self._turn = Turn(taken)
-            twins, config = Twins(turn), config_in(options)
-            first = next((each for each in reachable_from(agent) if each.name == turn.first_agent), agent)
-            self._agent = twins.agent(first)
-            self._options = options | {"run_config": twins.config(config), "session": None}
+            config, context = config_in(options), options.get("context")
+            self._given: tuple[Agent[Any], dict[str, Any]] = (
+                agent,
+                options | {"run_config": config, "session": None},
+            )
+            self._begin(
+                KeptContext(taken, context.context if isinstance(context, RunContextWrapper) else context)
+            )
         except BaseException:
             taken.let_go()
             raise
         # The SDK closes a provider only if it made that itself, and here it is given one.
         self._own_provider = None if options.get("run_config") else config.model_provider
         self._session = options.get("session")
+
+    def _begin(self, context: KeptContext) -> None:
+        agent, options = self._given
+        turn = self._turn = Turn(self._taken, context)
+        twins = Twins(turn)
+        first = next((each for each in reachable_from(agent) if each.name == turn.first_agent), agent)
+        self._agent = twins.agent(first)
+        self._options = options | {"run_config": twins.config(options["run_config"])}
         self._input = turn.input[-1:] if any(map(options.get, _SERVER_KEEPS_HISTORY)) else turn.input
+
+    def _must_replay(self, error: BaseException | None) -> bool:
+        """Only on a replay of the turn does the SDK show what was found to wait as a call was to start."""
+        is_ours = error is None or (isinstance(error, AgentsException) and str(error) == STOPPED)
+        return self._turn.asks_about_more and is_ours and not self._turn.stop
+
+    async def _begin_again(self) -> None:
+        taken = self._taken
+        taken.waiting = [each for each in (await taken.run.state()).next if each.action == "await_decision"]
+        taken.past = await to_the_end(lambda: Past(taken.run.store.events(taken.run_id, exact=True)))
+        self._begin(self._turn.context)
+
+    async def _run(self, runner: Any) -> RunResult:
+        while True:
+            try:
+                result: RunResult = await runner.run(self._agent, self._input, **self._options)
+            except AgentsException as error:
+                if not self._must_replay(error):
+                    raise
+            else:
+                if not self._must_replay(None):
+                    return result
+            await self._begin_again()
 
     async def whole(self, runner: Any) -> RunResult:
         try:
             limit = asyncio.timeout(None)
             async with self._taken.watched(lambda: limit.reschedule(0)), limit:
                 with nested_in(None):
-                    result: RunResult = await runner.run(self._agent, self._input, **self._options)
+                    result = await self._run(runner)
         except BaseException as error:
             failure = await self._failed(error)
         else:
@@ -78,36 +115,53 @@ class Running:
             self._taken.let_go()
             raise
         # A task of its own, for the run goes on whether or not anyone reads its events.
-        ending = asyncio.create_task(self._stream_ended(result))
+        ending = asyncio.create_task(self._stream_ended(runner, result))
         _endings.add(ending)
         ending.add_done_callback(_forget)
-        events = result.stream_events
+        events, turn = result.stream_events, self._turn
 
         async def stream_events() -> AsyncIterator[Any]:
+            failure = None
             try:
                 async with aclosing(cast(Any, events())) as stream:
                     async for event in stream:
                         yield event
             except Exception as error:
-                failure = self._turn.stop or error
-            else:
-                await asyncio.shield(ending)
-                return
+                failure = error
             finally:
                 await asyncio.wait([ending])
-            raise failure
+            if failure and self._turn is turn:
+                raise turn.stop or failure
+            if (replayed := ending.result()) is not result:
+                await self._read_quietly(replayed)
+                vars(result).update(vars(replayed))
 
         vars(result)["stream_events"] = stream_events
         return result
 
-    async def _stream_ended(self, result: RunResultStreaming) -> None:
-        loop = cast(asyncio.Task[Any], result.run_loop_task)
+    async def _read_quietly(self, replayed: RunResultStreaming) -> None:
+        """The caller has had these events."""
         try:
-            async with self._taken.watched(result.cancel):
-                await asyncio.wait([loop])
+            async for _ in replayed.stream_events():
+                pass
+        except Exception as error:
+            raise self._turn.stop or error from None
+
+    async def _streamed_to_its_end(self, result: RunResultStreaming) -> BaseException | None:
+        loop = cast(asyncio.Task[Any], result.run_loop_task)
+        async with self._taken.watched(result.cancel):
+            await asyncio.wait([loop])
+        return asyncio.CancelledError() if loop.cancelled() else loop.exception()
+
+    async def _stream_ended(self, runner: Any, result: RunResultStreaming) -> RunResultStreaming:
+        """Returns the result of the replay, if there was one."""
+        try:
+            while self._must_replay(error := await self._streamed_to_its_end(result)):
+                await self._begin_again()
+                with nested_in(None):
+                    result = runner.run_streamed(self._agent, self._input, **self._options)
         except BaseException as stop:
             raise await self._failed(stop) from None
-        error = asyncio.CancelledError() if loop.cancelled() else loop.exception()
         if tripped := next((r for r in result.input_guardrail_results if r.output.tripwire_triggered), None):
             error = agents.InputGuardrailTripwireTriggered(tripped)
         elif not error and result.final_output is None and not _is_paused(result):
@@ -115,10 +169,11 @@ class Running:
             error = agents.MaxTurnsExceeded("Max turns exceeded") if has_run_out else asyncio.CancelledError()
         if error is None:
             await self._ended(result)
-            return
+            return result
         if isinstance(error, asyncio.CancelledError) and self._taken.is_held and not self._turn.stop:
             await self._taken.run.cancel()
         await self._failed(error)
+        return result
 
     async def _ended(self, result: RunResult | RunResultStreaming) -> None:
         taken = self._taken
@@ -156,7 +211,7 @@ def _is_paused(result: RunResult | RunResultStreaming) -> bool:
     return bool(result.interruptions or result.checkpoint_reason)
 
 
-def _forget(ending: asyncio.Task[None]) -> None:
+def _forget(ending: asyncio.Task[Any]) -> None:
     _endings.discard(ending)
     if not ending.cancelled():
         ending.exception()  # whoever reads the events gets it

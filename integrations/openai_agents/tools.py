@@ -1,5 +1,6 @@
 """A copy of a function tool that the log guards."""
 
+import asyncio
 import copy
 import inspect
 from dataclasses import replace
@@ -7,7 +8,6 @@ from typing import Any
 
 import agents
 from agents import AgentsException, FunctionTool, RunContextWrapper
-from agents.function_schema import function_schema
 from agents.tool import (
     ToolOriginType,
     default_tool_error_function,
@@ -18,14 +18,21 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from firstcause import Failed, Refused, Rejected
-from firstcause.api.recorder.schemas import Mismatch, arguments_in
+from firstcause import Failed, Paused, Refused, Rejected
 from firstcause.api.recorder.screening import needs_approval
 from firstcause.eventstore.codec import json_safe
-from firstcause.integrations.openai_agents.turn import REPLACED, Turn, readable
-from firstcause.projections.classification import signal_of
+from firstcause.integrations._received import (
+    Confirm,
+    as_object,
+    ask_about,
+    guard_as_received,
+)
+from firstcause.integrations._threads import outlasting_its_threads
+from firstcause.integrations.openai_agents.arguments import Arguments
+from firstcause.integrations.openai_agents.mcp import as_one_request
+from firstcause.integrations.openai_agents.turn import REPLACED, STOPPED, Turn, readable
 
 _RUN_BY_THE_PROVIDER = (
     agents.WebSearchTool,
@@ -90,66 +97,96 @@ def _noted(guardrail: Any, turn: Turn) -> Any:
 class _Guard:
     def __init__(self, tool: FunctionTool, turn: Turn) -> None:
         self.tool, self.turn = tool, turn
+        self.arguments = Arguments(tool)
 
     async def needs_approval(self, context: RunContextWrapper[Any], _: dict[str, Any], call_id: str) -> bool:
         turn = self.turn
-        if turn.is_past:
-            return any((each.step, each.tool_call_id) == (turn.step, call_id) for each in turn.taken.waiting)
+        if turn.is_past or turn.waits_for(turn.step, call_id):
+            return turn.waits_for(turn.step, call_id)
         call = await turn.taken.call(call_id, turn.step)
         if call.action == "await_decision":
             return True
         if call.decision or call.attempts or call.answer_seq:
             return False
-        if self._mismatch(call_id):
+        if self.arguments.mismatch(turn.arguments_of(call_id)):
             return False
         arguments = readable(turn.arguments_of(call_id))
         approval = await evaluate_function_tool_approval(self.tool, context, arguments, call_id)
         own = turn.taken.run.tools.get(call.tool or "")
         if approval.outcome == "invoke" and not needs_approval(own, arguments):
             return False
-        await turn.taken.run.request_approval(call_id, step=turn.step)
+        shown = self.arguments.received(arguments, arguments).shown
+        is_changed = shown != as_object(arguments)
+        await ask_about(turn.taken, call, shown if is_changed else None)
+        turn.asks_about_more |= is_changed
         return True
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         turn = self.turn
         turn.has_acted = True
+        turn.context.catch_up(turn.step)
+        ended = asyncio.get_running_loop().create_future()
+        turn.in_flight.add(ended)
         try:
             if turn.is_past:
                 return (await turn.taken.told(context.tool_call_id, turn.step)).content
             return await self._answer(context, arguments)
         except Exception as error:
-            turn.stop = turn.stop or error
-        raise AgentsException("firstcause stopped the run")
+            stop = error
+        finally:
+            turn.in_flight.remove(ended)
+            ended.set_result(None)
+        if _is_a_new_question(stop, turn):
+            while turn.in_flight:  # the SDK would cancel them
+                await asyncio.wait(turn.in_flight)
+            turn.asks_about_more = True
+        else:
+            turn.stop = turn.stop or stop
+        raise AgentsException(STOPPED)
 
     async def _answer(self, context: ToolContext[Any], arguments: str) -> Any:
         taken, step, call_id = self.turn.taken, self.turn.step, context.tool_call_id
-        bare = set_function_tool_failure_error_function(copy.copy(self.tool), None)
-        bare.timeout_behavior = "raise_exception"
+        call, given = await taken.call(call_id, step), self.turn.arguments_of(call_id)
         fresh: list[Any] = []
+        changes: list[dict[str, Any]] = []
         timed_out = False
 
-        async def act() -> Any:
+        async def act(confirm: Confirm) -> Any:
             nonlocal timed_out
+            changes.clear()
+            await confirm(self.arguments.received(given, arguments, pin_in=context))
             try:
-                fresh.append(
-                    await invoke_function_tool(function_tool=bare, context=context, arguments=arguments)
-                )
+                with self.turn.context.noting(changes, step, call_id):
+                    fresh[:] = [await self._attempt(context, arguments, writes=call.effect != "read")]
             except Exception as error:
                 timed_out = isinstance(error, agents.ToolTimeoutError)
                 raise
             return _as_recorded(fresh[0])
 
-        if (mismatch := self._mismatch(call_id)) and not (await taken.call(call_id, step)).settled:
+        if (mismatch := self.arguments.mismatch(given)) and not (call.settled or call.attempts):
             failed = await taken.run.refuse_arguments(call_id, mismatch, step=step)
         else:
             try:
-                recorded = await taken.guard(call_id, act, step=step)
+                first = self.arguments.received(given, arguments)
+                recorded = await guard_as_received(taken, call, given, first, act, with_outcome=changes.copy)
                 return fresh[0] if fresh else recorded
             except Rejected as rejected:
                 return str(rejected)
             except Failed as error:
                 failed = error
         return await self._tell_the_model(context, failed, timed_out)
+
+    async def _attempt(self, context: ToolContext[Any], arguments: str, *, writes: bool) -> Any:
+        bare = set_function_tool_failure_error_function(copy.copy(self.tool), None)
+        bare.timeout_behavior = "raise_exception"
+        with as_one_request(bare, writes=writes):
+            if not writes:
+                return await invoke_function_tool(function_tool=bare, context=context, arguments=arguments)
+            seconds, bare.timeout_seconds = bare.timeout_seconds, None  # the SDK's would abandon a thread
+            write = invoke_function_tool(function_tool=bare, context=context, arguments=arguments)
+            return await outlasting_its_threads(
+                write, seconds, lambda limit: agents.ToolTimeoutError(bare.name, limit)
+            )
 
     async def _tell_the_model(self, context: ToolContext[Any], failed: Failed, timed_out: bool) -> Any:
         """The tool's own settings say whether it is told. Their functions get the safe error."""
@@ -165,19 +202,13 @@ class _Guard:
         told = str(failed) if word is default_tool_error_function else word(context, failed)
         return await told if inspect.isawaitable(told) else told
 
-    def _mismatch(self, call_id: str) -> dict[str, Any] | None:
-        """Checked before the call starts, or a write with wrong arguments would be one of unknown outcome."""
-        try:
-            arguments = arguments_in(self.turn.arguments_of(call_id))
-            if function := getattr(self.tool, "__wrapped__", None):
-                schema = function_schema(function, name_override="tool", strict_json_schema=False)
-                schema.params_pydantic_model(**arguments)
-        except Mismatch as mismatch:
-            return mismatch.signal("arguments")
-        except ValidationError as error:
-            signal = signal_of(error)
-            return Mismatch(signal.message or "not valid", signal.fields).signal("arguments")
-        return None
+
+def _is_a_new_question(stop: Exception, turn: Turn) -> bool:
+    """Found only as the call was to start, when the SDK can no longer make an interruption of it."""
+    if not (isinstance(stop, Paused) and stop.run_id == turn.taken.run_id and turn.taken.is_held):
+        return False
+    call = stop.calls[0]
+    return call.action == "await_decision" and not turn.waits_for(call.step, call.tool_call_id)
 
 
 def _as_recorded(result: Any) -> Any:

@@ -1,10 +1,14 @@
 """One turn of the conversation. It is resumed by running it again on the answers that the log holds."""
 
+import asyncio
+import json
 from collections import deque
 from typing import Any
 
 from firstcause.api.recorder.schemas import Mismatch, arguments_in
+from firstcause.integrations._received import changed_in
 from firstcause.integrations._taken import Taken
+from firstcause.integrations.openai_agents.context import KeptContext
 from firstcause.projections.transcripts import responses
 from firstcause.projections.transcripts.history import Answer, History, Message, Reply
 
@@ -12,11 +16,12 @@ DISCARDED = "x.openai_agents.discarded"
 """The SDK failed the run over this step's response, so a resume asks the model again."""
 REPLACED = "x.openai_agents.replaced"
 """A guardrail gave the model this in place of the call's result, and so must later turns."""
+STOPPED = "firstcause stopped the run"
 
 
 class Turn:
-    def __init__(self, taken: Taken) -> None:
-        self.taken = taken
+    def __init__(self, taken: Taken, context: KeptContext) -> None:
+        self.taken, self.context = taken, context
         past = taken.past
         discarded = {event.step for event in past.of_type(DISCARDED)}
         turns = [turn for turn in past.turns if _counts(turn, discarded)]
@@ -28,12 +33,17 @@ class Turn:
         opening = next(n for n in reversed(range(len(turns))) if turns[n] is past.message) + 1
         self.input: list[Any] = past.earlier + responses.render(History(turns[:opening]))["input"]
         self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, Reply))
+        if self.to_replay and taken.waiting:
+            self._show_what_would_run(self.to_replay[-1])
         self.step: int | None = None
         """Of the response that the SDK is working on."""
         self.agent: str | None = None
         self.stop: BaseException | None = None
         """Why a tool stopped the run. The SDK would wrap it in an error of its own."""
         self.calls: list[dict[str, Any]] = []
+        self.in_flight: set[asyncio.Future[None]] = set()
+        self.asks_about_more = False
+        """A call waits that the SDK does not show, or shows with other arguments than would run."""
         self.has_acted = False
         """Whether any call of this step got as far as its tool."""
         asked = past.of_type("model.requested")
@@ -45,6 +55,16 @@ class Turn:
     def is_past(self) -> bool:
         """Whether the calls at hand are answered from the log, whatever became of them."""
         return not self.taken.is_held or (self.step is not None and self.step < self._left_behind)
+
+    def waits_for(self, step: int | None, call_id: str | None) -> bool:
+        """Whether the call was waiting as the SDK began."""
+        return any((each.step, each.tool_call_id) == (step, call_id) for each in self.taken.waiting)
+
+    def _show_what_would_run(self, reply: Reply) -> None:
+        for item in reply.raw.get("output", ()) if isinstance(reply.raw, dict) else ():
+            if item.get("type") == "function_call" and self.waits_for(reply.step, item["call_id"]):
+                changed = changed_in(self.taken.past.events, reply.step, item["call_id"])
+                item["arguments"] = item["arguments"] if changed is None else json.dumps(changed)
 
     def at(self, step: int | None, calls: list[dict[str, Any]]) -> None:
         self.step, self.calls, self.has_acted = step, calls, False

@@ -64,13 +64,24 @@ class Twins:
         # This is where the tools of MCP servers appear too.
         async def get_all_tools(context: RunContextWrapper[Any]) -> list[Any]:
             self._turn.agent = agent.name
+            await self._turn.context.begin()
+            self._turn.context.catch_up(self._turn.step)
             tools = await type(agent).get_all_tools(twin, context)
+            tools += self._disabled_since(agent, tools)
             return [guarded(tool, self._turn) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
         vars(twin).update({_ORIGINAL: agent, "get_all_tools": get_all_tools})
         twin.model = self._model(agent.model)
         twin.handoffs = [self._handoff(way) for way in _handoffs_of(agent)]
         return twin
+
+    def _disabled_since(self, agent: Agent[Any], enabled: list[Any]) -> list[Any]:
+        """A logged call stands, though the context of a later step may rule its tool out."""
+        replies = self._turn.to_replay
+        if len(replies) <= int(self._turn.taken.is_held):  # the newest step's calls may have yet to run
+            return []
+        names = {call.name for call in replies[0].calls} - {tool.name for tool in enabled}
+        return [tool for tool in agent.tools if tool.name in names]
 
     def _model(self, model: str | Model | None) -> str | Model | None:
         """A name stays a name, for the SDK derives default settings from it."""

@@ -200,7 +200,7 @@ def test_the_users_error_function_gets_the_safe_error(runner, store):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_tool_that_fails_the_run_is_tried_again_by_a_resume(runner, store, stream):
+def test_a_refused_write_that_failed_the_run_is_tried_again_only_once_approved(runner, store, stream):
     errors = [ServiceError(403, "no")]
 
     @function_tool(failure_error_function=None)
@@ -212,7 +212,9 @@ def test_a_tool_that_fails_the_run_is_tried_again_by_a_resume(runner, store, str
     with pytest.raises(Failed):
         run(runner, agent, "Pay.", stream=stream)
     assert store.state("r1").stop_reason == "tool_failed"
-    assert run(runner, agent, stream=stream).final_output == "Done."
+    paused = run(runner, agent, stream=stream)
+    assert store.call("r1", "c1").attempts == 1
+    assert run(runner, agent, approving(paused), stream=stream).final_output == "Done."
 
 
 def test_the_sdks_own_model_retries_are_each_in_the_log(runner, store):
@@ -276,7 +278,7 @@ def test_a_session_is_read_at_the_start_and_written_once(runner, pay):
     assert kept[:-1] == model.last_call.input and len(kept) == 5
 
 
-def test_the_same_words_are_a_new_turn_only_when_that_is_said(runner):
+def test_a_runs_only_message_again_is_a_new_turn_only_when_that_is_said(runner):
     agent = Agent("a", model=ScriptedModel([DONE, [assistant_message("Again.")]]))
     outputs = [run(runner, agent, "Yes.", new_turn=is_new).final_output for is_new in (False, False, True)]
     assert outputs == ["Done.", "Done.", "Again."]
@@ -292,6 +294,7 @@ def test_a_cancellation_in_the_store_stops_a_model_that_is_silent(runner, store,
     with pytest.raises(Cancelled):
         run(runner, agent, "Hi.", stream=stream)
     assert (store.state("r1").status, store.run("r1").held) == ("cancelled", False)
+    store.reopen("r1")
     assert run(runner, agent).final_output == "Done."
 
 

@@ -85,7 +85,9 @@ async def _work(world, store, job):
             elif item.call_id in job.decisions:
                 said.reject(item, rejection_message=given.REASON)
     run = runner.run_streamed if job.stream else runner.run
-    result = await run(agent, said, run_id=job.run_id, actor=given.APPROVER, max_turns=STEPS)
+    result = await run(
+        agent, said, run_id=job.run_id, message_id=job.message_id, actor=given.APPROVER, max_turns=STEPS
+    )
     if job.stream:
         async for event in result.stream_events():
             if job.cancel and event.type == "raw_response_event" and event.data.type.endswith("text.delta"):

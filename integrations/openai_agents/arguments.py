@@ -1,0 +1,54 @@
+"""A function tool's arguments: whether they fit it, and what the SDK's validation makes of them."""
+
+from functools import cached_property
+from typing import Any
+
+from agents import FunctionTool
+from agents.function_schema import FuncSchema, function_schema
+from agents.tool_context import ToolContext
+from pydantic import ValidationError
+
+from firstcause.api.recorder.schemas import Mismatch, arguments_in
+from firstcause.integrations._received import Received, as_object, received
+from firstcause.integrations.openai_agents.turn import readable
+from firstcause.projections.classification import signal_of
+
+
+class Arguments:
+    def __init__(self, tool: FunctionTool) -> None:
+        self._tool = tool
+
+    @cached_property
+    def _schema(self) -> FuncSchema | None:
+        function = getattr(self._tool, "__wrapped__", None)
+        return function and function_schema(function, name_override="tool", strict_json_schema=False)
+
+    def mismatch(self, given: Any) -> dict[str, Any] | None:
+        """Checked before the call starts, or a write with wrong arguments would be one of unknown outcome."""
+        try:
+            arguments = arguments_in(given)
+            if self._schema:
+                self._schema.params_pydantic_model(**arguments)
+        except Mismatch as mismatch:
+            return mismatch.signal("arguments")
+        except ValidationError as error:
+            signal = signal_of(error)
+            return Mismatch(signal.message or "not valid", signal.fields).signal("arguments")
+        return None
+
+    def received(self, given: str, text: str, pin_in: ToolContext[Any] | None = None) -> Received:
+        """`text` is what hooks made of `given`. With `pin_in`, the tool runs on these very values."""
+        values = self._values(text, pin_in)
+        return received(given, values, lambda: self._values(readable(given)), self._tool.params_json_schema)
+
+    def _values(self, text: str, pin_in: ToolContext[Any] | None = None) -> dict[str, Any]:
+        if self._schema is None:
+            return as_object(text)
+        invoker: Any = self._tool.on_invoke_tool
+        # `prepare_arguments` stops short of a validator of the user's. The function that it names does not.
+        prepared = invoker.prepare_arguments(text, self._tool.name).owner(text, self._tool.name)
+        if pin_in:
+            pin_in._function_tool_arguments = prepared
+        context = [None] if self._schema.takes_context else []
+        bound = self._schema.signature.bind(*context, *prepared.args, **prepared.kwargs)
+        return dict(list(bound.arguments.items())[len(context) :])
