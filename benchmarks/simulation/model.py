@@ -76,5 +76,8 @@ class Model:
 
 def newest_call(ledger, call_id):
     """The call that the id now stands for, and its reply."""
-    made = ((call, reply) for reply in reversed(ledger.of("reply")) for call in reply.calls)
-    return next(((call, reply) for call, reply in made if call["id"] == call_id), (None, None))
+    for reply in reversed(ledger.of("reply")):
+        for call in reply.calls:
+            if call["id"] == call_id:
+                return call, reply
+    raise LookupError(f"the model never made a call {call_id}")

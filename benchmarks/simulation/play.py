@@ -165,7 +165,7 @@ class Play:
         except Waits as waits:
             how, detail, saved = "paused", None, waits.saved
         except tuple(_STOPS) as stop:
-            how, detail = _STOPS[type(stop)], str(stop)
+            how, detail = next(word for kind, word in _STOPS.items() if isinstance(stop, kind)), str(stop)
         except firstcause.Refused as refusal:
             # `resume` has nothing to hold in a completed run.
             is_over = (
