@@ -13,7 +13,7 @@ from firstcause.api.recorder.defaults import without_defaults
 from firstcause.api.recorder.error_results import error_in
 from firstcause.api.recorder.failures import failure_of, tell_failure
 from firstcause.api.recorder.hold import HeldRun
-from firstcause.api.recorder.outcomes import Misdeclared, Paused, Rejected, StillCancelled, classification_in
+from firstcause.api.recorder.outcomes import Misdeclared, Rejected, classification_in, could_not_go_on
 from firstcause.api.recorder.receipts import (
     check_receipt,
     check_refusal,
@@ -302,7 +302,7 @@ class _Guarded:
                 held.journal.tell(self.event("receipt.checked", data))
             ended.raise_interruption()
             ended.result()
-        if isinstance(ended.error, Paused | StillCancelled):  # the next attempt resumes the child run
+        if ended.error and could_not_go_on(ended.error):  # the next attempt resumes the child run
             ended.raise_interruption()
             raise ended.error
         error = ended.error or {"code": "cancelled"}

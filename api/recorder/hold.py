@@ -14,7 +14,7 @@ from firstcause.api.recorder.journal import Journal, logger
 from firstcause.api.recorder.outcomes import Cancelled, Stopped
 from firstcause.api.recorder.steps import GLANCE_S, Plan, goes_on_by_itself, wait
 from firstcause.api.recorder.tools import Tool
-from firstcause.api.surface.people import People
+from firstcause.api.surface.people import People, cancel_children
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.stored import Event
 from firstcause.projections import rules
@@ -192,7 +192,7 @@ class HeldRun:
         finally:
             self.cancelled = event["data"]["reason"]
         if not late:
-            self.journal.ask(lambda: self.store.cancel_children(self.run_id, reason, actor))
+            self.journal.ask(lambda: cancel_children(self.store, self.run_id, reason, actor))
 
     def is_running(self, tool_call_id: str | None) -> bool:
         return bool(self._writes) and tool_call_id in self._busy

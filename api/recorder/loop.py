@@ -10,7 +10,7 @@ from firstcause.api.recorder.calls import RUNNABLE, run_call
 from firstcause.api.recorder.context import named_in
 from firstcause.api.recorder.failures import Error, failed_event
 from firstcause.api.recorder.hold import HeldRun
-from firstcause.api.recorder.outcomes import Cancelled, Failed, Paused, Rejected, StillCancelled, Stopped
+from firstcause.api.recorder.outcomes import Cancelled, Failed, Paused, Rejected, Stopped, could_not_go_on
 from firstcause.api.recorder.receipts import needing_a_person, settle, settle_call, waiting_calls
 from firstcause.api.recorder.screening import screen
 from firstcause.api.recorder.steps import Plan, Together
@@ -24,6 +24,7 @@ _LAST_ANSWER: Any = object()
 _MESSAGES_LOOKED_AT = 20
 _NOTHING_TO_RUN = {
     "code": "unknown_method",
+    "not_applied": True,
     "message": "The call was approved, but its tool has no function: supply its result, or reject it.",
 }
 
@@ -231,7 +232,8 @@ def leave(held: HeldRun, error: BaseException | None) -> None:
             if (
                 held.closed
                 or error is None
-                or isinstance(error, Paused | StillCancelled | Refused | Unavailable)
+                or could_not_go_on(error)
+                or isinstance(error, Refused | Unavailable)
             ):
                 return
             if isinstance(error, Cancelled):

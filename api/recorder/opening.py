@@ -12,7 +12,7 @@ from firstcause.api.drafts import message_event, plain
 from firstcause.api.recorder.context import CallContext
 from firstcause.api.recorder.hold import POLL_S, HeldRun
 from firstcause.api.recorder.journal import OUTAGE_S, Hook, Journal
-from firstcause.api.recorder.outcomes import Misdeclared, Paused, StillCancelled
+from firstcause.api.recorder.outcomes import Cancelled, Misdeclared, Paused
 from firstcause.api.recorder.tools import ToolLike, tools_by_name
 from firstcause.api.surface.log import LEASE_S, Claim, Decision, Hold
 from firstcause.api.surface.people import People, moment_of
@@ -153,7 +153,7 @@ class Opener:
         """A completed run, with nothing to do. Raises for a cancelled one."""
         state = self.journal.state()
         if refusal.data.get("status") == "cancelled":
-            raise StillCancelled(self.run_id, redact_text(state.stop_reason or "user")) from None
+            raise Cancelled(self.run_id, redact_text(state.stop_reason or "user"), on_opening=True) from None
         self.journal.epoch = state.epoch
         self.held.retried_seq = refusal.data.get("message_seq")
         self.is_retry = bool(self.held.retried_seq)

@@ -37,8 +37,9 @@ class Cancelled(Stopped):
     code = "cancelled"
     lets_go = True
 
-    def __init__(self, run_id: str, reason: str) -> None:
+    def __init__(self, run_id: str, reason: str, *, on_opening: bool = False) -> None:
         super().__init__(run_id, reason)
+        self.on_opening = on_opening
         self.run_id = run_id
         self.reason = reason
 
@@ -46,8 +47,9 @@ class Cancelled(Stopped):
         return f"run {self.run_id} was cancelled ({self.reason})"
 
 
-class StillCancelled(Cancelled):
-    """The run that was to be opened stands cancelled. Inside a tool, this passes through to the caller."""
+def could_not_go_on(error: BaseException | None) -> bool:
+    """A run waits, or stood cancelled when it was to be opened. That ends neither its parent nor the call."""
+    return isinstance(error, Paused) or (isinstance(error, Cancelled) and error.on_opening)
 
 
 class Rejected(Stopped):

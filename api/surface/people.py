@@ -87,18 +87,8 @@ class People(Log):
     def cancel(self, run_id: str, reason: str = "user", *, actor: str | None = None) -> Event:
         """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
         cancelled = self._tell(run_id, "run.cancelled", present(reason=reason, actor=actor))
-        self.cancel_children(run_id, reason, actor)
+        cancel_children(self, run_id, reason, actor)
         return cancelled
-
-    def cancel_children(self, run_id: str, reason: str, actor: str | None) -> None:
-        """Passes a run's cancellation on to the runs below it, which go on again when it does."""
-        stands = cancellation_stands(reason, actor)
-        for child in self._runs_below(run_id):
-            was_interrupted = child.status == "cancelled" and not self.state(child.run_id).cancellation
-            if child.status in ("running", "waiting") or (stands and was_interrupted):
-                self._tell(
-                    child.run_id, "run.cancelled", present(reason=reason, actor=actor, with_parent=True)
-                )
 
     def reopen(
         self,
@@ -111,19 +101,10 @@ class People(Log):
         """Lets a cancelled or failed run go on, and the runs that were cancelled with it. It runs nothing."""
         said = present(actor=actor, reason=reason)
         reopened = self._tell(run_id, "run.reopened", said | present(deadline=moment_of(deadline)))
-        for child in self._runs_below(run_id):
+        for child in _runs_below(self, run_id):
             if not child.erased and self.state(child.run_id).cancellation == "with_parent":
                 self._tell(child.run_id, "run.reopened", said)
         return reopened
-
-    def _runs_below(self, run_id: str) -> Iterator[RunSummary]:
-        parents, seen = [run_id], {run_id}
-        while parents:
-            for child in self.runs(parent_id=parents.pop()):
-                if child.run_id not in seen and child.mode == "guarded":
-                    seen.add(child.run_id)
-                    parents.append(child.run_id)
-                    yield child
 
     def reclassify(
         self,
@@ -142,3 +123,23 @@ class People(Log):
 
     def _tell(self, run_id: str, kind: str, data: dict[str, Any], **envelope: Any) -> Event:
         return self.append(run_id, [{"type": kind, "data": data, **envelope}])[0]
+
+
+def cancel_children(store: Log, run_id: str, reason: str, actor: str | None) -> None:
+    """Passes a run's cancellation on to the runs below it, which go on again when it does."""
+    stands = cancellation_stands(reason, actor)
+    for child in _runs_below(store, run_id):
+        was_interrupted = child.status == "cancelled" and not store.state(child.run_id).cancellation
+        if child.status in ("running", "waiting") or (stands and was_interrupted):
+            data = present(reason=reason, actor=actor, with_parent=True)
+            store.append(child.run_id, [{"type": "run.cancelled", "data": data}])
+
+
+def _runs_below(store: Log, run_id: str) -> Iterator[RunSummary]:
+    parents, seen = [run_id], {run_id}
+    while parents:
+        for child in store.runs(parent_id=parents.pop()):
+            if child.run_id not in seen and child.mode == "guarded":
+                seen.add(child.run_id)
+                parents.append(child.run_id)
+                yield child

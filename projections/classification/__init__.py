@@ -33,6 +33,7 @@ def classify(
     `whole_call` says that the error ended a tool's function, which may have made other requests before it.
     """
     from firstcause.projections.classification.decision import decide
+    from firstcause.projections.classification.live import may_hide_an_attempt
 
     for name, value, allowed in (("effect", effect, get_args(Effect)), ("origin", origin, get_args(Origin))):
         if value not in allowed:
@@ -44,6 +45,7 @@ def classify(
     except ValidationError as problem:
         raise Refused("invalid_request", f"not an error signal: {redact_text(describe(problem))}") from None
     policy = policy or Policy()
+    whole_call = whole_call or (isinstance(error, BaseException) and may_hide_an_attempt(signal))
     return decide(signal, effect, origin, policy, failures, operation_id, tool, answered, whole_call, seed)
 
 

@@ -43,6 +43,13 @@ def read_exception(exception: BaseException) -> Signal:
     return signal.model_copy(update={"stack": json_safe(stack)}) if stack else signal
 
 
+def may_hide_an_attempt(signal: Signal) -> bool:
+    """A client library that got no answer shows nothing of the retries and redirects that came before."""
+    chain = [signal, *(signal.causes or ())]
+    from_a_client = any((link.exception or "").partition(".")[0] in {*_CLIENTS, "urllib"} for link in chain)
+    return from_a_client and not any(link.http_status or link.sqlstate or link.grpc_status for link in chain)
+
+
 def _read(exception: BaseException) -> Signal:
     """Only an outermost `NotApplied` speaks for the whole attempt: an inner one spoke for a part of it."""
     if not isinstance(exception, NotApplied):

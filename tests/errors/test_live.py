@@ -150,10 +150,12 @@ def actions(error):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_write_that_could_not_connect_may_be_sent_again(client, closed):
+def test_a_client_that_could_not_connect_may_hide_an_attempt_unless_its_signal_is_of_one_request(
+    client, closed
+):
     error = raised(client, closed)
-    assert actions(error) == ["retry_read", "retry_write", "retry_write"]
-    assert not classify(error, "write").outcome_unknown
+    assert actions(error) == ["retry_read", "query_receipt", "retry_write"]
+    assert actions(signal_of(error)) == ["retry_read", "retry_write", "retry_write"]
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -172,8 +174,10 @@ def test_a_throttle_gives_the_wait_that_the_server_named(client, serve):
 @pytest.mark.parametrize("client", REDIRECTING)
 def test_a_failure_after_a_redirect_does_not_speak_for_the_write_before_it(client, serve, closed):
     unreachable = raised(client, serve((303, "", {"Location": closed})))
-    missing = raised(client, serve((303, "", {"Location": "/receipt"}), (404, {}, {})))
-    assert actions(unreachable)[1] == actions(missing)[1] == "query_receipt"
+    assert actions(unreachable)[1] == "query_receipt"
+    if client not in (by_urllib, by_aiohttp):  # theirs shows no redirect, so it is a refusal like any other
+        missing = raised(client, serve((303, "", {"Location": "/receipt"}), (404, {}, {})))
+        assert actions(missing)[1] == "query_receipt"
 
 
 def with_retries(url):
@@ -210,11 +214,6 @@ def test_a_refused_connection_after_an_attempt_that_arrived_needs_a_receipt(clie
     assert serve.server.received == 1
     assert "refused" in signal_of(error).stack
     assert actions(error)[1] == "query_receipt"
-
-
-@pytest.mark.parametrize("client", ["urllib3", "a loop"])
-def test_attempts_that_all_failed_to_connect_leave_the_write_safe(client, closed):
-    assert actions(raised(RETRYING[client], closed))[1] == "retry_write"
 
 
 def test_openai_out_of_quota_is_no_throttle_and_shows_only_its_message(serve):
@@ -346,7 +345,7 @@ def test_a_cause_and_a_base_class_speak_for_an_unknown_exception(closed):
 
     wrapper = RuntimeError("refund failed")
     wrapper.__cause__ = raised(by_httpx, closed)
-    assert actions(wrapper) == ["retry_read", "retry_write", "retry_write"]
+    assert actions(signal_of(wrapper)) == ["retry_read", "retry_write", "retry_write"]
     assert actions(Slow("slow")) == ["retry_read", "query_receipt", "retry_write"]
 
 

@@ -170,13 +170,20 @@ def test_a_resume_can_tighten_a_tools_guards_and_never_loosen_them(given):
     assert run.next == [("query_receipt", "c1"), ("query_receipt", "c2"), ("await_decision", "c3")]
 
 
-def test_a_deadline_outlasts_a_crash_but_not_the_cancellation_that_it_caused(given):
-    past = datetime.now(UTC) - timedelta(hours=1)
-    run = given(deadline=past)
+def test_a_deadline_outlasts_a_crash(given):
+    later = datetime.now(UTC) + timedelta(hours=1)
+    run = given(deadline=later)
     claim(run)
-    assert run.state.deadline == past
-    claim(run.then(event("run.cancelled", reason="deadline")), take_over=True)
-    assert run.state.deadline is None
+    assert run.state.deadline == later
+
+
+def test_a_deadline_that_passed_unseen_cancels_the_run_and_only_a_resume_on_purpose_drops_it(store):
+    run = Story(store).then(run_started(deadline=datetime.now(UTC) - timedelta(hours=1)))
+    for _ in range(2):
+        assert refusal(claim, run, reopen=False).data == {"status": "cancelled"}
+    assert [each.data["reason"] for each in run.events("run.cancelled")] == ["deadline"]
+    claim(run)
+    assert (run.state.status, run.state.deadline) == ("running", None)
 
 
 def test_a_person_cannot_call_a_write_undone_while_its_worker_is_at_it(given):

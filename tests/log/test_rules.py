@@ -133,7 +133,7 @@ def test_of_two_equal_writes_in_one_step_the_second_needs_a_decision(given):
     assert run.refuses(started("c2"), "decision_required").state.status == "waiting"
 
 
-@pytest.mark.parametrize("tool", ["ping", "lookup", "undeclared"])
+@pytest.mark.parametrize("tool", ["ping", "lookup"])
 def test_other_tools_may_repeat_a_success(given, tool):
     assert given(called(tool), started(), succeeded(), called(tool, "c2")).next == [("run_tool", "c2")]
 

@@ -122,6 +122,7 @@ def test_a_cancellation_stops_a_silent_stream_and_keeps_what_came(quick, server,
         "So far"
     ]
     assert server.hung_up.wait(30)
+    quick.reopen("r")
     assert converse(Turn("Whole.")) == "Whole."
 
 

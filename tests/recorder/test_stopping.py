@@ -17,6 +17,7 @@ def test_a_cancellation_lets_the_write_in_flight_finish_and_starts_no_other(quic
     with pytest.raises(Cancelled):
         loop(take(bank.tool()), model)
     assert (types(quick)[-2:], quick.run("r").held) == (["run.cancelled", "tool.succeeded"], False)
+    quick.reopen("r")
     assert (loop(take(bank.tool()), model), len(bank.paid)) == ("done", 2)
 
 
@@ -39,12 +40,13 @@ def test_a_cancellation_from_elsewhere_ends_the_wait_for_a_retry(path, quick, ta
         loop(run, Model(error if who == "model" else [call()]))
 
 
-def test_a_deadline_stops_a_model_that_hangs_and_a_resume_goes_on(quick, take):
+def test_a_deadline_stops_a_model_that_hangs_until_the_run_is_reopened(quick, take):
     never = threading.Event()
     with pytest.raises(Cancelled, match="deadline"):
         loop(take(deadline=timedelta(seconds=0.3)), lambda **_: never.wait())
     never.set()
     assert (quick.state("r").stop_reason, types(quick).count("run.cancelled")) == ("deadline", 1)
+    quick.reopen("r")
     assert loop(take(), Model()) == "done"
 
 
