@@ -99,9 +99,8 @@ def check_names_one_call(state: RunState, call: Call) -> None:
 
 
 def step_needed(call_id: str, earlier: int | None, newest: int) -> Refused:
-    return Refused(
-        "invalid_request", f"steps {earlier} and {newest} both have a call {call_id}: give its `step`"
-    )
+    detail = f"steps {earlier} and {newest} both have a call {call_id}: give its `step`"
+    return Refused("invalid_request", detail)
 
 
 def is_new_decision(

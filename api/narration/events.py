@@ -130,9 +130,7 @@ def _words(event: Event, limit: int | None) -> str:
         case "run.reopened":
             return _joined(f"reopened{by}", quote("reason"))
         case "write.repeated":
-            return (
-                f"{tool} took effect twice: it had already succeeded at #{event.facts['data']['first_seq']}"
-            )
+            return f"{tool} took effect twice"
         case "run.resumed":
             return f"resumed by {data.get('worker') or 'a worker'}, epoch {data.get('epoch')}"
         case "resume.refused":

@@ -7,7 +7,7 @@ import pytest
 from firstcause.api.surface.log import Hold
 from tests.support.cli import run
 from tests.support.service import Service
-from tests.support.story import Story, called, failed, run_started, said, started, succeeded
+from tests.support.story import Story, called, failed, receipt, run_started, said, started, succeeded
 
 
 def printed(ran, word):
@@ -38,14 +38,33 @@ def test_a_printed_command_does_not_reach_a_later_call_with_the_same_id(cli, sto
     story.then(started(), succeeded(), called("wire", arguments={"order": "B2"}))
     cli(*approve)
     assert story.next == [("await_decision", "c1")]
-    assert cli("decide", "run", "c1", "reject", "--json").values[0]["step"] == 1
+    assert "steps 0 and 1 both have a call c1" in cli("decide", "run", "c1", "approve").err
 
 
 def test_an_id_that_waits_in_two_steps_needs_its_step(cli, story):
     story.then(called("wire", step=0), called("wire", arguments={"order": "B2"}, step=1))
-    assert "steps 0, 1: name one with --step" in cli("decide", "run", "c1", "approve").err
+    assert "give its `step`" in cli("decide", "run", "c1", "approve").err
     assert cli("decide", "run", "c1", "reject", "--step", 1).status == 0
-    assert cli("decide", "run", "c1", "approve", "--json").values[0]["step"] == 0
+    assert cli("decide", "run", "c1", "approve", "--step", 0, "--json").values[0]["step"] == 0
+
+
+def test_a_cancelled_run_offers_no_approval_but_the_command_that_reopens_it(cli, story):
+    story.then(called("wire"))
+    cli("decide", "run", "c1", "approve")
+    cancelled = cli("cancel", "run")
+    assert "approve --step" not in cancelled.out
+    assert "approve --step" in cli(*printed(cancelled, "reopen")).out
+    assert story.state.status == "waiting"
+
+
+def test_why_names_a_write_that_took_effect_twice_and_how_to_close_that(cli, story):
+    story.then(
+        called("refund"), started(), receipt("not_applied"), started(), succeeded(), succeeded(attempt=1)
+    )
+    why = cli("why", "run")
+    assert "refund took effect twice at step 0" in why.out
+    assert "the repeat of refund was seen to" in cli(*printed(why, "applied")).out
+    assert story.state.repeated_writes == []
 
 
 @pytest.mark.parametrize(

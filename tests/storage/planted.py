@@ -14,9 +14,9 @@ def _nothing(*_):
 
 
 def _start_despite(code, applies=lambda call: True):
-    def check_start(state, call, started):
+    def check_start(state, call, *more):
         try:
-            _check_start(state, call, started)
+            _check_start(state, call, *more)
         except Refused as refused:
             if not (refused.code == code and applies(call)):
                 raise
@@ -36,7 +36,7 @@ FAULTS = {
     "a call starts without its approval": _start_despite(
         "decision_required", lambda call: call.tool == "wire"
     ),
-    "a repeat of a success needs no decision": (RunState, "repeats_a_success", _nothing),
+    "a repeat of a success needs no decision": (RunState, "earlier_success", _nothing),
     "archived successes are forgotten": (Calls, "_archived_claim", _nothing),
     "a resent start always gets leave": (resends, "_asks_leave_again", _nothing),
     "the epoch is not checked": (rules, "check_epoch", _nothing),

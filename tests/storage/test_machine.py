@@ -59,7 +59,7 @@ def machine_on(stores, run_ids):
             super().__init__()
             self.run = next(run_ids)
             self.turn, self.named, self.approved, self.leaves, self.paid = 0, {}, set(), [], []
-            self.rejected, self.stopped = set(), None
+            self.rejected, self.stopped, self.cancellation_stands = set(), None, False
             self.ids = map(str, itertools.count())
             self.store = stores[0]
             self.store.append(self.run, [story.run_started(), story.said()])
@@ -77,13 +77,18 @@ def machine_on(stores, run_ids):
         @rule(other=st.booleans(), take_over=st.booleans())
         def another_process_steps_in(self, other, take_over):
             self.store = stores[other]
+            seen = self.store.run(self.run).seq
             try:
                 self.epoch = self.store.claim(self.run, Claim(take_over=take_over, lease_s=3600)).epoch
             except Refused as refused:
                 assert refused.code in ("run_held", "decision_required")
+                # It reopens a cancelled run whose approvals are void, so that they can be given again.
+                if any(self.store.events(self.run, type="run.reopened", after_seq=seen)):
+                    self.stopped = None
             else:
                 assert not self.undecided(), "resumed without a decision"
                 self.stopped = None
+            self.cancellation_stands = self.cancellation_stands and bool(self.stopped)
 
         @rule(
             named=st.lists(NAMED, min_size=1, max_size=2, unique_by=lambda call: call[1]),
@@ -109,6 +114,10 @@ def machine_on(stores, run_ids):
         def something_interrupts(self, what, resumed):
             self.turn += what == "message"
             self.send(story.said() if what == "message" else story.event(what))
+            if what == "message" and self.cancellation_stands:
+                self.rejected |= self.undecided()
+            if what != "run.failed":
+                self.cancellation_stands = what == "run.cancelled"
             if what != "message" and self.stopped != "cancelled":
                 self.stopped = what.removeprefix("run.")
             assert self.stopped in (None, self.store.run(self.run).status)

@@ -6,7 +6,7 @@ from firstcause.api.surface.log import Claim, Hold
 from firstcause.api.web.links import run_url, url
 from tests.support.console import KEY, timed_out, waiting
 from tests.support.service import Service
-from tests.support.story import called, calls, event, failed, run_started, said, started, succeeded
+from tests.support.story import called, calls, event, failed, receipt, run_started, said, started, succeeded
 
 
 def told(runs, kind="decision.recorded"):
@@ -219,3 +219,12 @@ def test_the_inbox_is_paged_and_leaves_no_run_out(person, runs):
     second = approver.get(first.next)
     assert [page.answers.count("approve") for page in (first, second)] == [20, 23]
     assert "More calls of many" in second.text and second.next is None
+
+
+def test_a_write_that_took_effect_twice_stays_in_the_inbox_until_someone_has_seen_to_it(person, runs):
+    twice = [started(), receipt("not_applied"), started(), succeeded(), succeeded(attempt=1)]
+    runs.append("run", [run_started(), said(), called("refund"), *twice, event("run.completed")])
+    approver = person()
+    assert "took effect twice" in approver.get("/ui/inbox").text
+    page = approver.answer("applied", reason="Took one back")
+    assert "the repeat of refund was seen to by dana" in page.text and "Nothing waits for you" in page.text
