@@ -29,3 +29,10 @@ def error_in(result: Any) -> ErrorResult | None:
         return None
     texts = (part.get("text") for part in map(as_dict, content) if isinstance(part, Mapping))
     return ErrorResult("\n".join(text for text in texts if isinstance(text, str)))
+
+
+def unless_an_error(result: Any) -> Any:
+    """For code that keeps a tool's own result to pass on, which a receipt may yet overrule."""
+    if error := error_in(result):
+        raise error
+    return result

@@ -21,6 +21,7 @@ from agents.util._approvals import evaluate_function_tool_approval
 from pydantic import TypeAdapter
 
 from firstcause import Failed, Paused, Refused, Rejected
+from firstcause.api.recorder.error_results import unless_an_error
 from firstcause.api.recorder.screening import needs_approval
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._received import (
@@ -157,11 +158,12 @@ class _Guard:
             await confirm(self.arguments.received(given, arguments, pin_in=context))
             try:
                 with self.turn.context.noting(changes, step, call_id):
-                    fresh[:] = [await self._attempt(context, arguments, writes=call.effect != "read")]
+                    result = await self._attempt(context, arguments, writes=call.effect != "read")
             except Exception as error:
                 timed_out = isinstance(error, agents.ToolTimeoutError)
                 raise
-            return _as_recorded(fresh[0])
+            fresh.append(unless_an_error(result))
+            return _as_recorded(result)
 
         if (mismatch := self.arguments.mismatch(given)) and not (call.settled or call.attempts):
             failed = await taken.run.refuse_arguments(call_id, mismatch, step=step)

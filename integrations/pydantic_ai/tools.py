@@ -10,7 +10,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from firstcause import Failed, Paused, Rejected
-from firstcause.api.recorder.error_results import ErrorResult
+from firstcause.api.recorder.error_results import ErrorResult, unless_an_error
 from firstcause.integrations._received import (
     Confirm,
     Received,
@@ -118,7 +118,7 @@ class GuardedToolset(WrapperToolset[Any]):
 
             dispatch = Dispatch(tool, confirm_arguments, writes=call is None or call.effect != "read")
             try:
-                fresh.append(await dispatch.call(self.wrapped, name, tool_args, ctx))
+                fresh.append(unless_an_error(await dispatch.call(self.wrapped, name, tool_args, ctx)))
                 return as_recorded(fresh[0])
             except (ModelRetry, ToolFailed) as error:
                 way = "retry" if isinstance(error, ModelRetry) else "failed"

@@ -38,6 +38,7 @@ class Desk:
     def __init__(self, store, stream, *script, tools=()):
         self.store, self.stream, self.script, self.declared = store, stream, list(script), tools
         self.tools, self.options, self.told, self.ledger = [], {}, {}, None
+        self.hold = {}
 
     def run(self, said=None, **options):
         return asyncio.run(self.run_async(said, **options))
@@ -59,7 +60,7 @@ class OpenAIDesk(Desk):
         return ModelStep([function_call(name, given, call_id=call_id) for call_id, name, given in step])
 
     async def run_async(self, said=None, *, state=None, **options):
-        runner = RecordedRunner(self.store, tools=self.declared)
+        runner = RecordedRunner(self.store, tools=self.declared, **self.hold)
         model = ScriptedModel([ModelStep.respond(self.respond)] * 10)
         agent = agents.Agent("a", model=model, tools=self.tools, **self.options)
         async with AsyncExitStack() as stack:
@@ -112,7 +113,7 @@ class PydanticDesk(Desk):
         model = FunctionModel(self.respond, stream_function=self.respond_in_parts)
         options = {"output_type": [str, pydantic_ai.DeferredToolRequests], "retries": 5} | self.options
         agent = pydantic_ai.Agent(model, name="a", tools=self.tools, **options)
-        return RecordedAgent(agent, self.store, tools=self.declared)
+        return RecordedAgent(agent, self.store, tools=self.declared, **self.hold)
 
     async def run_async(self, said=None, **options):
         if self.stream:

@@ -3,6 +3,9 @@
 import asyncio
 import enum
 import json
+import signal
+import subprocess
+import sys
 import threading
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
@@ -17,11 +20,12 @@ import pytest
 from agents import RunContextWrapper
 from pydantic import BaseModel, ConfigDict, SecretStr
 
+import firstcause
 from firstcause import Refused, Tool
 from firstcause.integrations.openai_agents.context import CHANGED
 from firstcause.integrations.openai_agents.snapshots import ABSENT, Restorer, Snapshot
 from tests.integrations.sdk_desks import OpenAIDesk
-from tests.integrations.world import SECRET, ServiceError
+from tests.integrations.world import PATIENCE_S, SECRET, ServiceError
 
 LOGIN, REFUND = [("c1", "login", {})], [("c2", "refund", {})]
 
@@ -169,6 +173,33 @@ def test_a_run_that_failed_after_a_change_goes_on_with_it(store):
     desk.script = [REFUND, "Done."]
     desk.run(context={})
     assert resumed(desk, {}) == {"customer": "bob"}
+
+
+KILLED = """
+import os, signal, sys
+import firstcause
+from tests.integrations.test_openai_agents_context import desk_with
+
+def kill(event):
+    if event.type == "tool.succeeded":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+desk = desk_with(firstcause.open(sys.argv[1]), lambda context: context["logins"].append("bob"))
+desk.hold = {"on_event": kill, "lease_s": 1}
+desk.run("Refund.", context={"logins": []})
+"""
+
+
+def test_a_change_outlives_a_worker_that_is_killed_as_the_result_is_stored(tmp_path):
+    worker = subprocess.run(
+        [sys.executable, "-c", KILLED, tmp_path / "runs.db"], cwd=Path(__file__).parents[2]
+    )
+    assert worker.returncode == -signal.SIGKILL
+    with firstcause.open(tmp_path / "runs.db") as store:
+        desk = desk_with(store, None, REFUND, "Done.")
+        desk.hold = {"wait_s": PATIENCE_S}
+        desk.run(context={"logins": []})
+        assert resumed(desk, {"logins": []}) == {"logins": ["bob"]}
 
 
 def test_parallel_calls_keep_each_others_changes(store):

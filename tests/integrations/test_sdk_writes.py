@@ -483,6 +483,15 @@ def test_the_receipt_of_an_mcp_write_wins_over_its_error(kind, store, ledger):
     assert (desk.run("Refund."), desk.told) == (DONE, {"c1": "paid-then-error 5\n"})
 
 
+def test_the_receipt_wins_over_an_mcp_error_that_a_function_passes_on(desk_on):
+    def pay(cents: int):
+        return {"content": [{"type": "text", "text": "The bank did not confirm."}], "isError": True}
+
+    desk = desk_on([("c1", "pay", {"cents": 5})], "Done.", tools=write(receipt=Receipt(lambda _: "paid", 0)))
+    desk.add(pay)
+    assert (desk.run("Pay."), desk.told) == (DONE, {"c1": "paid"})
+
+
 def test_an_undeclared_mcp_write_is_guarded(kind, store, ledger):
     desk = kind(store, False, refund("c1", "A"), refund("c2", "A", cents=5))
     desk.connect(ledger)
