@@ -84,10 +84,15 @@ def _re(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
+def has_stem(text: str) -> bool:
+    """Whether the text has a part of any credential's name."""
+    return any(map(text.lower().__contains__, _STEMS))
+
+
 @lru_cache(maxsize=4096)
 def kind_of_name(name: str) -> Name | None:
     """What a field, header or variable of this name holds. Give it the name's last 64 characters."""
-    if not any(stem in name.lower() for stem in _STEMS):
+    if not has_stem(name):
         return None
     words = _re(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+").sub("_", name.strip()).lower().strip("_")
     is_variable = name.isupper() and _re(rf"(?!.*(?:{_PLAIN_KEYS})).+_(?:key|pass)$").match(words)
