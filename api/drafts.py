@@ -26,6 +26,8 @@ class Draft:
     data: Any
     text: bytes
     restricted: bytes | None = None
+    original: "Draft | None" = None
+    """What it was before the secrets of earlier events were taken out. A resend is compared with that."""
 
 
 def check_name(field: str, value: object) -> None:
@@ -95,6 +97,10 @@ def draft_all(events: Batch) -> list[Draft]:
 def draft_own(event: NewEvent) -> Draft:
     data = codec.json_safe(event.data.model_dump(mode="json", exclude_unset=event.type != "error.classified"))
     return Draft(event, data, codec.dumps(data))
+
+
+def redraft(draft: Draft, data: dict[str, Any]) -> Draft:
+    return _draft(plain(draft.event) | {"data": data})
 
 
 def _draft(fields: dict[str, Any]) -> Draft:

@@ -1,6 +1,7 @@
 """Takes credentials out of what is stored (`redact`) and out of what is shown (`mask`)."""
 
 import base64
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from firstcause.projections import literals
 from firstcause.projections.credentials import (
     REDACTED,
     Name,
+    Span,
     find,
     has_stem,
     kind_of_name,
@@ -25,7 +27,7 @@ _LABELS = ("type", "kind", "scheme", "method", "name", "id", "description", "sco
 _SHORTEST = len("pwd=x")
 # Each level of JSON within a string is read once more, so what lies deeper is hidden unread.
 _DEEPEST = 8
-_CONTAINERS = (dict, list, tuple)
+_LISTS = (list, tuple)
 
 
 def redact_text(text: str) -> str:
@@ -33,9 +35,12 @@ def redact_text(text: str) -> str:
     return _Cleaner(strict=True).text(text)
 
 
-def redact(value: Any) -> Any:
-    """A copy of a JSON value without its credentials, for an error or a request's parameters."""
-    return _Cleaner(strict=True).walk(value)
+def redact(value: Any, also: Sequence[re.Pattern[str]] = ()) -> Any:
+    """A copy of a JSON value without its credentials, for an error or a request's parameters.
+
+    `also` matches further secrets, which are known from elsewhere.
+    """
+    return _Cleaner(strict=True, also=also).walk(value)
 
 
 def mask(value: Any) -> Any:
@@ -51,16 +56,17 @@ def credentials_in(value: Any) -> list[str]:
 
 
 class _Cleaner:
-    __slots__ = ("depth", "removed", "seen", "strict")
+    __slots__ = ("also", "depth", "removed", "seen", "strict")
 
-    def __init__(self, *, strict: bool) -> None:
+    def __init__(self, *, strict: bool, also: Sequence[re.Pattern[str]] = ()) -> None:
         self.strict = strict
+        self.also = also
         self.depth = 0
         self.removed: list[str] = []
         self.seen: dict[str, str] = {}
 
     def text(self, text: str) -> str:
-        if len(text) < _SHORTEST:
+        if len(text) < _SHORTEST and not (self.also and text):
             return text
         if (clean := self.seen.get(text)) is None:
             holds_json = ("{" in text or "[" in text or text[0] == '"') and _needs_reading(text)
@@ -69,8 +75,10 @@ class _Cleaner:
 
     def _prose(self, text: str) -> str:
         # Taking one credential out can bare the edge of its neighbour.
-        for _ in range(4):
+        for again in range(4):
             spans = find(text, strict=self.strict)
+            if self.also and not again:
+                spans += self._known(text)
             if not spans:
                 break
             parts: list[str] = []
@@ -85,6 +93,11 @@ class _Cleaner:
             if text == before:
                 break
         return text
+
+    def _known(self, text: str) -> list[Span]:
+        # The secret "act" is not quoted by "[redacted]".
+        text = text.replace(REDACTED, "\0" * len(REDACTED))
+        return [match.span() for pattern in self.also for match in pattern.finditer(text)]
 
     def _json_within(self, text: str) -> str:
         parts: list[str] = []
@@ -121,7 +134,7 @@ class _Cleaner:
             return self.text(value)
         if isinstance(value, dict):
             return self._dict(value, parent)
-        return self._list(value, parent) if isinstance(value, _CONTAINERS) else value
+        return self._list(value, parent) if isinstance(value, _LISTS) else value
 
     def _list(self, items: Sequence[Any], parent: str) -> list[Any]:
         if parent and "header" in parent.lower() and all(isinstance(item, str) for item in items):
@@ -137,7 +150,7 @@ class _Cleaner:
                     copy.append(self.text(item))
             elif isinstance(item, dict):
                 copy.append(self._dict(item, parent))
-            elif not isinstance(item, _CONTAINERS):
+            elif not isinstance(item, _LISTS):
                 copy.append(item)
             elif len(item) == 2 and self._names_a_pair(item[0]):
                 copy.append([item[0], self._under(item[0], item[1])])
@@ -161,7 +174,7 @@ class _Cleaner:
         copy: dict[Any, Any] = {}
         for key, item in value.items():
             name = key if isinstance(key, str) else ""
-            if len(name) > 15 and (clean := self.text(name)) != name:
+            if (len(name) > 15 or self.also) and (clean := self.text(name)) != name:
                 key = clean if clean not in copy and clean not in value else f"{clean} {len(copy)}"
             if name in ("value", "Value"):  # {"name": "Authorization", "value": …}
                 label = value.get("name") or value.get("key") or value.get("Name") or value.get("Key")

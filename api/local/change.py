@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from firstcause.api.drafts import Draft, draft_own
+from firstcause.api.local import echoes
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log
@@ -17,6 +18,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections import rules, run_index, snapshots
 from firstcause.projections.decide import INTENTS, Decider
 from firstcause.projections.decide_base import SameAs
+from firstcause.projections.digests import digest
 from firstcause.projections.evolve import evolve
 from firstcause.projections.snapshots import Connect
 
@@ -52,7 +54,7 @@ class Change:
         self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
         """Resends, epoch, seq, rules: in this order a lost reply never turns a success into a conflict."""
-        resent = resent_ids(drafts, self._known, self.state, epoch) if self._known else set()
+        resent = resent_ids(drafts, self._known, self.state, epoch, self.head.salt) if self._known else set()
         if fresh := [draft for draft in drafts if draft.event.id not in resent]:
             self._check_turn(fresh, expected_seq, epoch)
             if self.state.deadline and any(draft.event.type in _FROM_PEOPLE for draft in fresh):
@@ -61,7 +63,7 @@ class Change:
         added: dict[str, Record] = {}
         for draft in drafts:
             if earlier := added.get(draft.event.id):
-                check_same(draft, earlier)
+                check_same(draft, earlier, self.head.salt)
             elif draft.event.id in resent:
                 record = self._known[draft.event.id]
                 classified = "sig" in record.facts
@@ -111,8 +113,13 @@ class Change:
             )
 
     def _add(self, draft: Draft, epoch: int | None, error: Record | None = None) -> dict[int, Event]:
+        if draft.event.type in echoes.MAY_ECHO:
+            calls = echoes.calls_behind(draft, self.state, lambda: self._recent(draft.event.caused_by))
+            draft = echoes.unechoed(draft, calls, self.event_at)
         event, state = draft.event, self.state
         record = self._envelope(event)
+        if draft.original:
+            record.facts["as_sent"] = digest(self.head.salt, draft.original.data)
         outcome = self.decider(epoch).decide(event, record)
         if isinstance(outcome, SameAs):
             return self._stored(outcome.seq)
@@ -191,6 +198,16 @@ class Change:
     def _find_event(self, event_id: str) -> Record | None:
         pending = next((record for record in reversed(self._records) if record.id == event_id), None)
         return pending or self.look_up([event_id]).get(event_id)
+
+    def _recent(self, cause_id: str | None) -> list[Record]:
+        """The newest envelopes, and that of the named cause however old it is."""
+        records = self._records[-echoes.RECENT_EVENTS :]
+        after, until = max(0, self.state.seq - echoes.RECENT_EVENTS), self.state.seq - len(records)
+        if after < until:
+            with self.connect() as connection:
+                records += log.read_run(connection, self.head.run, after=after, until=until, content=False)
+        cause = self._find_event(cause_id) if cause_id else None
+        return [*records, cause] if cause else records
 
     def event_at(self, seq: int) -> Event:
         return self._stored(seq)[seq]

@@ -27,7 +27,7 @@ class Delivery:
         state, message = change.state, self._message
         if message_id := self._claim.message_id:
             if known := change.look_up([message_id]).get(message_id):
-                check_same(message, known)
+                check_same(message, known, change.head.salt)
                 self.stored_seq = known.seq
                 return []
         elif state.user_seq and self._has_the_words_of(change, state.user_seq):

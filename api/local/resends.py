@@ -6,6 +6,7 @@ from firstcause.api.drafts import Draft
 from firstcause.eventstore import bodies, codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record, content_of
+from firstcause.projections.digests import digest
 from firstcause.projections.state import RunState
 
 _OUTCOMES = ("tool.succeeded", "tool.failed", "receipt.checked")
@@ -13,14 +14,14 @@ _LINKS = ("type", "tool_call_id", "request_id", "caused_by")
 
 
 def resent_ids(
-    drafts: list[Draft], stored: Mapping[str, Record], state: RunState, epoch: int | None
+    drafts: list[Draft], stored: Mapping[str, Record], state: RunState, epoch: int | None, key: bytes
 ) -> set[str]:
     """Those of the drafts that are answered from the log, and not judged again."""
     resent = set()
     known = [(draft, record) for draft in drafts if (record := stored.get(draft.event.id))]
     outcomes = {(each.step, each.tool_call_id): each.seq for _, each in known if each.type in _OUTCOMES}
     for draft, record in known:
-        check_same(draft, record)
+        check_same(draft, record, key)
         # A start that is resent with its outcome is history, and asks no leave.
         told = outcomes.get((record.step, record.tool_call_id), 0) > record.seq
         if told or not _asks_leave_again(record, state, epoch):
@@ -39,7 +40,7 @@ def _asks_leave_again(record: Record, state: RunState, epoch: int | None) -> boo
     return not (still_open and epoch == state.epoch == record.facts.get("epoch"))
 
 
-def check_same(draft: Draft, record: Record) -> None:
+def check_same(draft: Draft, record: Record, key: bytes) -> None:
     """A writer's clock may differ between two sendings, and erased content cannot be compared."""
     event = draft.event
     # The store itself fills in a step, and the call of a reclassified error.
@@ -49,7 +50,10 @@ def check_same(draft: Draft, record: Record) -> None:
         if (event.type, name) != ("error.reclassified", "tool_call_id")
     )
     if same and bodies.text_of(record.content) not in (None, draft.text):
-        same = codec.canonical(content_of(record)[0]) == codec.canonical(draft.data)
+        if as_sent := record.facts.get("as_sent"):
+            same = as_sent == digest(key, draft.data)
+        else:
+            same = codec.canonical(content_of(record)[0]) == codec.canonical(draft.data)
     if not same:
         raise Refused(
             "id_conflict", f"event {event.id} is already stored, as seq {record.seq}, with other content"

@@ -9,6 +9,7 @@ import signal
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import firstcause
 from firstcause import Receipt, Tool
@@ -119,6 +120,8 @@ class World:
             raise ServiceError(503, "try again")
         if order_id == "locked":
             raise ServiceError(403, f"the key {SECRET} may not read this order")
+        if order_id.startswith("https://"):
+            raise ServiceError(403, f"nobody signs in with {urlsplit(order_id).password}")
         if order_id == "unknown":
             raise ServiceError(404, "no such order: unknown")
         return {"order_id": order_id, "amount_cents": 500}

@@ -6,7 +6,7 @@ from typing import Any
 from firstcause.api.drafts import present
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import as_count, as_name, as_text
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.redaction import REDACTED, redact_text
 
 _TRACEBACK = "Traceback (most recent call last):"
 # How the clients of OpenAI and Anthropic, and pydantic-ai, begin the message of an HTTP error.
@@ -43,7 +43,13 @@ def error_of(span: Span) -> dict[str, Any] | None:
 
 def summary_of(error: dict[str, Any]) -> dict[str, str]:
     """Enough to know the error again, with nothing that is restricted."""
-    return {name: redact_text(error[name])[:300] for name in ("exception", "message") if error.get(name)}
+    return {name: _beginning(error[name]) for name in ("exception", "message") if error.get(name)}
+
+
+def _beginning(text: str) -> str:
+    """Whole words, since the store could not recognise half of a call's secret."""
+    text = redact_text(text)
+    return text if len(text) <= 300 else text[:300].rpartition(" ")[0] or text[:300]
 
 
 def class_of(error: dict[str, Any]) -> str:
@@ -61,5 +67,10 @@ def repeats(outer: dict[str, Any], inner: dict[str, Any]) -> bool:
         return True
     if said:
         message, stack = (redact_text(outer.get(name, "")) for name in ("message", "stack"))
-        return said in message or f"{class_of(inner)}: {said}" in stack
+        return _quotes(message, said) or _quotes(stack, f"{class_of(inner)}: {said}")
     return class_of(outer) == class_of(inner) != ""
+
+
+def _quotes(text: str, said: str) -> bool:
+    """A stored note has lost the secrets of its call, which a span that has just come still has."""
+    return all(part in text for part in said.split(REDACTED))
