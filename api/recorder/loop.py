@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from firstcause.api.drafts import Batch, each_of, message_event, plain
+from firstcause.api.recorder.answers import check_answered, check_finished, is_turn_paused, newest_reply
 from firstcause.api.recorder.calls import RUNNABLE, run_call
 from firstcause.api.recorder.context import named_in
 from firstcause.api.recorder.failures import Error, failed_event
@@ -40,8 +41,7 @@ def run_tools(held: HeldRun, *, parallel: bool = False) -> Plan[bool]:
         held.check()
         state = held.journal.state()
         if not state.next:
-            last = held.journal.newest("model.responded")
-            return last is not None and last.data.get("finish_reason") == "pause_turn"
+            return is_turn_paused(held)
         while calls := [each for each in state.next if each.tool_call_id]:
             stops = yield from _run_all(held, calls, parallel)
             for stop in stops:
@@ -158,7 +158,8 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
     """Ends the run, and returns its output: by default the model's last answer.
 
     Raises `Paused` rather than drop a call that waits or a write of unknown outcome, and `Refused` rather
-    than drop a write that `run_tools` would make.
+    than drop a write that `run_tools` would make. Without a `stop_reason`, it raises `Failed` after a reply
+    that is still to be continued.
     """
     if held.was_complete:
         # A message that is delivered again gets its own answer, whatever has been said since.
@@ -174,10 +175,12 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
         if due := _writes_due(held):
             raise not_run(due[0])
         if output is _LAST_ANSWER or stop_reason is None:
-            responses = held.journal.events(type="model.responded", last=10)
-            last: dict[str, Any] = next(
-                (each.data for each in reversed(responses) if not each.facts.get("ignored")), {}
-            )
+            reply = newest_reply(held)
+            if stop_reason is None:
+                check_finished(held, reply)
+                if output is _LAST_ANSWER:
+                    check_answered(held, reply)
+            last = reply.data if reply else {}
             output = last.get("content") if output is _LAST_ANSWER else output
             stop_reason = stop_reason or last.get("finish_reason") or "completed"
         held.close({"type": "run.completed", "data": {"output": output, "stop_reason": stop_reason}})

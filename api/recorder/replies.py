@@ -6,12 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from firstcause.api.recorder import finishes
 from firstcause.eventstore.errors import Refused
 
 # The SDKs' helpers add these to a block, and the APIs refuse them.
 _ADDED_BY_HELPERS = ("parsed", "parsed_arguments", "parsed_output")
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete")
-_WITHHELD = ("content_filter", "refusal")
 
 
 @dataclass
@@ -30,6 +29,8 @@ class Reply:
     output: Any = None
     """The content as the `output` schema of `ask` read it."""
     step: int | None = None
+    error: dict[str, Any] | None = None
+    """An error signal, if the reply failed in a way that its finish reason does not tell."""
 
     @property
     def data(self) -> dict[str, Any]:
@@ -37,13 +38,22 @@ class Reply:
         return {name: value for name in stored if (value := getattr(self, name)) not in (None, [])}
 
     @property
-    def has_unfinished_calls(self) -> bool:
-        """Arguments that were cut off may still parse, and mean something else."""
-        return bool(self.tool_calls) and (self.finish_reason or "").lower() in _CUT_OFF + _WITHHELD
+    def is_to_be_continued(self) -> bool:
+        """The provider paused the turn, and goes on once it is sent this reply back."""
+        return finishes.is_to_be_continued(self.finish_reason) and not self.tool_calls
+
+    @property
+    def failure(self) -> dict[str, Any] | None:
+        """Why it cannot be used. Arguments that were cut off may still parse, and mean something else."""
+        if self.error:
+            return self.error
+        if not (finishes.is_complete(self.finish_reason) or self.is_to_be_continued):
+            return finishes.unfinished(self.finish_reason)
+        return finishes.failure_in_items(self.raw, [call.get("id") for call in self.tool_calls])
 
 
 class ProviderError(Exception):
-    """An error that came inside a response or a stream of status 200."""
+    """An error that came inside a stream of status 200."""
 
     def __init__(self, error: Mapping[str, Any]) -> None:
         super().__init__(error.get("message") or "the provider reported an error")
@@ -74,18 +84,20 @@ def reply_of(response: Any) -> Reply:
             return Reply(body)
         case {"choices": [choice, *_]}:
             reply = _of_chat(choice)
-        case {"error": dict(error)} if error:
-            raise ProviderError(error)
         case {"output": list(items)}:
             reply = _of_items(items, body)
         case {"type": "message", "content": list(blocks)}:
             reply = _of_blocks(blocks, body)
+        case {"error": error} if error:
+            reply = Reply()
         case {} if body and body.keys() <= {each.name for each in fields(Reply)}:
             return Reply(**body)
         case _:
             raise Refused(
                 "invalid_request", f"not a model's response: {type(response).__name__}; give a Reply"
             )
+    if body.get("error"):
+        reply.error = finishes.reported(body["error"])
     reply.usage, reply.model = body.get("usage"), body.get("model") or None
     reply.request_id = getattr(response, "_request_id", None) or body.get("id") or None
     return reply
@@ -96,7 +108,7 @@ def _own(block: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _of_chat(choice: Mapping[str, Any]) -> Reply:
-    message = _own(choice["message"])
+    message = _own(choice.get("message") or {})
     calls = []
     if message.get("tool_calls"):
         message["tool_calls"] = list(message["tool_calls"])
@@ -108,7 +120,14 @@ def _of_chat(choice: Mapping[str, Any]) -> Reply:
             _call(number, call.get("id"), made.get("name"), made.get("arguments", made.get("input")))
         )
     content = message.get("content") or message.get("refusal")
-    return Reply(content, calls, choice.get("finish_reason"), raw={"role": "assistant"} | message)
+    reply = Reply(content, calls, finishes.reason_in_choice(choice), raw={"role": "assistant"} | message)
+    if choice.get("error"):
+        reply.error = finishes.reported(choice["error"])
+    elif not calls and (message.get("function_call") or {}).get("name"):  # it has no id to answer
+        reply.error = finishes.unsupported("function_call")
+    else:
+        reply.error = _lost_call(reply)
+    return reply
 
 
 def _of_items(items: list[Any], body: Mapping[str, Any]) -> Reply:
@@ -118,10 +137,12 @@ def _of_items(items: list[Any], body: Mapping[str, Any]) -> Reply:
         if item.get("type") == "message":
             item["content"] = [_own(part) for part in item.get("content") or ()]
             said += [part.get("text") or part.get("refusal") or "" for part in item["content"]]
-        elif item.get("type") in ("function_call", "custom_tool_call"):
+        elif item.get("type") in finishes.CALL_ITEMS:
             arguments = item.get("arguments", item.get("input"))
             calls.append(_call(len(calls), item.get("call_id"), item.get("name"), arguments))
-    finish = (body.get("incomplete_details") or {}).get("reason") or body.get("status")
+    finish = finishes.reason_in_response(body)
+    if body.get("end_turn") is False and finishes.is_complete(finish) and not calls:
+        finish = finishes.PAUSED
     return Reply("".join(said) or None, calls, finish, raw=raw)
 
 
@@ -132,7 +153,15 @@ def _of_blocks(blocks: list[Any], body: Mapping[str, Any]) -> Reply:
     calls = [
         _call(number, use.get("id"), use.get("name"), use.get("input")) for number, use in enumerate(uses)
     ]
-    return Reply(said or None, calls, body.get("stop_reason"), raw=raw)
+    reply = Reply(said or None, calls, body.get("stop_reason"), raw=raw)
+    reply.error = _lost_call(reply)
+    return reply
+
+
+def _lost_call(reply: Reply) -> dict[str, Any] | None:
+    """The text that announces a call is no answer, if the server could not parse the call itself."""
+    is_lost = finishes.promises_calls(reply.finish_reason) and not reply.tool_calls
+    return finishes.LOST_CALL if is_lost else None
 
 
 def _call(number: int, call_id: str | None, name: str | None, arguments: Any) -> dict[str, Any]:

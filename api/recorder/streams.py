@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from firstcause.api.recorder.finishes import reason_in_choice, worst_of
 from firstcause.api.recorder.replies import ProviderError, Reply, as_dict, reply_of, response_of
 
 # Every other text field of a chat delta is a piece to add to those before it.
@@ -50,6 +51,7 @@ class Gathered:
         self._message: dict[str, Any] | None = None
         self._parts: dict[Any, dict[str, Any]] = {}
         self._last_part: Any = None
+        self._items: list[Any] = []
         self._finish: str | None = None
         self._ended = False
 
@@ -81,12 +83,24 @@ class Gathered:
                 return self._add_chat(chunk, choices or [])
             case {"type": "response.output_text.delta", "delta": str(text)}:
                 return text
-            case {"type": "response.completed" | "response.incomplete" | "response.failed"}:
-                self._whole = chunk["response"]
+            case {"type": "response.output_item.done", "item": item}:
+                self._items.append(item)
+            case {"type": "response.completed" | "response.incomplete" | "response.failed" as kind}:
+                whole = chunk["response"]
+                self._whole = whole | {
+                    "status": worst_of(whole.get("status"), kind.removeprefix("response.")),
+                    "output": whole.get("output") or self._items,  # some servers do not repeat them
+                }
             case {"type": "message_start", "message": message}:
                 self._body = dict(message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
                 self._parts[index] = dict(block)
+            case {
+                "type": "content_block_delta",
+                "index": index,
+                "delta": {"type": "compaction_delta"} as whole,
+            }:
+                self._parts[index] |= whole | {"type": "compaction"}
             case {"type": "content_block_delta", "index": index, "delta": delta}:
                 piece = {name: value for name, value in delta.items() if name != "type"}
                 _merge(
@@ -117,8 +131,11 @@ class Gathered:
             piece = {name: value for name, value in call.items() if name != "index"}
             _merge(self._parts.setdefault(self._last_part, {}), piece)
         _merge(self._message, delta)
-        self._finish = choice.get("finish_reason") or self._finish
-        self._ended = self._finish is not None
+        # A last chunk that only brings the usage may say `stop`, whatever came before.
+        self._finish = worst_of(self._finish, reason_in_choice(choice))
+        if choice.get("error"):
+            self._body["error"] = choice["error"]
+        self._ended = self._finish is not None or "error" in self._body
         return str(delta.get("content") or "")
 
     @property

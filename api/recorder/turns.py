@@ -9,6 +9,7 @@ from typing import Any
 
 from firstcause.api.recorder.calls import seconds_until
 from firstcause.api.recorder.failures import Error, failed_event, tell_failure
+from firstcause.api.recorder.finishes import ENDED_EARLY
 from firstcause.api.recorder.hold import HeldRun
 from firstcause.api.recorder.loop import not_run
 from firstcause.api.recorder.outcomes import Failed, Paused, classification_in
@@ -27,7 +28,6 @@ from firstcause.projections.transcripts import FORMATS
 _HISTORY = ("messages", "input", "contents")
 _NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
 _SDKS = {"openai.resources.responses": "openai-responses", "openai.": "openai", "anthropic.": "anthropic"}
-ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
 
 
 def model_requested(
@@ -59,11 +59,11 @@ def model_requested(
 def model_responded(held: HeldRun, response: Any = None, /, **fields: Any) -> Reply:
     """Records an SDK's response or a `Reply`. Keywords set a `Reply`'s fields, or replace the response's.
 
-    A response whose calls were cut off is recorded as a failure, and raises `Failed`.
+    One that is neither complete nor to be continued is recorded as a failure, and raises `Failed`.
     """
     reply = replace(Reply() if response is None else reply_of(response), **fields)
-    if reply.has_unfinished_calls:
-        stored = _tell_failed(held, reply.step, _cut_off(reply), reply.data, reply.request_id)
+    if failure := reply.failure:
+        stored = _tell_failed(held, reply.step, failure, reply.data, reply.request_id)
         raise Failed(held.run_id, stored[0].id, classification_in(stored[-1]), "model_failed")
     return _tell_responded(held, reply, _ambiguities(reply))
 
@@ -94,11 +94,6 @@ def _tell_responded(held: HeldRun, reply: Reply, with_it: list[dict[str, Any]]) 
 
 def _as_name(request_id: Any) -> str | None:
     return request_id[:256] or None if isinstance(request_id, str) else None
-
-
-def _cut_off(reply: Reply) -> dict[str, Any]:
-    message = "The response was cut off, so none of its calls was run."
-    return {"finish_reason": reply.finish_reason, "message": message}
 
 
 def ask(
@@ -208,9 +203,9 @@ def _error_in(reply: Reply, ended: Ended, schema: Schema | None) -> Error | None
         return {"code": "cancelled"}
     if not ended.value:
         return ENDED_EARLY
-    if reply.has_unfinished_calls:
-        return _cut_off(reply)
-    if schema and not reply.tool_calls:
+    if failure := reply.failure:
+        return failure
+    if schema and not (reply.tool_calls or reply.is_to_be_continued):
         try:
             reply.output = schema.check(
                 parsed(reply.content) if isinstance(reply.content, str) else reply.content

@@ -12,17 +12,22 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from firstcause import Cancelled, Paused, Refused, Run
+from firstcause.api.recorder import finishes
 from firstcause.eventstore import codec
 from firstcause.integrations._nesting import nest
 from firstcause.integrations.langgraph.questions import Questions
 
-_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+# LangChain takes a stream that merely stops for a whole answer. These providers end each with a reason.
+_ALWAYS_GIVE_A_REASON = ("openai", "anthropic")
 
 
 @dataclass
 class _Turn:
     text: list[str] = field(default_factory=list)
     arguments: dict[Any, list[str]] = field(default_factory=lambda: defaultdict(list))
+    reason: str | None = None
+    """Taken from each chunk, since LangChain joins those that come twice into `stopstop`."""
 
     @property
     def partial(self) -> dict[str, str] | None:
@@ -51,7 +56,11 @@ class _Tokens(BaseCallbackHandler):
         if (turn := self._turns.get(run_id)) is None:
             return
         turn.text.append(chunk.text if chunk else str(token))
-        for piece in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
+        message = getattr(chunk, "message", None)
+        if message is not None:
+            reason = _reason_in((chunk.generation_info or {}) | message.response_metadata)
+            turn.reason = finishes.worst_of(turn.reason, reason)
+        for piece in getattr(message, "tool_call_chunks", ()):
             which = piece["id"] if piece.get("index") is None else piece["index"]
             turn.arguments[which].append(piece.get("args") or "")
 
@@ -118,14 +127,15 @@ class Callbacks(BaseCallbackHandler):
             message = getattr(generation, "message", None) or AIMessage(generation.text)
             known = (response.llm_output or {}) | (generation.generation_info or {})
             known |= message.response_metadata
-            reason = next((str(known[name]) for name in _FINISH_REASONS if known.get(name)), None)
+            reason = turn.reason or _reason_in(known)
             calls = getattr(message, "tool_calls", ())
             self._run.model_responded(
                 content=message.text or None,
                 tool_calls=[
                     {"id": c["id"], "name": c["name"], "arguments": c["args"]} for c in calls if c["id"]
                 ],
-                finish_reason="incomplete" if turn.is_cut_off else reason,
+                finish_reason=reason,
+                error=_error_in(message, turn, reason) if finishes.is_complete(reason) else None,
                 usage=getattr(message, "usage_metadata", None),
                 model=known.get("model_name") or known.get("model"),
                 request_id=_request_id(message, known),
@@ -155,6 +165,29 @@ class Callbacks(BaseCallbackHandler):
 
     def on_tool_error(self, error: BaseException, *, tool_call_id: str | None = None, **_: Any) -> None:
         self.raised[tool_call_id] = error
+
+
+def _reason_in(known: dict[str, Any]) -> str | None:
+    reason = next((known[name] for name in _FINISH_REASONS if known.get(name)), None)
+    reason = finishes.reason_in_choice(known | {"finish_reason": reason})
+    # Other models mean other things by `status`.
+    status = known.get("status")
+    if finishes.is_known_as_unfinished(status) or (status == "completed" and not reason):
+        reason = finishes.reason_in_response(known)
+    return str(reason) if reason else None
+
+
+def _error_in(message: BaseMessage, turn: _Turn, reason: str | None) -> dict[str, Any] | None:
+    """What is wrong with a reply whose finish reason tells of nothing."""
+    if turn.text and not reason and message.response_metadata.get("model_provider") in _ALWAYS_GIVE_A_REASON:
+        return finishes.ENDED_EARLY
+    call_ids = [call["id"] for call in getattr(message, "tool_calls", ())]
+    has_calls = call_ids or "function_call" in message.additional_kwargs
+    if getattr(message, "invalid_tool_calls", None) or (finishes.promises_calls(reason) and not has_calls):
+        return finishes.LOST_CALL
+    if turn.is_cut_off:
+        return finishes.unfinished("incomplete")
+    return finishes.failure_in_items(message.content, call_ids)
 
 
 def _request_id(message: BaseMessage, known: dict[str, Any]) -> Any:

@@ -1,22 +1,27 @@
 """A model that gives the turn's recorded responses first, and records those that follow."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from agents import Model, ModelProvider, ModelResponse, Usage
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseFunctionToolCall
 
 from firstcause import Refused
-from firstcause.api.recorder.replies import ProviderError, as_dict, reply_of
-from firstcause.api.recorder.turns import ENDED_EARLY
+from firstcause.api.recorder import finishes
+from firstcause.api.recorder.finishes import ENDED_EARLY
+from firstcause.api.recorder.replies import ProviderError, Reply, as_dict, reply_of
+from firstcause.integrations._overhearing import Overheard
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
 
 _REQUESTS = ("get_response", "stream_response")
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools")
+# Of the models for OpenAI, LiteLLM and any-llm, which all drop the finish reason.
+_FETCHES = ("_fetch_response", "_fetch_chat_response", "_fetch_responses_response")
 
 
 class RecordedModel(Model):
@@ -32,18 +37,19 @@ class RecordedModel(Model):
         if recorded := self._replayed(request):
             response, end_turn = recorded
             return ModelResponse(response.output, _usage_in(response), response.id, end_turn=end_turn)
-        step = await self._requested(request)
+        step, overheard = await self._requested(request), Overheard(self.wrapped, _FETCHES)
         try:
-            answer = await self.wrapped.get_response(*args, **keywords)
+            answer = await overheard.model.get_response(*args, **keywords)
         except BaseException as error:
-            await self._turn.taken.run.model_failed(error, step=step)
+            await self._turn.taken.run.model_failed(_failure_behind(error, overheard), step=step)
             raise
         body = {
             "id": answer.response_id,
             "output": [as_dict(item) for item in answer.output],
             "usage": _counts_in(answer.usage),
         }
-        await self._responded(step, body, answer.request_id, answer)
+        if await self._responded(step, body, answer.request_id, answer, overheard.reply()):
+            answer.end_turn = False
         answer.output = _readable(answer.output)
         return answer
 
@@ -57,29 +63,32 @@ class RecordedModel(Model):
         step, run = await self._requested(request), self._turn.taken.run
         said: list[str] = []
         items: list[Any] = []
-        request_id = None
+        request_id, overheard = None, Overheard(self.wrapped, _FETCHES)
         failure: Any = ENDED_EARLY
         try:
-            stream = cast(AsyncGenerator[Any, None], self.wrapped.stream_response(*args, **keywords))
+            stream = cast(AsyncGenerator[Any, None], overheard.model.stream_response(*args, **keywords))
             async with aclosing(stream):
                 async for event in stream:
                     failure = _failure_in(event) or failure
                     if (response := getattr(event, "response", None)) is not None:
                         request_id = getattr(response, "_request_id", None) or response.id
+                    control = getattr(event, "_agents_control", None)
                     if event.type == "response.output_text.delta":
                         said.append(event.delta)
                     elif event.type == "response.output_item.done":
                         items.append(event.item)
-                    elif event.type == "response.completed":
+                    elif event.type == "response.completed" or (control and control.checkpoint_reason):
                         failure, response = None, event.response
                         response.output = response.output or items  # some servers do not repeat them
-                        control = getattr(event, "_agents_control", None)
-                        await self._responded(step, as_dict(response), request_id, control)
+                        body = as_dict(response)
+                        if await self._responded(step, body, request_id, control, overheard.reply()):
+                            event = self.with_turn_decision(event, end_turn=False)
                         response.output = _readable(response.output)
                     yield event
         except BaseException as error:
             if failure is ENDED_EARLY:
-                failure = asyncio.CancelledError() if isinstance(error, GeneratorExit) else error
+                is_left = isinstance(error, GeneratorExit)
+                failure = asyncio.CancelledError() if is_left else _failure_behind(error, overheard)
             raise
         finally:
             if failure:
@@ -114,19 +123,25 @@ class RecordedModel(Model):
             context={"agent": turn.agent},
         )
 
-    async def _responded(self, step: int, body: dict[str, Any], request_id: str | None, control: Any) -> None:
+    async def _responded(
+        self, step: int, body: dict[str, Any], request_id: str | None, control: Any, overheard: Reply | None
+    ) -> bool:
+        """True if the provider asks for the reply to be continued, and the SDK does not know."""
         reply = reply_of(body)
+        told = overheard or reply
+        reason, error = told.finish_reason, told.error or reply.failure
+        goes_on = bool(control and (control.end_turn is False or control.checkpoint_reason))
+        if control and control.checkpoint_reason:  # the SDK has checked that nothing in it is half made
+            reason = error = None
+        if finishes.is_complete(reason):
+            reason = "tool_calls" if reply.tool_calls else finishes.PAUSED if goes_on else "stop"
         raw = {"id": body.get("id"), "output": reply.raw, "usage": body.get("usage")}
-        if control and (control.end_turn is False or control.checkpoint_reason):
+        reply = replace(reply, raw=raw, finish_reason=reason, request_id=request_id or reply.request_id)
+        if goes_on or reply.is_to_be_continued:
             raw["end_turn"] = False
-        # The SDK drops the provider's finish reason, but for the status of each item.
-        cut_off = any(item.get("status") == "incomplete" for item in reply.raw)
-        finish_reason = "incomplete" if cut_off else "tool_calls" if reply.tool_calls else "stop"
-        reply = replace(
-            reply, raw=raw, finish_reason=finish_reason, request_id=request_id or reply.request_id
-        )
-        await self._turn.taken.run.model_responded(reply, step=step)
+        await self._turn.taken.run.model_responded(reply, step=step, error=error)
         self._turn.at(step, reply.tool_calls)
+        return reply.is_to_be_continued and not goes_on
 
 
 class RecordedProvider(ModelProvider):
@@ -163,11 +178,24 @@ def _failure_in(event: Any) -> Any:
         case "error":
             return ProviderError(as_dict(event))
         case "response.failed":
-            return ProviderError(as_dict(event.response.error) or {})
+            return finishes.reported(as_dict(event.response.error))
         case "response.incomplete":
             reason = getattr(event.response.incomplete_details, "reason", None)
-            return {"finish_reason": reason or "incomplete", "message": "The response was cut off."}
+            return finishes.unfinished(reason or "incomplete")
     return None
+
+
+def _failure_behind(error: BaseException, overheard: Overheard[Model]) -> Any:
+    """The SDK has one error for every reply that it rejects, and names the reason only in its text."""
+    if not isinstance(error, ModelBehaviorError):
+        return error
+    if (reply := overheard.reply()) and reply.failure:
+        return reply.failure
+    if code := re.search(r"error=ResponseError\(code='(\w+)'", error.message):
+        return finishes.reported({"code": code[1], "message": error.message})
+    reasons = re.findall(r"(?:\bstatus=|IncompleteDetails\(reason=')(\w+)", error.message)
+    reason = finishes.worst_of(*reversed(reasons))
+    return error if finishes.is_complete(reason) else finishes.unfinished(reason)
 
 
 def _counts_in(usage: Usage) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """Stands between Phaseo's loop and the user's model client."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
-from phaseo_agent import AgentModelRequest, AgentModelResponse, GatewayAgentClient
+from phaseo_agent import AgentMessage, AgentModelRequest, AgentModelResponse, GatewayAgentClient
 
 from firstcause import Cancelled, Run
+from firstcause.api.recorder.finishes import ENDED_EARLY, is_to_be_continued
+from firstcause.integrations.phaseo.overhearing import Overheard
 from firstcause.integrations.phaseo.results import fields_of
 
 
@@ -19,6 +22,8 @@ class Client:
     ) -> None:
         self._run, self._inner, self._cancel = run, inner, cancel
         self.logged = logged
+        self._paused: list[tuple[int, AgentMessage]] = []
+        """Each with its place among the loop's messages, which lack it."""
 
     def check(self) -> None:
         """Raises if the stream was cancelled, or the run was, or another worker has it."""
@@ -28,27 +33,55 @@ class Client:
             self._run.check()
 
     def generate(self, request: AgentModelRequest) -> AgentModelResponse:
-        if self.logged:
-            return self.logged
-        with self._recording_a_failure([]):
-            response: AgentModelResponse = self._inner.generate(request)
-        self._run.model_responded(**fields_of(response))
+        response = self.logged or self._ask(request)
+        while self._goes_on_after(response, request):
+            response = self._ask(request)
         return response
 
     def stream(self, request: AgentModelRequest) -> Iterator[dict[str, Any]]:
         if self.logged or not hasattr(self._inner, "stream"):
             yield {"type": "response.completed", "response": self.generate(request)}
             return
+        completed = yield from self._ask_for_a_stream(request)
+        while self._goes_on_after(completed["response"], request):
+            completed = yield from self._ask_for_a_stream(request)
+        yield completed
+
+    def _goes_on_after(self, response: AgentModelResponse, request: AgentModelRequest) -> bool:
+        """Phaseo's loop would take a paused reply for the answer, so it never sees one."""
+        if not is_to_be_continued(response.finish_reason) or response.message.tool_calls:
+            return False
+        self.check()
+        self._paused.append((len(request.messages), response.message))
+        self.logged = None
+        self._run.model_requested(model=str(request.model) if request.model else None)
+        return True
+
+    def _with_paused_replies(self, request: AgentModelRequest) -> AgentModelRequest:
+        messages = list(request.messages)
+        for place, message in reversed(self._paused):
+            messages.insert(place, message)
+        return replace(request, messages=messages)
+
+    def _ask(self, request: AgentModelRequest) -> AgentModelResponse:
+        overheard = Overheard(self._inner)
+        with self._recording_a_failure([]):
+            response: AgentModelResponse = overheard.client.generate(self._with_paused_replies(request))
+        self._run.model_responded(**fields_of(response), error=overheard.failure)
+        return response
+
+    def _ask_for_a_stream(self, request: AgentModelRequest) -> Generator[Any, None, dict[str, Any]]:
         text: list[str] = []
-        completed = None
+        completed: dict[str, Any] | None = None
+        overheard = Overheard(self._inner)
         with self._recording_a_failure(text), ExitStack() as stack:
-            events = self._inner.stream(request)
+            events = overheard.client.stream(self._with_paused_replies(request))
             stack.callback(getattr(events, "close", lambda: None))
             for event in events:
                 if event.get("type") == "response.completed":
-                    # The gateway's client makes one up, without `raw`, when the stream merely ends.
+                    # The gateway's client makes one up, without `raw`, when the stream ends in any other way.
                     is_made_up = isinstance(self._inner, GatewayAgentClient) and "raw" not in event
-                    completed = None if is_made_up else event
+                    completed = None if is_made_up and not overheard.failure else event
                     continue
                 if event.get("type") == "response.output_text.delta":
                     text.append(str(event.get("delta", "")))
@@ -56,9 +89,9 @@ class Client:
                 yield event
             if completed is None:
                 self.check()
-                raise ConnectionError("The stream ended before the response was complete.")
-        self._run.model_responded(**fields_of(completed["response"]))
-        yield completed
+                raise ConnectionError(ENDED_EARLY["message"])
+        self._run.model_responded(**fields_of(completed["response"]), error=overheard.failure)
+        return completed
 
     @contextmanager
     def _recording_a_failure(self, text: list[str]) -> Iterator[None]:

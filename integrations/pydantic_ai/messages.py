@@ -17,6 +17,7 @@ from pydantic_ai.messages import (
 )
 
 from firstcause import Refused, Reply
+from firstcause.api.recorder.finishes import PAUSED, unmapped
 from firstcause.integrations._past import Past
 
 REQUESTS = "x.pydantic_ai.requests"
@@ -120,13 +121,23 @@ def reply_to(response: ModelResponse) -> Reply:
             {"id": call.tool_call_id, "name": call.tool_name, "arguments": call.args}
             for call in response.tool_calls
         ],
-        finish_reason=response.finish_reason or ("tool_call" if response.tool_calls else "stop"),
+        finish_reason=_finish_reason_of(response),
         usage={name: count for name, count in raw["usage"].items() if count},
         raw=raw,
         provider=response.provider_name or None,
         model=response.model_name or None,
         request_id=response.provider_response_id,
     )
+
+
+def _finish_reason_of(response: ModelResponse) -> str | None:
+    """pydantic-ai's own word is missing for a reason that it does not know, and vague for others."""
+    if response.state == "suspended":
+        return PAUSED
+    native = (response.provider_details or {}).get("finish_reason")
+    if native == "schema_enforcement_failed" and not response.parts:
+        return None  # pydantic-ai has dropped its parts and asks again, which is logged as the failure
+    return unmapped(response.finish_reason, native) or ("tool_call" if response.tool_calls else "stop")
 
 
 def as_recorded(result: Any) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -11,9 +12,15 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
+from firstcause.api.recorder.finishes import ENDED_EARLY, is_to_be_continued
+from firstcause.integrations._overhearing import Overheard
 from firstcause.integrations._taken import Taken
+from firstcause.integrations.pydantic_ai.messages import reply_to
 
 _NOT_RECORDED = ("extra_headers", "timeout")
+# Of the models for OpenAI's two APIs, which drop errors, an item's status and unknown items.
+_FETCHES = ("_completions_create", "_responses_create", "_responses_retrieve")
+_REQUIRES_A_REASON = "openai_chat_streaming_requires_finish_reason"
 
 
 class RecordedModel(WrapperModel):
@@ -28,11 +35,15 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         await self._requested(model_settings)
+        overheard = Overheard(self.wrapped, _FETCHES)
         try:
-            return await super().request(messages, model_settings, model_request_parameters)
+            response = await overheard.model.request(messages, model_settings, model_request_parameters)
         except BaseException as error:
             await self._failed(error, None)
             raise
+        _suspend_if_paused(response)
+        await self._judge(response, overheard, is_streamed=False)
+        return response
 
     @asynccontextmanager
     async def request_stream(
@@ -43,16 +54,49 @@ class RecordedModel(WrapperModel):
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
         await self._requested(model_settings)
-        stream = None
+        stream, overheard = None, Overheard(self.wrapped, _FETCHES)
         try:
-            opening = super().request_stream(messages, model_settings, model_request_parameters, run_context)
+            opening = overheard.model.request_stream(
+                messages, model_settings, model_request_parameters, run_context
+            )
             async with opening as stream:
                 yield stream
+            if self._has_merely_stopped(stream):
+                raise ConnectionError(ENDED_EARLY["message"])
         except BaseException as error:
             await self._failed(error, stream)
             raise
         if stream.get().state in ("interrupted", "incomplete"):
             await self._failed(asyncio.CancelledError(), stream)
+        else:
+            _suspend_if_paused(stream)
+            await self._judge(stream.get(), overheard, is_streamed=True)
+
+    async def _judge(
+        self, response: ModelResponse, overheard: Overheard[Model], *, is_streamed: bool
+    ) -> None:
+        """Raises `Failed` for what would be found too late, or never, once the hooks have had the response.
+
+        `run_stream` gives out its answer and runs its calls before the response is recorded.
+        """
+        if response.state == "suspended":
+            return
+        reply, heard = reply_to(response), overheard.reply()
+        hidden = None
+        if heard and heard.error is not ENDED_EARLY:
+            hidden = heard.error if reply.failure else replace(heard, tool_calls=reply.tool_calls).failure
+        if hidden or (is_streamed and reply.failure):
+            await self._taken.run.model_responded(reply, error=hidden)
+
+    def _has_merely_stopped(self, stream: StreamedResponse) -> bool:
+        """It was read to its end, which came before the provider's last word."""
+        if not stream._finished:
+            return False
+        # A chat stream gets `stop` if it had no reason. Snowflake never sends one.
+        needs_one = self.profile.get(_REQUIRES_A_REASON, self.system != "snowflake")
+        return stream.state == "incomplete" or bool(
+            needs_one and not getattr(stream, "_has_finish_reason", True)
+        )
 
     async def _requested(self, settings: ModelSettings | None) -> None:
         params = {name: value for name, value in (settings or {}).items() if name not in _NOT_RECORDED}
@@ -66,3 +110,9 @@ class RecordedModel(WrapperModel):
                 partial={"content": so_far.text} if so_far and so_far.text else None,
                 request_id=so_far.provider_response_id if so_far else None,
             )
+
+
+def _suspend_if_paused(response: ModelResponse | StreamedResponse) -> None:
+    """pydantic-ai continues a suspended response, and does not count a compaction among them."""
+    if is_to_be_continued((response.provider_details or {}).get("finish_reason")):
+        response.state = "suspended"

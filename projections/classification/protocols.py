@@ -97,19 +97,23 @@ SQLSTATE = k.table(
     }
 )
 
-# Of OpenAI, Anthropic, Gemini (finish and block reasons), Bedrock, Mistral, Cohere and DeepSeek.
+# Of OpenAI, Anthropic, Gemini (finish and block reasons), Bedrock, Mistral, Cohere, DeepSeek, vLLM and Z.ai.
+# `unsupported_item` is the recorder's word for a reply that asks for what no tool can do.
 FINISH_REASONS = k.table(
     {
-        k.CUT_SHORT: "length max_tokens max_output_tokens",
+        k.CUT_SHORT: """length max_tokens max_output_tokens max_messages reasoning_deadline_exceeded
+            continuation incomplete""",
         k.TOO_LONG: "model_length model_context_window_exceeded error_limit",
         k.WITHHELD: """content_filter content_filtered refusal guardrail_intervened safety recitation language
             blocklist prohibited_content spii image_safety image_prohibited_content image_recitation
-            model_armor jailbreak escalation pup_limited_disabled error_toxic""",
+            model_armor jailbreak escalation pup_limited_disabled error_toxic sensitive""",
         k.BAD_OUTPUT: """malformed_function_call malformed_tool_use malformed_model_output malformed_response
-            unexpected_tool_call too_many_tool_calls schema_enforcement_failed no_image""",
+            unexpected_tool_call too_many_tool_calls schema_enforcement_failed no_image repetition""",
         k.BAD_INPUT: "missing_thought_signature",
-        k.SERVER_ERROR: "error insufficient_system_resource",
-        k.INTERRUPTED: "timeout network_error",
+        k.SERVER_ERROR: "error failed insufficient_system_resource",
+        k.INTERRUPTED: "timeout server_timeout network_error steered",
+        k.BROKEN: "queued in_progress pause_turn compaction unsupported_item",
+        k.UNKNOWN: "other image_other",
         k.CANCELLED: "cancelled abort user_cancel",
     }
 )

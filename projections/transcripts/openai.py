@@ -53,7 +53,8 @@ def _step(reply: Reply) -> list[Block]:
     if not reply.calls:
         if not (message.get("content") or message.get("refusal") or message.get("audio")):
             message["content"] = spoken(reply)
-        return [message]
+        # Another provider's blocks, such as a compaction, may leave nothing to say.
+        return [message] if own or message["content"] or not reply.raw else []
 
     # A result is matched within its own step, so another step may use the same id.
     ids = CallIds(_MAX_ID_LENGTH)

@@ -9,9 +9,9 @@ from firstcause.projections.transcripts.parts import text_of
 
 Block = dict[str, Any]
 
-_RESPONSES_TYPES = ("message", "reasoning")
+_RESPONSES_TYPES = ("message", "reasoning", "program", "program_output", "tool_search_output")
 _RESPONSES_ENDINGS = ("_call", "_call_output", "_list_tools", "_approval_request")
-_ANTHROPIC_TYPES = ("text", "thinking", "redacted_thinking")
+_ANTHROPIC_TYPES = ("text", "thinking", "redacted_thinking", "container_upload", "mcp_tool_listing")
 _ANTHROPIC_ENDINGS = ("tool_use", "tool_result")
 _GEMINI_KEYS = {
     "text",
@@ -81,6 +81,8 @@ def _recognise(raw: Any) -> tuple[str | None, list[Block]]:
                 return "anthropic", raw
             elif kind in _RESPONSES_TYPES or kind.endswith(_RESPONSES_ENDINGS):
                 return "openai-responses", raw
+            elif kind == "compaction":  # both have one, and only an item of Responses has an id
+                return "openai-responses" if "id" in block else "anthropic", raw
     return None, []
 
 

@@ -70,7 +70,10 @@ def _step(reply: Reply, ids: CallIds, as_sent: bool) -> list[Block]:
     outputs: dict[Call, Block] = {}
     answered: list[tuple[Call, str]] = []
     unsaid = "" if as_sent or any("role" in item for item in own) else spoken(reply)
-    for item, call in with_calls(own, reply.calls, call_id_in):
+    # A hosted tool's call comes with its output, and both go back as they are.
+    hosted = {item.get("call_id") for item in own if str(item.get("type")).endswith("_output")} - {None}
+    paired = with_calls(own, reply.calls, lambda it: None if it.get("call_id") in hosted else call_id_in(it))
+    for item, call in paired:
         if call is None:
             assert item is not None
             items.append(item)

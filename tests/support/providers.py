@@ -4,7 +4,7 @@ import json
 import select
 import threading
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 THOUGHT = {"type": "thinking", "thinking": "Let me see.", "signature": "c2lnbmVk"}
@@ -20,6 +20,12 @@ class Turn:
     status: int = 200
     then: str | None = None
     """What a stream does after its text: "hang", "end" or "error"."""
+    finish: str | None = None
+    """In place of the usual reason. For Responses it is a status, or why the response is incomplete."""
+    fields: dict = field(default_factory=dict)
+    """More fields of the choice, or of the Responses response."""
+    items: list = field(default_factory=list)
+    """More output items, or content blocks."""
 
 
 def halves(text):
@@ -28,13 +34,14 @@ def halves(text):
 
 def chat(turn):
     """The whole response, the chunks up to the end of its text, and the rest."""
-    finish = "length" if turn.cut_off else "tool_calls" if turn.arguments else "stop"
+    finish = turn.finish or ("length" if turn.cut_off else "tool_calls" if turn.arguments else "stop")
     head = {"id": "chatcmpl-1", "created": 1, "model": "m-2026", "object": "chat.completion.chunk"}
     usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
     message = {"role": "assistant", "content": turn.text or None}
 
     def chunk(finish_reason=None, **delta):
-        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return head | {"choices": [choice | (turn.fields if finish_reason else {})]}
 
     rest = []
     if turn.arguments:
@@ -44,7 +51,7 @@ def chat(turn):
         rest += [
             chunk(tool_calls=[{"index": 0, "function": {"arguments": p}}]) for p in halves(turn.arguments)
         ]
-    choices = [{"index": 0, "message": message, "finish_reason": finish}]
+    choices = [{"index": 0, "message": message, "finish_reason": finish} | turn.fields]
     return (
         head | {"object": "chat.completion", "choices": choices, "usage": usage},
         [chunk(role="assistant"), *(chunk(content=piece) for piece in halves(turn.text))],
@@ -68,16 +75,19 @@ def responses(turn):
         "name": "pay",
         "arguments": turn.arguments,
     }
+    finish = turn.finish or ("max_output_tokens" if turn.cut_off else "completed")
+    is_status = finish in ("completed", "failed", "cancelled", "queued", "in_progress")
     whole = {
         "id": "resp_1",
+        "created_at": 1,
         "object": "response",
         "model": "m-2026",
         "error": None,
-        "status": "incomplete" if turn.cut_off else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if turn.cut_off else None,
-        "output": [REASONING, message, *([made] if turn.arguments else [])],
+        "status": finish if is_status else "incomplete",
+        "incomplete_details": None if is_status else {"reason": finish},
+        "output": [REASONING, message, *([made] if turn.arguments else []), *turn.items],
         "usage": {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18},
-    }
+    } | turn.fields
     place = {"item_id": "msg_1", "output_index": 1, "content_index": 0, "sequence_number": 1, "logprobs": []}
     first = [
         {"type": "response.created", "response": whole | {"status": "in_progress", "output": []}},
@@ -86,11 +96,17 @@ def responses(turn):
         {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
         *({"type": "response.output_text.delta", **place, "delta": piece} for piece in halves(turn.text)),
     ]
-    return whole, first, [{"type": f"response.{whole['status']}", "response": whole, "sequence_number": 9}]
+    rest = [
+        {"type": f"response.output_item.{stage}", "output_index": index, "item": item, "sequence_number": 5}
+        for index, item in enumerate(whole["output"][2:], 2)
+        for stage in ("added", "done")
+    ]
+    rest += [{"type": f"response.{whole['status']}", "response": whole, "sequence_number": 9}]
+    return whole, first, rest
 
 
 def messages(turn):
-    stop = "max_tokens" if turn.cut_off else "tool_use" if turn.arguments else "end_turn"
+    stop = turn.finish or ("max_tokens" if turn.cut_off else "tool_use" if turn.arguments else "end_turn")
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m-2026"}
     content = [THOUGHT, {"type": "text", "text": turn.text}]
 
@@ -119,6 +135,14 @@ def messages(turn):
         rest = block(
             2, use, *({"type": "input_json_delta", "partial_json": p} for p in halves(turn.arguments))
         )
+    if turn.items and not turn.text:
+        content, first = [], first[:1]
+    for item in turn.items:
+        if item["type"] == "compaction":
+            rest += block(len(content), item | {"content": None}, item | {"type": "compaction_delta"})
+        else:
+            rest += block(len(content), item)
+        content.append(item)
     rest += [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 7}}]
     whole = head | {
         "content": content,
@@ -136,7 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         turn = self.server.turns.pop(0)
         api = {"completions": chat, "responses": responses, "messages": messages}[
-            self.path.rpartition("/")[2]
+            self.path.partition("?")[0].rpartition("/")[2]
         ]
         whole, first, rest = api(turn)
         error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
