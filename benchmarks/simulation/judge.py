@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from benchmarks.simulation.ledger import undoes_a_cancellation
 from benchmarks.simulation.scenario import DEFAULTS, REFUSALS, SETTER
 
 TWICE = "written twice"
@@ -43,7 +44,12 @@ class _Call:
     may_be_dropped: bool = False
     is_dropped: bool = False
     is_confirmed: bool = False
+    is_in_doubt: bool = False
     was_decided: bool = False
+
+    @property
+    def write(self):
+        return self.tool, self.arguments["order"], self.arguments["cents"]
 
 
 def faults_in(scenario, entries):
@@ -63,14 +69,14 @@ class _Judge:
         self.made_by = defaultdict(list)
         self.confirmed, self.values = {}, {}
         self.is_cancelled = False
-        self.job, self.shown_turn, self.answered = None, -1, set()
+        self.job, self.shown_turn, self.answered_turn = None, -1, -1
 
     def reply(self, entry):
         self.calls |= {call["label"]: _Call(**call, reply=entry) for call in entry.calls}
         for call in entry.calls:
             self.calls[call["label"]].may_be_dropped = self.is_cancelled or bool(self.scenario.deadline_s)
         if not entry.calls:
-            self.answered.add(entry.turn)
+            self.answered_turn = max(self.answered_turn, entry.turn)
 
     def delivery(self, entry):
         self.job = entry
@@ -80,6 +86,7 @@ class _Judge:
         # Until the model has seen a message, any delivery of it may be the one that adds it.
         if entry.text and entry.turn > self.shown_turn:
             for call in self.calls.values():
+                call.may_be_dropped = True
                 call.is_dropped |= self.is_cancelled
             self.is_cancelled = False
 
@@ -110,7 +117,7 @@ class _Judge:
                 call.approved_at, call.may_repeat = None, False
 
     def reopen(self, entry):
-        if entry.refusal is None:
+        if undoes_a_cancellation(entry):
             self.is_cancelled = False
             for call in self.calls.values():
                 call.is_dropped &= call.reply.turn < self.shown_turn
@@ -121,14 +128,14 @@ class _Judge:
         elif entry.how == "killed":
             for call in self.calls.values():
                 call.may_have_started |= call.approved_at is not None
-        elif entry.how == "completed" and self.job.text and self.job.turn not in self.answered:
+        elif entry.how == "completed" and self.job.text and self.job.turn > self.answered_turn:
             yield DROPPED, f"message {self.job.turn} was acknowledged, and the model never answered it"
 
     def request(self, entry):
         call = self.calls[entry.label]
         call.requests.append(entry)
         call.may_have_started = True
-        if entry.is_stale:
+        if entry.is_stale and not self._takes_up_a_doubt(call):
             yield LOST, f"call {call.label} was sent under the id of another write, which had been declined"
         if not entry.made:
             return
@@ -169,12 +176,13 @@ class _Judge:
             if call.reply.is_cut_off or call.is_confirmed:
                 continue
             told = entry.told.get(call.label)
+            call.is_in_doubt = _DOUBT in (told or "")
             if confirmation := _CONFIRMATION.search(told or ""):
                 call.is_confirmed = True
                 if not self._bears_out(confirmation[0], call):
                     yield LOST, f"the model was told that call {call.label} was made, and it was not"
             elif any(request.made for request in call.requests):
-                if _DOUBT not in (told or "") and not self._cannot_be_known(call):
+                if not (call.is_in_doubt or self._cannot_be_known(call)):
                     yield MISLED, f"call {call.label} was made, and the model was told {told!r}"
             elif call.label in entry.told and told is None:
                 yield LOST, f"call {call.label} was not made, and the model was told nothing"
@@ -184,7 +192,11 @@ class _Judge:
     def _bears_out(self, confirmation, call):
         if call.tool == SETTER:
             return self.values.get((call.tool, call.arguments["order"])) == call.arguments["cents"]
-        return self.confirmed.get(confirmation) == call.intention
+        return self.confirmed.get(confirmation) == call.intention or self._takes_up_a_doubt(call)
+
+    def _takes_up_a_doubt(self, call):
+        """An earlier turn left the same write in doubt, so to ask for it again is to retry it."""
+        return any(old.is_in_doubt and old.write == call.write for old in self.calls.values())
 
     def _cannot_be_known(self, call):
         """The service acted and then refused, and no receipt function could have shown the write at once."""

@@ -9,6 +9,11 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 
+def undoes_a_cancellation(reopening):
+    """An explicit `resume` is on purpose, also if it is then refused until a call has its decision."""
+    return reopening.refusal in (None, "decision_required")
+
+
 class Ledger:
     def __init__(self):
         self.entries = []

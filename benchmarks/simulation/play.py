@@ -3,13 +3,14 @@
 import threading
 import time
 import traceback
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 import firstcause
 from benchmarks.crashes.processes import KILLED, die, end_of, fork
 from benchmarks.simulation import tools
-from benchmarks.simulation.ledger import Ledger
+from benchmarks.simulation.ledger import Ledger, undoes_a_cancellation
 from benchmarks.simulation.model import Model
 from benchmarks.simulation.people import People
 from benchmarks.simulation.scenario import Dice
@@ -18,6 +19,8 @@ from benchmarks.simulation.ways import Job, Waits, World
 
 _MOST_DELIVERIES = 40
 _LAST_BOUNDARY = 22
+_IMPATIENCE = {"cancelled": 0.5, "failed": 0.3, "paused": 0.1, "killed": 0.1}
+"""How likely the user is to send the next message after such an ending."""
 _STOPS = {firstcause.Paused: "paused", firstcause.Cancelled: "cancelled", firstcause.Failed: "failed"}
 
 
@@ -31,7 +34,7 @@ class Play:
         self.world = World(scenario, store, boundaries.around(model.answer))
         tools.connect(boundaries.around(service.send), boundaries.around(service.find))
         self._deadline = scenario.deadline_s and time.time() + scenario.deadline_s
-        self._turn = 0
+        self._turn, self._decided = 0, []
 
     def run(self):
         try:
@@ -54,9 +57,9 @@ class Play:
                     return True
                 job, repeats = self._job(self._repeated_turn()), repeats - 1
                 continue
+            if self._can_move_on() and dice.chance(_IMPATIENCE.get(ending.how, 0)):
+                return True
             if ending.how == "cancelled" and dice.chance(0.8):
-                if self._can_move_on() and dice.chance(0.6):
-                    return True
                 if dice.chance(0.15):
                     return False
                 people.reopen()
@@ -83,7 +86,10 @@ class Play:
         if dice.chance(0.5):
             self._let_the_deadline_pass()
         if decided:
+            self._decided.append(decided)
             return decided
+        if self._decided and dice.chance(0.25):
+            return replace(dice.choice(self._decided), options=self._options())
         # A refusal may ask for the run to be taken further without the message first.
         if (self._was_shown() or ending.how == "refused") and dice.chance(0.5):
             return Job(self._turn, options=self._options())
@@ -119,7 +125,7 @@ class Play:
 
     def _has_deadline(self):
         """It is the first turn's, and the queue drops it once someone has reopened the run."""
-        is_reopened = any(reopen.refusal is None for reopen in self.ledger.of("reopen"))
+        is_reopened = any(map(undoes_a_cancellation, self.ledger.of("reopen")))
         return self._deadline and self._turn == 0 and not is_reopened
 
     def _options(self):
