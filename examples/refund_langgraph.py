@@ -70,7 +70,7 @@ def refund_order(store: firstcause.Store, run_id: str) -> str:
         builder.compile(name="refunds"), store, tools=EFFECTS, on_event=new_events.append, **shop.HOLD
     )
     config = {"configurable": {"thread_id": run_id}}
-    # A message whose id the thread already has is the same request, and not the next turn.
+    # A message whose id the run already has is the same request, and not the next turn.
     result = graph.invoke({"messages": [HumanMessage(shop.REQUEST, id="request")]}, config)
     if "__interrupt__" in result:
         raise graph.paused(config)

@@ -10,12 +10,16 @@ from firstcause.projections.transcripts.history import Message, Reply
 
 EARLIER = "x.earlier"
 """The conversation before the run began, in the framework's own form."""
+WITH_DECISION = "with_decision"
+"""In an event's data: the id of the decision that it was sent with."""
 
 
 class Past:
     """A run's log, as it was read once."""
 
     def __init__(self, events: Iterable[Event]) -> None:
+        events = list(events)
+        self.seq = events[-1].seq if events else 0
         self.events = [event for event in events if not event.late or event.tool_call_id]
         self.turns = history_of(self.events).turns
         self.message = self.newest("user")
@@ -35,6 +39,16 @@ class Past:
 
     def of_type(self, kind: str) -> list[Event]:
         return [event for event in self.events if event.type == kind]
+
+    def sent(self, kind: str) -> list[Event]:
+        """Without those that were sent with a decision which was not recorded."""
+        counted = {None, *(event.id for event in self.of_type("decision.recorded"))}
+        return [event for event in self.of_type(kind) if event.data.get(WITH_DECISION) in counted]
+
+    @property
+    def is_completed(self) -> bool:
+        kinds = ("run.completed", "run.resumed", "message.added")
+        return next((e.type for e in reversed(self.events) if e.type in kinds), None) == "run.completed"
 
     def step_meant_by(self, call_id: str, advice: str) -> int | None:
         """Providers reuse ids, so a decision by id alone, sent again, could reach a call that nobody saw."""

@@ -69,7 +69,7 @@ def _read(name: str, given: Any, value: Any, unhooked: Callable[[], tuple[Any, A
         items = [_read(name, each, value[place], below(place)) for place, each in enumerate(given)]
         return [shown for shown, _ in items], [compared for _, compared in items]
     if not isinstance(given, dict) or (fields := fields_of(value)) is None:
-        if _is_a_reading_of(given, value):
+        if is_a_reading_of(given, value):
             return given, json_safe(value.normalize() if isinstance(value, Decimal) else value)
         changed = _without_credentials(name, value)
         return changed, changed
@@ -116,7 +116,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def _is_a_reading_of(given: Any, value: Any) -> bool:
+def is_a_reading_of(given: Any, value: Any) -> bool:
     """As 5 is of "5", and a date of its text."""
     try:
         kind: type = type(value)

@@ -18,7 +18,7 @@ from firstcause.api.recorder.opening import Opener, Options, StartOptions
 from firstcause.api.recorder.tools import ToolLike, tools_by_name
 from firstcause.eventstore.events import new_event_id
 from firstcause.integrations._nesting import Nest
-from firstcause.integrations._past import EARLIER, Past
+from firstcause.integrations._past import EARLIER, WITH_DECISION, Past
 from firstcause.integrations._pauses import children_of
 from firstcause.integrations._taken import Taken
 from firstcause.projections.views import Next
@@ -39,9 +39,9 @@ class Wish:
     """Kept only if this call starts the run."""
     with_message: list[dict[str, Any]] = field(default_factory=list)
     """Events to store with the message, if that is new."""
-    is_new_turn: Callable[[Past], bool] = lambda _: False
-    """Whether the caller has shown that a message without an id is new, whatever its words."""
     decisions: Callable[[Past], list[dict[str, Any]]] = lambda _: []
+    with_decisions: list[dict[str, Any]] = field(default_factory=list)
+    """Events to store with the decisions, if those are new. `Past.sent` reads them."""
 
 
 class Setup:
@@ -78,9 +78,20 @@ class Setup:
         for decision in decisions:
             data = dict(decision)
             call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
-            events.append({"type": "decision.recorded", **call, "data": data})
+            events.append({"id": data.pop("id", None), "type": "decision.recorded", **call, "data": data})
         with _naming_the_approver():
             (self.approver or self.store).append(run_id, events)
+
+    def open_a_turn(self, past: Past, wish: Wish) -> None:
+        """After a completed run, for what may be its last request again: that turn's writes still count."""
+        last = past.events[-1]
+        events = [*wish.with_message, message_event(wish.message, repeats=True)]
+        try:
+            self.store.append(last.run_id, events, expected_seq=past.seq)
+        except Refused as refusal:
+            if refusal.code != "seq_conflict":
+                raise
+            raise Refused("run_held", f"another worker has changed run {last.run_id} meanwhile") from None
 
     async def take_async(self, run_id: str | Nest, wish: Wish) -> Taken:
         return await to_the_end(partial(self.take, run_id, wish), undo=lambda taken: taken.let_go())
@@ -101,7 +112,7 @@ class Setup:
                     raise
                 time.sleep(POLL_S)
 
-    def _past(self, run_id: str) -> Past:
+    def past_of(self, run_id: str) -> Past:
         try:
             return Past(self.store.events(run_id, exact=True))
         except Refused as refusal:
@@ -110,41 +121,45 @@ class Setup:
             return Past([])
 
     def _open(self, run_id: str, wish: Wish, options: dict[str, Any]) -> Taken:
-        past = self._past(run_id)
+        past = self.past_of(run_id)
         if past.message is None and wish.message is None:
             raise Refused("not_found", f"there is no run {run_id} to go on with, and no message to start it")
         if wish.message_id is None:
             wish = replace(wish, message_id=wish.implied_id(past))
         decisions = wish.decisions(past)
-        message_id = wish.message_id or (new_event_id() if past.message and wish.is_new_turn(past) else None)
-        is_other = wish.message is not None and not past.may_hold(wish.message, message_id)
+        is_other = wish.message is not None and not past.may_hold(wish.message, wish.message_id)
         if past.events and (decisions or is_other) and not _is_cancelled(state := self.store.state(run_id)):
             due = [each for each in state.next if each.tool_call_id]
             if is_other:
                 self._check_nothing_is_dropped(run_id, due, decisions)
             else:
-                self._decide_all(run_id, due, decisions, options)
+                self._decide_all(run_id, due, decisions, wish.with_decisions, options)
         # Decisions go with the turn that asked for them, whatever message is sent along.
         delivers = wish.message is not None and (is_other or not decisions)
-        said = {"message": wish.message, "message_id": message_id} if delivers else {}
+        said = {"message": wish.message, "message_id": wish.message_id} if delivers else {}
         opener = Opener(self.store, run_id, options | said)
         opener.with_message = _before_the_message(wish, past)
         try:
             run = Run(opener.start_or_resume((), take_over=False, delivers=True))
         except Paused as paused:
             return Taken(
-                self, run_id, None, self._past(run_id), paused.calls, is_retry=wish.message is not None
+                self, run_id, None, self.past_of(run_id), paused.calls, is_retry=wish.message is not None
             )
         return self._prepared(run, wish, opener.is_retry or (wish.message is not None and not delivers))
 
     def _decide_all(
-        self, run_id: str, due: list[Next], decisions: list[Any], options: dict[str, Any]
+        self, run_id: str, due: list[Next], decisions: list[Any], along: list[Any], options: dict[str, Any]
     ) -> None:
         decided = {(each["step"], each["tool_call_id"]) for each in decisions}
         waiting = {(each.step, each.tool_call_id) for each in due if each.action == "await_decision"}
         if waiting - decided:
             resuming: Any = {key: options[key] for key in options.keys() & Options.__annotations__.keys()}
             self.store.resume(run_id, **resuming).close()  # which refuses, and logs that it did
+        new = next((each for each in decisions if (each["step"], each["tool_call_id"]) in waiting), None)
+        if along and new:
+            # An approver may store nothing but decisions. So these go first, and count once theirs follows.
+            link = {WITH_DECISION: new.setdefault("id", new_event_id())}
+            self.store.append(run_id, [each | {"data": each["data"] | link} for each in along])
         self.decide(run_id, decisions)
 
     def _check_nothing_is_dropped(self, run_id: str, due: list[Next], decisions: list[Any]) -> None:

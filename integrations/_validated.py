@@ -6,9 +6,10 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, TypeAdapter
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from firstcause.eventstore.codec import json_safe
+from firstcause.integrations._received import is_a_reading_of
 
 _ABSENT: Any = object()
 
@@ -40,7 +41,7 @@ def validated(given: Any, parsed: Any, schema: Any = None) -> Validated:
     plain = json_safe(parsed)
     if isinstance(plain, dict) and "$object" in plain and given is not _ABSENT:
         return Validated(given, given)  # such as the row that an id was looked up as
-    return Validated(given if _is_coerced(given, parsed) else plain, plain)
+    return Validated(given if given is not _ABSENT and is_a_reading_of(given, parsed) else plain, plain)
 
 
 def own_copy(value: Any) -> Any:
@@ -90,11 +91,3 @@ def _by_field(given: dict[str, Any], parsed: Any, fields: Mapping[str, _Field]) 
             if not (is_default or (field.has_factory and own in ([], {}))):
                 received[field.alias or name] = own
     return Validated(arguments, received)
-
-
-def _is_coerced(given: Any, parsed: Any) -> bool:
-    if given is _ABSENT or type(given) is type(parsed):
-        return (given == parsed) is True
-    with suppress(Exception):
-        return bool(TypeAdapter(type(parsed)).validate_python(given) == parsed)
-    return False

@@ -29,7 +29,9 @@ def leave_calls(state: RunState) -> None:
 
 def void_approvals(state: RunState) -> None:
     for call in state.calls.open():
-        if call.has_unused_approval:
+        # A tool may ask from inside an attempt, which is then known to have done nothing.
+        is_due = call.decision == "approve" and call.settled is None and call.cleared_for_retry
+        if call.has_unused_approval or is_due:
             call.decision, call.gated, call.withdrawn, call.voided = None, True, False, True
             state.calls.put(call)
 

@@ -272,7 +272,7 @@ class _Guarded:
             if tool_call_id != self.id or not (yield from check_receipt(held, other)):
                 raise paused_for(held, other)
 
-    def _act(self, started: Event, writes: bool) -> Plan[Ended | Classification]:
+    def _act(self, started: Event, writes: bool) -> Plan[Ended | Classification | None]:
         held, attempt = self.held, started.facts["attempt"]
         assert self.function and started.step is not None
         self.step = started.step
@@ -297,6 +297,11 @@ class _Guarded:
             return ended
         if not ended.began or isinstance(ended.error, self.not_run):
             if writes:
+                # A tool may act first and ask afterwards. It would then act again on the answer.
+                asking = held.journal.call(self.id, self.step)
+                if ended.began and (yield from check_receipt(held, asking, waits=False)):
+                    ended.raise_interruption()
+                    return None
                 reason = f"the tool raised {type(ended.error).__name__}" if ended.began else _NEVER_BEGAN
                 data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
                 held.journal.tell(self.event("receipt.checked", data))

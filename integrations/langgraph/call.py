@@ -14,9 +14,10 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 
-from firstcause import CallContext, Failed, Paused, Refused, Rejected, Stopped, Unavailable
+from firstcause import CallContext, Failed, NotApplied, Paused, Refused, Rejected, Stopped, Tool, Unavailable
+from firstcause.api.recorder.error_results import ErrorResult
 from firstcause.integrations._nesting import Nest, nested_in
-from firstcause.integrations.langgraph.checked_tool import CheckedTool
+from firstcause.integrations.langgraph.checked_tool import CheckedTool, known_of
 from firstcause.integrations.langgraph.values import Values
 from firstcause.integrations.langgraph.visit import Visit
 from firstcause.projections.views import CallState
@@ -124,7 +125,9 @@ class NodeCall:
         try:
             if tool:
                 self._checked = CheckedTool(tool, call, partial(self._inject, request))
-                return named | {"arguments": self._checked.arguments}
+                if tool.name not in self.run.tools:  # a wrapper brought it in
+                    self.run.add_tools(Tool(**known_of(tool)))
+                return named | {"arguments": self._checked.arguments, "received": self._checked.received}
             known = ", ".join(each.name for each in request.runtime.tools)
             raise UnknownTool(f"There is no such tool. The tools are: {known}.")
         except STOPS:
@@ -152,7 +155,7 @@ class NodeCall:
     def running(self, context: CallContext, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
         """Around one attempt. Gives the request that LangGraph is to run."""
         if self._checked is None:
-            raise self._mismatch
+            raise NotApplied("its arguments are not valid") from self._mismatch
         self.abandoned = request if self.writes else None
         raised = self.visit.callbacks.raised
         raised.pop(self.id, None)
@@ -160,7 +163,7 @@ class NodeCall:
         self._answering_from(self._answers.copy())
         with nested_in(Nest(context, self.visit.setup)):
             try:
-                yield request.override(tool=self._checked.for_an_attempt(writes=self.writes))
+                yield request.override(tool=self._checked.for_an_attempt())
             except ToolException as error:  # the node's own wrapping of a ValidationError
                 raise raised.pop(self.id, error) from None
 
@@ -168,7 +171,9 @@ class NodeCall:
         """What the log keeps of the node's output. Raises what the tool raised, if the node hid that."""
         if isinstance(output, ToolMessage) and output.status == "error":
             raised = self.visit.callbacks.raised.pop(self.id, self._checked and self._checked.raised)
-            error = raised or ToolException(output.text)
+            # That is how LangChain, and its MCP adapters, say that a result is an error for the model.
+            is_a_result = isinstance(raised, ToolException) and not (raised.__cause__ or raised.__context__)
+            error = raised if raised and not is_a_result else ErrorResult(str(raised or output.text))
             if not isinstance(error, Paused):
                 self._note(HANDLED, {})
             raise error

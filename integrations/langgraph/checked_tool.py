@@ -1,16 +1,21 @@
 """A LangChain tool whose arguments are validated once, before its call starts, and then run as they are."""
 
-import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from firstcause.api.recorder.steps import Result, on_a_thread
+from firstcause.api.recorder.error_results import unless_an_error
 from firstcause.integrations._validated import own_copy, validated
+
+
+def known_of(tool: BaseTool) -> dict[str, Any]:
+    """As `Tool` takes it. A pydantic schema is not needed, since validation shows what the function gets."""
+    schema = tool.args_schema if isinstance(tool.args_schema, dict) else None
+    return {"name": tool.name, "description": tool.description, "schema": schema}
 
 
 class CheckedTool:
@@ -30,7 +35,7 @@ class CheckedTool:
         self._own = {k: v for k, v in tool._filter_injected_args(parsed).items() if k not in injected}
         self.arguments, self.received = validated(call["args"], self._own, tool.args_schema)
 
-    def for_an_attempt(self, *, writes: bool) -> BaseTool:
+    def for_an_attempt(self) -> BaseTool:
         """A copy that skips validation. It runs the tool's own methods, and so keeps the tool's state."""
         tool, copy, self.raised = self._tool, self._tool.model_copy(), None
         parsed = self._parsed | own_copy(self._own)
@@ -38,18 +43,16 @@ class CheckedTool:
         @wraps(tool._run)
         def run(*args: Any, **keywords: Any) -> Any:
             with self._noting_its_error():
-                return tool._run(*args, **keywords)
+                return _unless_an_error(tool._run(*args, **keywords))
 
         @wraps(tool._arun)
         async def run_async(*args: Any, **keywords: Any) -> Any:
             with self._noting_its_error():
-                return await tool._arun(*args, **keywords)
+                return _unless_an_error(await tool._arun(*args, **keywords))
 
         methods: dict[str, Any] = {"_parse_input": lambda *_, **__: parsed, "_run": run}
         if type(tool)._arun is not BaseTool._arun and getattr(tool, "coroutine", True):
             methods["_arun"] = run_async
-        elif writes and not _has_its_own_ainvoke(tool):
-            methods["ainvoke"] = partial(_on_a_thread_to_its_end, copy.invoke)
         vars(copy).update(methods)
         return copy
 
@@ -62,19 +65,8 @@ class CheckedTool:
             raise
 
 
-def _has_its_own_ainvoke(tool: BaseTool) -> bool:
-    return not type(tool).ainvoke.__module__.startswith("langchain_core.")
-
-
-async def _on_a_thread_to_its_end(invoke: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """LangChain would leave the thread behind when the event loop shuts down and cancels every task."""
-    ended = await outlasting(asyncio.wrap_future(on_a_thread(partial(invoke, *args, **keywords))))
-    return ended.result()
-
-
-async def outlasting(work: asyncio.Future[Result]) -> Result:
-    """Waits through any cancellation. The caller must raise it afterwards, as `guard` does."""
-    while not work.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([work])
-    return work.result()
+def _unless_an_error(result: Any) -> Any:
+    """LangChain would make text of an MCP result, and call that a success. A pair has an artifact."""
+    for each in result if isinstance(result, tuple) else [result]:
+        unless_an_error(each)
+    return result

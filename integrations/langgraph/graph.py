@@ -16,6 +16,7 @@ from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._pauses import QUESTION, pause_of
 from firstcause.integrations._setup import Setup
+from firstcause.integrations.langgraph.checked_tool import known_of
 from firstcause.integrations.langgraph.invocation import Graph, Invocation, Recording, begin
 from firstcause.integrations.langgraph.questions import Answers, interrupts_for
 from firstcause.integrations.langgraph.saver import Saver
@@ -40,7 +41,8 @@ def record(
         raise TypeError(f"record() takes a compiled StateGraph, not {type(graph).__name__}")
     setup = Setup(store, approver, **options)
     found = {QUESTION.name: QUESTION.spec.model_dump(exclude_unset=True)} | _tools_in(graph)
-    own = {"checkpointer": Saver(store), "recording": Recording(setup, found, answers or Answers())}
+    saver = Saver(store)
+    own = {"checkpointer": saver, "recording": Recording(setup, found, answers or Answers(), saver)}
     recorded = RecordedGraph.__new__(RecordedGraph)
     vars(recorded).update(vars(graph) | own)
     return recorded
@@ -51,7 +53,7 @@ def _tools_in(graph: Any) -> dict[str, dict[str, Any]]:
     for name, node in graph.nodes.items():
         if isinstance(node.bound, ToolNode):
             for tool in node.bound.tools_by_name.values():
-                found[tool.name] = {"name": tool.name, "description": tool.description}
+                found[tool.name] = known_of(tool)
         elif isinstance(node.bound, prebuilt.ToolNode):
             advice = "build it with firstcause.integrations.langgraph.ToolNode(tools)"
             raise Refused("invalid_request", f"node {name} would run its tools unguarded: {advice}")

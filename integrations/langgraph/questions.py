@@ -55,9 +55,10 @@ def _interrupt_id(*parts: Any) -> str:
 
 
 def _gate_id(store: People, run_id: str, due: Next) -> str:
-    """It changes with the arguments, so an answer cannot reach a call that was edited since."""
-    named_seq = store.call(run_id, due.tool_call_id or "", due.step).named_seq
-    return _interrupt_id("gate", run_id, due.step, due.tool_call_id, named_seq)
+    """It changes with the arguments and with each attempt, so an old answer cannot reach a new question."""
+    call = store.call(run_id, due.tool_call_id or "", due.step)
+    attempts = [call.attempts] if call.attempts else []
+    return _interrupt_id("gate", run_id, due.step, due.tool_call_id, call.named_seq, *attempts)
 
 
 def interrupts_for(store: People, paused: Paused) -> list[Interrupt]:

@@ -24,6 +24,7 @@ from langgraph.checkpoint.serde.types import ERROR
 from firstcause import AsyncStore, Run, Store
 from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, WRITES, Place, Thread
+from firstcause.integrations.langgraph.values import Values
 from firstcause.projections.redaction import redact
 
 VISIT = "__firstcause"
@@ -50,6 +51,10 @@ class Saver(BaseCheckpointSaver[int]):
             if fresh or not thread.exists:
                 thread.catch_up()
             yield thread
+
+    def values_of(self, thread_id: str) -> Values:
+        with self._thread(thread_id) as thread:
+            return thread.values.stored()
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         ns = _namespace(config)

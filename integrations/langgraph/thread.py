@@ -11,6 +11,8 @@ from firstcause.integrations.langgraph.values import Values
 CHECKPOINT = "x.langgraph.checkpoint"
 WRITES = "x.langgraph.writes"
 DELETED = "x.langgraph.deleted"
+INPUT = "x.langgraph.input"
+"""What an invocation was given, for as long as no checkpoint has it."""
 
 Place = tuple[str, str]
 """A namespace and a checkpoint's id."""
@@ -92,12 +94,14 @@ class Thread:
         self._seq = event.seq
         if event.type == "run.erased":
             self._forget_all()
-        if event.erased or event.type not in (CHECKPOINT, WRITES, DELETED):
+        if event.erased or event.type not in (CHECKPOINT, WRITES, DELETED, INPUT):
             return True
         data = event.data
         self.values.learn(data.get("pieces", {}))
         if event.late:
             return False
+        if event.type == INPUT:
+            return True
         if event.type == CHECKPOINT:
             return self._checkpoint(data)
         if event.type == DELETED:

@@ -1,6 +1,5 @@
 """LangGraph's `ToolNode`, with each call guarded by the run."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -15,8 +14,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from firstcause import CallContext, Failed, Rejected
 from firstcause.api.recorder.awaiting import to_the_end
+from firstcause.integrations._threads import outlasting_its_threads
 from firstcause.integrations.langgraph.call import STOPS, Inject, NodeCall
-from firstcause.integrations.langgraph.checked_tool import outlasting
 from firstcause.integrations.langgraph.saver import VISIT
 from firstcause.integrations.langgraph.visit import Visit
 
@@ -120,8 +119,7 @@ async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute
     async def guarded(request: ToolCallRequest) -> Any:
         async def act(context: CallContext) -> Any:
             work = attempt(context, request)
-            # A time-out cancels the task, and would leave behind any thread that the write is waiting for.
-            return await (outlasting(asyncio.create_task(work)) if call.writes else work)
+            return await (outlasting_its_threads(work, None, TimeoutError) if call.writes else work)
 
         with call.answering(), visit.awaited_at_the_end() if call.writes else nullcontext():
             try:

@@ -67,6 +67,12 @@ class Values:
             if name not in self._pieces:
                 self._index(name, piece)
 
+    def stored(self) -> "Values":
+        """A copy that knows the pieces which are in the log, for an event that may never get there."""
+        copy = Values()
+        copy.learn({name: piece for name, piece in self._pieces.items() if name not in self.unsent})
+        return copy
+
     def _index(self, name: str, piece: dict[str, Any]) -> None:
         self._pieces[name] = piece
         if "more" not in piece:

@@ -21,22 +21,25 @@ class Visit:
         self.setup, self.run, self.past = setup, run, past
         self.questions = Questions(run, past, answers)
         self.callbacks = Callbacks(run, self.questions)
-        self._writes: set[asyncio.Future[None]] = set()
+        self._writes: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
 
     @contextmanager
     def awaited_at_the_end(self) -> Iterator[None]:
-        self._writes.add(ended := asyncio.get_running_loop().create_future())
+        ended = asyncio.get_running_loop().create_future()
+        self._writes[ended] = asyncio.current_task()
         try:
             yield
         finally:
-            self._writes.discard(ended)
+            del self._writes[ended]
             ended.set_result(None)
 
     async def outlast_its_writes(self) -> None:
         """A node that timed out leaves its write behind, and the caller's event loop may be about to end."""
         loop = asyncio.get_running_loop()
-        for write in [each for each in self._writes.copy() if each.get_loop() is loop]:
-            await asyncio.wait([write])
+        for ended, task in self._writes.copy().items():
+            if task and task.get_loop() is loop and not ended.done():
+                task.cancel()  # `guard` sits out one cancellation. Another stops all but a write's threads.
+                await asyncio.wait([ended])
 
     def end_at(self, snapshot: StateSnapshot) -> None:
         """The graph has stopped by itself: at its end, at an interrupt or at a breakpoint."""

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Unpack
 
 from phaseo_agent import (
@@ -14,14 +15,15 @@ from phaseo_agent import (
     AgentToolOutput,
 )
 
-from firstcause import AsyncStore, Paused, Refused, Run, Store
+from firstcause import AsyncStore, Paused, Refused, Run, State, Store
 from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._nesting import Nest, nest
 from firstcause.integrations._past import Past
 from firstcause.integrations._pauses import QUESTION, pause_of
 from firstcause.integrations._setup import Setup, Wish
-from firstcause.integrations.phaseo.context import LIVE, context_in
-from firstcause.integrations.phaseo.results import Story
+from firstcause.integrations._taken import Taken
+from firstcause.integrations.phaseo.context import LIVE, context_in, events_for
+from firstcause.integrations.phaseo.results import INPUT, Story
 from firstcause.integrations.phaseo.tools import all_tools, checked
 from firstcause.integrations.phaseo.visit import Visit
 
@@ -46,9 +48,12 @@ class RecordedAgent(Agent):
         super().__init__(plain.definition)
         self._setup = Setup(store, approver, **options)
 
-    def run(self, *, input: Any, run_id: str | None = None, **options: Any) -> AgentRunResult:
-        """With a `run_id` that exists and the same input, it goes on with that run or returns its result."""
-        wish = self._wish(input if isinstance(input, str) else json.dumps(input, indent=2))
+    def run(
+        self, *, input: Any, run_id: str | None = None, message_id: str | None = None, **options: Any
+    ) -> AgentRunResult:
+        """With a `run_id` that has this message, it goes on with that run or returns its result."""
+        wish = self._wish(input if isinstance(input, str) else json.dumps(input, indent=2), message_id)
+        wish.with_message = [{"type": INPUT, "data": {"is_json": not isinstance(input, str)}}]
         parent = options.pop("_parent", None) or nest.get()
         return self._work(parent or run_id or str(uuid.uuid4()), wish, options, input=input)
 
@@ -61,6 +66,7 @@ class RecordedAgent(Agent):
         run: AgentRunResult | None = None,
         run_id: str | None = None,
         human_input: str | None = None,
+        message_id: str | None = None,
         approvals: Decided = None,
         rejections: Decided = None,
         tool_outputs: Iterable[AgentToolOutput] | None = None,
@@ -82,18 +88,40 @@ class RecordedAgent(Agent):
                 for o in tool_outputs or ()
             ),
         ]
-        review = next((due for due in state.next if due.tool == QUESTION.name), None)
-        if human_input and review and review.action == "await_decision":
-            decisions.append(
-                {"tool_call_id": review.tool_call_id, "decision": "supply", "result": human_input}
-            )
-            human_input = None
-        wish = self._wish(human_input or None)
-        wish.decisions = lambda past: [
-            each | {"step": _step_of(each["tool_call_id"], run, past), "actor": actor} for each in decisions
-        ]
-        wish.is_new_turn = lambda _: state.status in ("completed", "waiting")
+        if message_id is not None and not human_input:
+            raise Refused("invalid_request", "message_id: it needs its human_input")
+        wish = self._wish(human_input or None, message_id)
+        if human_input and self.definition.human_review and not state.cancellation:
+            decisions += self._as_a_review(wish, state)
+        wish.decisions = lambda past: [_placed(each, run, past) | {"actor": actor} for each in decisions]
         return self._work(run_id, wish, options, live_context=run.run.context if run else None)
+
+    def _as_a_review(self, wish: Wish, state: State) -> list[dict[str, Any]]:
+        """Takes the message out of `wish` if it answers a `human_review`, or has done so before."""
+        past = self._setup.past_of(state.run_id)
+        words = [
+            event
+            for event in past.events
+            if event.type == "message.added" or (event.tool == QUESTION.name and "result" in event.data)
+        ]
+        if wish.message_id is None:
+            known = [e for e in words[-1:] if wish.message in (e.data.get("content"), e.data.get("result"))]
+        else:
+            known = [event for event in words if event.id == wish.message_id]
+        if known and known[0].type == "message.added":
+            return []
+        review = next(
+            (d for d in state.next if (d.tool, d.action) == (QUESTION.name, "await_decision")), None
+        )
+        answers = []
+        if review and not (known and wish.message_id):
+            answer = {"tool_call_id": review.tool_call_id, "decision": "supply", "result": wish.message}
+            answers.append(answer | ({"id": wish.message_id} if wish.message_id else {}))
+        elif known and wish.message_id is None and past.is_completed:
+            self._setup.open_a_turn(past, wish)
+        if review or known:
+            wish.message = wish.message_id = None
+        return answers
 
     def load(self, run_id: str) -> AgentRunResult | None:
         store = self._setup.store
@@ -130,7 +158,7 @@ class RecordedAgent(Agent):
         """The calls, of this run or a sub-agent's, for which a person must decide or record a receipt."""
         return pause_of(self._setup.store, run_id)
 
-    def _wish(self, message: str | None) -> Wish:
+    def _wish(self, message: str | None, message_id: str | None) -> Wish:
         found = {
             name: {"description": tool.description, "schema": tool.parameters, "on_error": tool.on_error}
             for name, tool in all_tools(self.definition.tools).items()
@@ -139,7 +167,7 @@ class RecordedAgent(Agent):
             found[QUESTION.name] = {"effect": QUESTION.spec.effect}
         instructions = self.definition.instructions
         system = instructions if isinstance(instructions, str) and instructions else None
-        return Wish(self.definition.id, self._setup.declare(found), system, message)
+        return Wish(self.definition.id, self._setup.declare(found), system, message, message_id)
 
     def _work(
         self,
@@ -152,21 +180,17 @@ class RecordedAgent(Agent):
         accessor: AgentStateAccessor | None = options.pop("state", None)
         context, result = options.pop("context", None), None
         taken_id = run_id if isinstance(run_id, str) else ""
+        if context is not None:
+            wish.with_decisions = events_for(context, self._setup.past_of(taken_id) if taken_id else Past([]))
+            wish.with_message = [*wish.with_decisions, *wish.with_message]
         try:
             taken = self._setup.take(run_id, wish)
             taken_id = taken.run_id
             if taken.is_held:
                 with taken.run.sync as run:
-                    if (
-                        context is None
-                        and context_in(taken.past) is LIVE
-                        and (context := live_context) is None
-                    ):
-                        raise Refused(
-                            "invalid_request", f"the context of run {taken_id} is not JSON: pass context="
-                        )
+                    context = _context_to_use(taken, context, live_context)
                     visit = Visit(run, self._setup, self.definition, Story(taken.past), options)
-                    result = _to_its_end(run, visit, context, input)
+                    result = _to_its_end(run, visit, context, None if taken.is_retry else input)
         except Paused:
             if isinstance(run_id, Nest):
                 raise
@@ -179,6 +203,17 @@ class RecordedAgent(Agent):
         if accessor:
             accessor.save(result)
         return result
+
+
+def _context_to_use(taken: Taken, given: Any, live: Any) -> Any:
+    """None for the one in the log."""
+    logged = context_in(taken.past)
+    if logged is not LIVE:
+        # A request that is delivered again must not undo what the tools have put there since.
+        return None if taken.is_retry and logged is not None and logged != given else given
+    if given is None and live is None:
+        raise Refused("invalid_request", f"the context of run {taken.run_id} is not JSON: pass context=")
+    return live if given is None else given
 
 
 def _to_its_end(run: Run, visit: Visit, context: Any, input: Any) -> AgentRunResult | None:
@@ -196,6 +231,23 @@ def _to_its_end(run: Run, visit: Visit, context: Any, input: Any) -> AgentRunRes
         return None
     run.complete(result.output, stop_reason=result.run.stop_reason)
     return result
+
+
+def _placed(decision: dict[str, Any], seen: AgentRunResult | None, past: Past) -> dict[str, Any]:
+    """An approval that is delivered again must not answer a second question about its call."""
+    call_id = decision["tool_call_id"]
+    step = _step_of(call_id, seen, past)
+    kinds = ("approval.requested", "decision.recorded")
+    own = [e for e in past.events if (e.step, e.tool_call_id) == (step, call_id) and e.type in kinds]
+    is_asked_again = len({event.type for event in own}) == 2 and own[-1].type == "approval.requested"
+    if (
+        is_asked_again
+        and decision["decision"] == "approve"
+        and (seen is None or datetime.fromisoformat(seen.run.updated_at) < own[-1].recorded_at)
+    ):
+        advice = "give run=, the result that showed the new question"
+        raise Refused("invalid_request", f"call {call_id} was decided, and waits again: {advice}")
+    return decision | {"step": step}
 
 
 def _step_of(call_id: str, seen: AgentRunResult | None, past: Past) -> int | None:

@@ -15,10 +15,19 @@ LIVE: Any = object()
 
 
 def context_in(past: Past) -> Any:
-    context = None
-    for event in past.of_type(CONTEXT):
-        context = _changed(context, json_safe(event.data))
+    context, as_of = None, {0: None}
+    for event in past.sent(CONTEXT):
+        base = as_of[event.data["after"]] if "after" in event.data else context
+        context = as_of[event.seq] = _changed(base, json_safe(event.data))
     return context
+
+
+def events_for(context: Any, past: Past) -> list[dict[str, Any]]:
+    """For a context that comes with a message or a decision. A worker may yet change the one in `past`."""
+    if context is None or (now := _as_logged(context)) == (logged := context_in(past)):
+        return []
+    after = max((event.seq for event in past.sent(CONTEXT)), default=0)
+    return [{"type": CONTEXT, "data": _change(logged, now) | {"after": after}}]
 
 
 class ContextLog:
@@ -31,8 +40,7 @@ class ContextLog:
         with self._lock:
             self._current, now = context, _as_logged(context)
             if now != self._logged:
-                change = {"live": True} if now is LIVE else _change(self._logged, now)
-                self._run.append([{"type": CONTEXT, "data": change}])
+                self._run.append([{"type": CONTEXT, "data": _change(self._logged, now)}])
                 self._logged = now
 
     @contextmanager
@@ -53,6 +61,8 @@ def _as_logged(context: Any) -> Any:
 
 
 def _change(old: Any, new: Any) -> dict[str, Any]:
+    if new is LIVE:
+        return {"live": True}
     if isinstance(old, list) and isinstance(new, list) and new[: len(old)] == old:
         return {"add": new[len(old) :]}
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys():

@@ -19,12 +19,15 @@ from phaseo_agent import (
 from firstcause import Event
 from firstcause.integrations._past import Past
 from firstcause.integrations._pauses import QUESTION
+from firstcause.integrations._received import changed_in
 from firstcause.integrations.phaseo.context import LIVE, context_in
 from firstcause.projections.transcripts.history import Answer, Message, Reply
 from firstcause.projections.views import Next
 
 OUTPUT = "x.phaseo.output"
 """What the model was told of a supplied result, once `on_response_received` had changed it."""
+INPUT = "x.phaseo.input"
+"""The message that follows is the run's input. `is_json` says that it was given as a value, not as text."""
 REASONS = {
     "approval": "Tool requires approval",
     "hitl": "Tool requires human input",
@@ -103,7 +106,7 @@ class Story:
             id=events[0].run_id,
             agent_id=events[0].data.get("agent") or "",
             status="running",
-            input=next((message.content for message in messages if message.role == "user"), None),
+            input=self._input(messages),
             messages=messages,
             step_count=len(steps),
             context=None if context is LIVE else context,
@@ -112,6 +115,12 @@ class Story:
             usage=usage,
         )
         return AgentRunResult(record, steps, None, messages, usage)
+
+    def _input(self, messages: list[AgentMessage]) -> Any:
+        if not (marks := self.past.of_type(INPUT)):
+            return next((message.content for message in messages if message.role == "user"), None)
+        said = next(each for each in self.past.of_type("message.added") if each.seq > marks[-1].seq)
+        return json.loads(said.data["content"]) if marks[-1].data["is_json"] else said.data["content"]
 
     def _messages(self, before: int | None, waiting: set[Any]) -> list[AgentMessage]:
         messages = []
@@ -135,11 +144,6 @@ class Story:
         """Two kinds are ours: `receipt`, a write of unknown outcome, and `child`, a sub-agent that waits."""
         calls = {(reply.step, call.id): call for reply in self.past.replies for call in reply.calls}
         asked = {(event.step, event.tool_call_id): event for event in self.past.of_type("approval.requested")}
-        changed = {
-            (event.step, event.tool_call_id): event.data["arguments"]
-            for event in self.past.events
-            if event.type in ("approval.requested", "tool.started") and "arguments" in event.data
-        }
         at, pending = _time_of(self.past.events[-1]), []
         for due in waiting:
             key = due.step, due.tool_call_id or ""
@@ -149,7 +153,8 @@ class Story:
                 return AgentHumanPause(question["reason"], question["payload"], at)
             reason = asked[key].data.get("reason") if key in asked else None
             kind = {"await_decision": _KINDS.get(reason or "", "approval"), "query_receipt": "receipt"}
-            named = AgentToolCall(call.id, call.name, changed.get(key, call.arguments))
+            changed = changed_in(self.past.events, *key)
+            named = AgentToolCall(call.id, call.name, call.arguments if changed is None else changed)
             pending.append(AgentPendingToolCall(named, kind.get(due.action, "child"), reason))
         kinds = [each.kind for each in pending]
         first = "tool_approval" if "approval" in kinds else kinds[0]

@@ -10,7 +10,8 @@ from typing import Any, cast
 from phaseo_agent import AgentDefinition, AgentRuntimeContext, AgentTool, AgentToolCall
 from pydantic import BaseModel
 
-from firstcause import CallContext, Failed, Rejected, Run
+from firstcause import CallContext, Failed, NotApplied, Rejected, Run
+from firstcause.api.recorder.error_results import unless_an_error
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations._setup import Setup
@@ -186,15 +187,19 @@ class Tools:
             if logged.attempts:
                 return {}
             raise self._run.refuse_arguments(call.id, mismatch) from None
-        return {"name": call.name, "arguments": named.arguments}
+        received = named.received if isinstance(named.received, dict) else None
+        return {"name": call.name, "arguments": named.arguments, "received": received}
 
     def _act(
         self, call: AgentToolCall, runtime: AgentRuntimeContext, only_reads: bool, context: CallContext
     ) -> Any:
         tool = self._own[call.name]
         if (key := (runtime.step_index, call.id)) in self._prefetched:
-            return checked(tool.output_schema, self._prefetched[key])
-        input = self._input_of(call, runtime.step_index)
+            return checked(tool.output_schema, unless_an_error(self._prefetched[key]))
+        try:
+            input = self._input_of(call, runtime.step_index)
+        except Exception as mismatch:
+            raise NotApplied("its input is not valid") from mismatch
 
         def set_context(value: Any) -> None:
             self._context.keep(value)
@@ -203,7 +208,7 @@ class Tools:
         work = partial(_run_through, tool, input, replace(runtime, set_context=set_context))
         with nested_in(Nest(context, self._setup)), self._context.kept_afterwards():
             # A thread cannot be stopped. A write that was given up on could land after its receipt said no.
-            output = _within(tool, work) if only_reads and tool.timeout_ms else work()
+            output = unless_an_error(_within(tool, work) if only_reads and tool.timeout_ms else work())
         try:
             return checked(tool.output_schema, output)
         except Exception:

@@ -60,7 +60,10 @@ class Visit:
             human_review=self._review,
         )
         own: dict[str, Any] = {"run": so_far, "client": self._client, "on_event": self._hear}
-        return Agent(guarded).continue_run(**self._options | own)
+        result = Agent(guarded).continue_run(**self._options | own)
+        if result.run.status == "waiting_for_human":
+            self._client.check()  # Phaseo looks for a cancellation only before it asks the model
+        return result
 
     def _review(self, seen: AgentHumanReviewContext) -> AgentHumanReviewRequest | None:
         self._tools.note(seen.step_index, seen.response.message.tool_calls)

@@ -272,7 +272,7 @@ def test_the_models_mistakes_run_nothing_and_go_back_to_it(desk):
     assert (desk.types()["tool.started"], desk.types()["tool.failed"]) == (0, 2)
 
 
-def test_the_same_input_after_a_failure_is_a_retry_and_after_the_end_a_new_turn(desk):
+def test_the_same_input_after_a_failure_is_a_retry_and_with_a_new_id_a_new_turn(desk):
     graph = desk.graph(calls(FIRST), says(ANSWER, fails=1), says("Again?"), asks=False)
     with pytest.raises(Exception, match="overloaded"):
         graph.invoke(ASK, CONFIG)

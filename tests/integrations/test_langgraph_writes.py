@@ -12,16 +12,18 @@ from uuid import uuid4
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId, tool
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException, tool
+from langgraph.errors import NodeTimeoutError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolRuntime, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
+from mcp.types import CallToolResult, TextContent
 from pydantic import BaseModel, Field, field_validator
 
-from firstcause import Refused, Tool
+from firstcause import Failed, Refused, Tool
 from firstcause.integrations.langgraph import ToolNode, record
 from tests.integrations.test_langgraph import ASK, CONFIG, FIRST, SECOND, Desk
-from tests.integrations.world import ANSWER, PATIENCE_S, call, calls, says
+from tests.integrations.world import ANSWER, PATIENCE_S, ServiceError, call, calls, says
 from tests.support.graphs import Scripted
 
 GATED = [Tool(name="refund", needs_approval=True)]
@@ -266,3 +268,94 @@ def test_the_model_hears_the_outcome_of_a_write_that_a_wrapper_gave_up_on(desk, 
     graph = with_a_node(desk, bank.refund, node=node)
     graph.invoke(ASK, CONFIG) if kind == "sync" else asyncio.run(graph.ainvoke(ASK, CONFIG))
     bank.assert_paid_once()
+
+
+@pytest.mark.parametrize("form", ["object", "artifact", "handled exception", "message"])
+def test_each_form_of_an_error_result_is_a_failure_that_the_model_is_told(desk, invoke, form):
+    def refund(order_id: str, amount_cents: int):
+        """Declines."""
+        result = CallToolResult(content=[TextContent(type="text", text="card expired")], is_error=True)
+        if form == "handled exception":
+            raise ToolException("card expired")
+        if form == "message":
+            return ToolMessage("card expired", tool_call_id="c1", status="error")
+        return ("card expired", result) if form == "artifact" else result
+
+    shape = "content_and_artifact" if form == "artifact" else "content"
+    declining = StructuredTool.from_function(refund, response_format=shape, handle_tool_error=True)
+    desk.world.has_receipt = False
+    assert invoke(desk.graph(tools=[declining]), ASK)["messages"][-1].text == ANSWER
+    assert "card expired" in desk.told["c1"]
+    assert (desk.types()["tool.failed"], desk.types()["tool.succeeded"]) == (1, 0)
+
+
+def test_a_time_out_that_the_tools_own_handler_made_text_of_leaves_the_write_in_doubt(desk, invoke):
+    def refund(order_id: str, amount_cents: int):
+        """Hears nothing."""
+        raise ToolException("the bank is slow") from TimeoutError()
+
+    desk.world.has_receipt = False
+    graph = desk.graph(tools=[StructuredTool.from_function(refund, handle_tool_error=True)])
+    assert invoke(graph, ASK)["__interrupt__"][0].value["action"] == "query_receipt"
+
+
+@pytest.mark.parametrize("status", [402, 503])
+def test_a_retry_policy_does_not_send_a_write_again(desk, invoke, status):
+    def refund(order_id: str, amount_cents: int):
+        """Pays, and fails."""
+        desk.refund(order_id, amount_cents)
+        raise ServiceError(status, "no mail was sent")
+
+    desk.world.has_receipt = False
+    graph = with_a_node(desk, refund, retry_policy=RetryPolicy(0.01, jitter=False, retry_on=Exception))
+    for given in (ASK, None, ASK):
+        with suppress(Failed):
+            invoke(graph, given)
+    assert (desk.paid, graph.paused(CONFIG).calls[0].tool_call_id) == (["A-1"], "c1")
+
+
+def test_a_tool_that_pays_before_it_asks_is_settled_by_its_receipt(desk, invoke):
+    def refund(order_id: str, amount_cents: int):
+        """Pays, and asks."""
+        desk.refund(order_id, amount_cents)
+        return interrupt("Send a mail?")
+
+    assert invoke(desk.graph(tools=[refund]), ASK)["messages"][-1].text == ANSWER
+    assert desk.paid == ["A-1"] and "A-1" in desk.told["c1"]
+
+
+@pytest.mark.parametrize("schema", ["pydantic", "json", "json, from a wrapper"])
+def test_defaults_do_not_make_another_write(desk, schema):
+    class Refund(BaseModel):
+        order_id: str
+        amount_cents: int
+        currency: str = "EUR"
+        nonce: str = Field(default_factory=lambda: uuid4().hex)
+
+    def pay(order_id, amount_cents, **_):
+        return desk.refund(order_id, amount_cents)
+
+    described = Refund if schema == "pydantic" else Refund.model_json_schema()
+    refund = StructuredTool(name="refund", description="Pays.", args_schema=described, func=pay)
+    again = call("c2", "refund", **FIRST["arguments"], currency="EUR")
+    options = {"tools": [refund]}
+    if "wrapper" in schema:
+        node = {"wrap_tool_call": lambda request, execute: execute(request.override(tool=refund))}
+        options = {"tools": [tool("other")(desk.refund)], "node": node}
+    graph = record(desk.graph(calls(FIRST), calls(again), says(ANSWER), **options), desk.store)
+    (asked,) = graph.invoke(ASK, CONFIG)["__interrupt__"]
+    assert (asked.value["tool_call_id"], desk.paid) == ("c2", ["A-1"])
+
+
+def test_a_nodes_time_out_stops_an_async_write_that_hangs_and_leaves_it_in_doubt(desk):
+    async def refund(order_id: str, amount_cents: int):
+        """Pays, and never hears of it."""
+        desk.refund(order_id, amount_cents)
+        await asyncio.Event().wait()
+
+    graph = with_a_node(desk, refund, timeout=2)
+    with pytest.raises(NodeTimeoutError):
+        asyncio.run(graph.ainvoke(ASK, CONFIG))
+    assert (desk.store.call("r", "c1").outcome_unknown, desk.store.run("r").held) == (True, False)
+    asyncio.run(graph.ainvoke(None, CONFIG))
+    assert desk.paid == ["A-1"] and "A-1" in desk.told["c1"]

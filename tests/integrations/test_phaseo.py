@@ -1,7 +1,9 @@
 """Phaseo's own ways to ask, to fail and to stream, and the traps in them."""
 
 import json
+import sys
 import threading
+from contextlib import contextmanager
 from copy import deepcopy
 from types import SimpleNamespace
 
@@ -20,6 +22,7 @@ from pydantic import BaseModel
 import firstcause
 from firstcause import Refused
 from firstcause.integrations.phaseo import RecordedAgent
+from firstcause.integrations.phaseo.context import ContextLog
 from tests.integrations.drivers.phaseo import Scripted
 from tests.integrations.world import ANSWER, REQUEST, SECRET, Turn, World, call, calls, says
 
@@ -269,7 +272,11 @@ def test_a_stream_that_is_already_cancelled_does_not_run_the_approved_call(desk)
     with pytest.raises(InterruptedError):
         stream.result()
     assert (desk.world.ledger, desk.store.state("r").status) == ([], "cancelled")
-    assert (desk.go_on().output, len(desk.world.ledger)) == (ANSWER, 1)
+    with pytest.raises(firstcause.Cancelled):
+        desk.go_on(approvals=["c1"])
+    desk.store.reopen("r")
+    assert (kinds_in(desk.go_on()), desk.world.ledger) == ([("c1", "approval")], [])
+    assert (desk.go_on(approvals=["c1"]).output, len(desk.world.ledger)) == (ANSWER, 1)
 
 
 def test_an_approval_sent_again_does_not_approve_a_later_call_of_that_id(desk):
@@ -302,9 +309,12 @@ def test_a_person_approves_what_the_input_schema_made_of_the_input_and_that_is_w
     assert pending.call.input["amount_cents"] == 22500
 
     rate[0] = 46
-    (pending,) = desk.go_on(approvals=["c1"]).run.pause.pending_tool_calls
+    again = desk.go_on(approvals=["c1"])
+    (pending,) = again.run.pause.pending_tool_calls
     assert (pending.call.input["amount_cents"], desk.world.ledger) == (23000, [])
-    desk.go_on(approvals=["c1"])
+    with pytest.raises(Refused, match="waits again"):
+        desk.go_on(approvals=["c1"])
+    desk.go_on(approvals=["c1"], run=again)
     assert [entry["amount_cents"] for entry in desk.world.ledger] == [23000]
 
 
@@ -316,3 +326,95 @@ def test_what_a_tool_changes_in_the_context_in_place_survives_a_pause(desk):
     desk.go_on(approvals=["c1"])
     desk.go_on(approvals=["c2"])
     assert [json.loads(desk.told[each])["seen"] for each in ("c1", "c2")] == [["A-1"], ["A-1", "A-2"]]
+
+
+@pytest.fixture
+def dies_once_it_has_the_run(monkeypatch):
+    @contextmanager
+    def dying():
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(ContextLog, "keep", lambda *_: sys.exit())
+            yield
+
+    return dying
+
+
+def test_the_input_and_each_context_are_stored_with_what_they_came_with(desk, dies_once_it_has_the_run):
+    seen, client = [], Scripted(desk.world.model)
+    desk.definition["human_review"] = lambda review: seen.append((review.input, review.context))
+    desk.refund["require_approval"] = True
+    desk.world.script = [calls(FIRST), says(ANSWER), says("Bye.")]
+    with dies_once_it_has_the_run():
+        desk.agent.run(input={"order": 7}, run_id="r", client=client, context={"turn": [1]})
+    desk.go_on()
+    with dies_once_it_has_the_run():
+        desk.go_on(approvals=["c1"], context={"turn": [1, 2]})
+    desk.go_on()
+    with dies_once_it_has_the_run():
+        desk.go_on(human_input="Thanks.", context={"turn": [1, 2, 3]})
+    assert desk.go_on().output == "Bye."
+    assert seen == [({"order": 7}, {"turn": turn}) for turn in ([1], [1, 2], [1, 2], [1, 2, 3])]
+
+
+def test_a_request_that_is_delivered_again_does_not_reset_the_context(desk):
+    desk.lookup = {"execute": lambda _, runtime: runtime.set_context({"checked": True})}
+    desk.refund = {"execute": lambda _, runtime: runtime.context, "require_approval": True}
+    desk.run(calls(lookup("k1")), calls(FIRST), says(ANSWER), context={"checked": False})
+    desk.store.decide("r", "c1", "approve")
+    desk.run(context={"checked": False})
+    assert json.loads(desk.told["c1"]) == {"checked": True}
+
+
+def test_an_answer_to_a_review_that_is_delivered_again_answers_no_other(desk):
+    desk.definition["human_review"] = lambda seen: seen.step_index < 2 and AgentHumanReviewRequest("look")
+    desk.run(says("Draft."), says("Second draft."), says(ANSWER))
+    for message_id, status in (("m1", "waiting_for_human"), ("m2", "completed")):
+        for _ in range(2):
+            assert desk.go_on(human_input="Kinder.", message_id=message_id).run.status == status
+    assert desk.world.shown[-1]["user_messages"] == [REQUEST, "Kinder.", "Kinder."]
+
+
+def test_an_answer_to_a_review_that_comes_again_without_an_id_does_not_pay_twice(desk):
+    desk.definition["human_review"] = lambda seen: seen.step_index == 0 and AgentHumanReviewRequest("look")
+    desk.run(says("Pay?"), calls(FIRST), says(ANSWER), calls(FIRST | {"id": "c2"}), says(ANSWER))
+    assert desk.go_on(human_input="yes").output == ANSWER
+    assert (kinds_in(desk.go_on(human_input="yes")), len(desk.world.ledger)) == ([("c2", "approval")], 1)
+
+
+def test_an_output_schema_cannot_make_a_success_of_an_mcp_error(desk):
+    declined = {"content": [{"type": "text", "text": "card expired"}], "isError": True}
+    desk.refund = {"execute": lambda *_: declined, "output_schema": lambda result: result["content"]}
+    desk.run()
+    assert "card expired" in json.loads(desk.told["c1"])["error"]
+    assert list(desk.store.events("r", type="tool.succeeded")) == []
+
+
+def test_coercion_and_defaults_do_not_make_another_write(desk):
+    class Refund(BaseModel):
+        order_id: str
+        amount_cents: int
+        currency: str = "EUR"
+
+    desk.refund = {"execute": lambda input, _: desk.world.refund(input.order_id, 1), "input_schema": Refund}
+    again = call("c2", "refund", order_id="A-1", amount_cents="500", currency="EUR")
+    paused = desk.run(calls(FIRST), calls(again), says(ANSWER))
+    assert (kinds_in(paused), len(desk.world.ledger)) == ([("c2", "approval")], 1)
+
+
+def test_a_stream_that_is_cancelled_while_a_write_runs_is_cancelled_though_a_call_waits(desk):
+    paying, cancelled = threading.Event(), threading.Event()
+
+    def refund(input, _):
+        paying.set()
+        cancelled.wait(30)
+        return desk.world.refund(**input)
+
+    desk.refund, desk.lookup["require_approval"] = {"execute": refund}, True
+    desk.world.script = [calls(FIRST, lookup("k1")), says(ANSWER)]
+    stream = desk.agent.stream(input=REQUEST, run_id="r", client=Scripted(desk.world.model))
+    paying.wait(30)
+    stream.cancel()
+    cancelled.set()
+    with pytest.raises(InterruptedError):
+        stream.result()
+    assert (desk.store.state("r").status, desk.store.call("r", "c1").settled) == ("cancelled", "succeeded")

@@ -162,6 +162,8 @@ def test_a_stream_that_is_cancelled_keeps_its_partial_output_and_resumes(open_sh
     (failure,) = of_type(store, "model.failed")
     assert (failure.category, failure.data["partial"]["content"]) == ("cancelled", "The")
 
+    if store.state("r1").cancellation:  # the framework has a `cancel()`, which is a person's word
+        store.reopen("r1", actor=APPROVER)
     assert_completed(shop.work(stream=True), store)
     assert len(shop.world.ledger) == 1
 

@@ -9,7 +9,10 @@ import signal
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import urlsplit
+
+from pydantic import AfterValidator
 
 import firstcause
 from firstcause import Receipt, Tool
@@ -21,6 +24,7 @@ PROVIDER, MODEL = "scripted", "refund-script"
 INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
 APPROVER = "ana"
 REASON = "over the limit"
+DECLINE = "the card has expired"
 SUPPLIED = "paid by hand"
 SECRET = "sk-proj-4f9Qx7Lm2Zt8Vb1Nc6Hd3Kp5Rw0Ys9Ua"
 SETTLE_S = 0.3
@@ -34,6 +38,7 @@ def call(call_id, name, **arguments):
 
 
 def calls(*made, **more):
+    """`until_told_of=text`: for a call whose id an earlier one has, what its own result will hold."""
     return {"calls": list(made), **more}
 
 
@@ -82,7 +87,20 @@ class World:
     """Whether a tool's failure goes to the model. Otherwise it fails the run."""
     has_receipt: bool = True
     refund_fault: str | None = None
-    """Once, after paying: `kill` the process, `hold` until released, be `slow`, or `lose_reply`."""
+    """Once, after paying: `kill` the process, `hold` until released, be `slow`, or `lose_reply`.
+
+    Or fail to mail the customer: `mail_refused`, `mail_down`. Without paying: `not_applied`, `mcp_error`.
+    """
+    pays_late: bool = False
+    """A `slow` refund pays only once it is released, which is after its time-out."""
+    declares_refund: bool = True
+    refund_key: list | None = None
+    rate: int = 1
+    """By which the framework's validation multiplies an amount."""
+
+    @property
+    def cents(self):
+        return Annotated[int, AfterValidator(lambda cents: cents * self.rate)]
 
     @property
     def tools(self):
@@ -90,9 +108,12 @@ class World:
         receipt = Receipt(self.find_refund, settle_s=SETTLE_S) if self.has_receipt else None
         limit = self.approval_above
         rule = limit is not None and (lambda arguments: arguments["amount_cents"] > limit)
+        refund = Tool(
+            name="refund", effect="write", receipt=receipt, needs_approval=rule, key=self.refund_key
+        )
         return [
             Tool(name="lookup_order", effect="read"),
-            Tool(name="refund", effect="write", receipt=receipt, needs_approval=rule),
+            *([refund] if self.declares_refund else []),
             Tool(name="research", effect=self.research_effect),
         ]
 
@@ -101,7 +122,8 @@ class World:
         self.note("shown", {"user_messages": user_messages, "results": results, "child": child})
         turns_done = 0
         for number, turn in enumerate(self.child_script if child else self.script):
-            if "calls" in turn and all(made["id"] in results for made in turn["calls"]):
+            told = [results.get(made["id"]) for made in turn.get("calls", ())]
+            if told and all(each is not None and turn.get("until_told_of", "") in each for each in told):
                 continue
             if "calls" not in turn and (turns_done := turns_done + 1) < len(user_messages):
                 continue
@@ -129,16 +151,26 @@ class World:
     def refund(self, order_id, amount_cents):
         operation_id = firstcause.current_call().operation_id
         entry = {"operation_id": operation_id, "order_id": order_id, "amount_cents": amount_cents}
+        fault = self.refund_fault if self._first_time("refund-fault") else None
+        if fault == "not_applied":
+            raise firstcause.NotApplied("the bank took no request") from ServiceError(503, "try again")
+        if fault == "mcp_error":
+            return {"content": [{"type": "text", "text": DECLINE}], "isError": True}
+        if fault == "slow" and self.pays_late:
+            time.sleep(3 * TOOL_TIMEOUT_S)
+            self.note("timed_out")
+            self.wait_for("released")
         self.note("ledger", entry)
-        if self.refund_fault and self._first_time("refund-fault"):
-            if self.refund_fault == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
-            elif self.refund_fault == "hold":
-                self.wait_for("released")
-            elif self.refund_fault == "slow":
-                time.sleep(3 * TOOL_TIMEOUT_S)
-            else:
-                raise ConnectionResetError("the reply was lost")
+        if fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif fault == "hold":
+            self.wait_for("released")
+        elif fault == "slow":
+            time.sleep(3 * TOOL_TIMEOUT_S)
+        elif fault == "lose_reply":
+            raise ConnectionResetError("the reply was lost")
+        elif fault:
+            raise ServiceError({"mail_refused": 403, "mail_down": 503}[fault], "no mail was sent")
         return entry
 
     def find_refund(self, operation_id):
@@ -153,6 +185,14 @@ class World:
     def shown(self):
         """What the model was shown, request by request."""
         return self.notes("shown")
+
+    def saved_by_the_driver(self):
+        """What a client holds of a pause. A late copy of its answer is made from this."""
+        return {path: path.read_bytes() for path in Path(self.folder).glob("*.json")}
+
+    def restore(self, saved):
+        for path, content in saved.items():
+            path.write_bytes(content)
 
     def note(self, name, value=True):
         with Path(self.folder, name).open("a") as file:

@@ -5,8 +5,8 @@ once, in a process of its own, through the integration:
 
 - The model asks `world.model(user_messages, results)` for each `Turn`, and lets its exceptions through. It
   reports `PROVIDER`, `MODEL`, the turn's `request_id`, a finish reason and the two token counts.
-- `lookup_order(order_id: str)` and `refund(order_id: str, amount_cents: int)` call the world's methods.
-  `research(question: str)` runs a sub-agent that has the same two tools and asks
+- `lookup_order(order_id: str)` and `refund(order_id: str, amount_cents: world.cents)` call the world's
+  methods. `research(question: str)` runs a sub-agent that has the same two tools and asks
   `world.model(..., child=True)`.
 - `world.needs_approval` and `world.errors_to_model` are declared in the framework's own way. With
   `refund_fault == "slow"`, `refund` has the framework's own timeout of `TOOL_TIMEOUT_S`.
@@ -16,6 +16,8 @@ once, in a process of its own, through the integration:
 `CANNOT` maps the name of a test to the reason why the framework makes it impossible.
 """
 
+import os
+import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,9 +38,15 @@ class Job:
     cancel: bool = False
     """Cancel the stream in the framework's own way once its first word has come, and return None."""
     wait_s: float = 0
+    dies_after: str | None = None
+    """The type of the event after which the process is killed."""
     approver: Any = None
     """On a remote store: an approver's token in a test, and that store, opened, in `work`."""
 
     @property
     def hold(self):
-        return HOLD | {"wait_s": self.wait_s}
+        return HOLD | {"wait_s": self.wait_s} | ({"on_event": self._die} if self.dies_after else {})
+
+    def _die(self, event):
+        if event.type == self.dies_after:
+            os.kill(os.getpid(), signal.SIGKILL)

@@ -23,7 +23,7 @@ def graph_for(world, store, job, child=False):
         return world.lookup_order(order_id)
 
     @tool
-    def refund(order_id: str, amount_cents: int):
+    def refund(order_id: str, amount_cents: world.cents):
         """Pays an amount back."""
         if world.needs_approval and not interrupt({"call": firstcause.current_call().tool_call_id}):
             return "not refunded"
@@ -43,7 +43,10 @@ def graph_for(world, store, job, child=False):
 
 def work(world, store, job):
     graph, saved = graph_for(world, store, job), Path(world.folder, "interrupts.json")
-    config = {"configurable": {"thread_id": job.run_id}, "recursion_limit": 1000}
+    config = {
+        "configurable": {"thread_id": job.run_id, "message_id": job.message_id},
+        "recursion_limit": 1000,
+    }
     said = job.say or (None if graph.get_state(config).values else given.REQUEST)
     asked = said and {"messages": [("user", said)]}
     if job.decisions:

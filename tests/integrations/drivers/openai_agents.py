@@ -11,6 +11,11 @@ from firstcause.integrations.openai_agents import RecordedRunner
 from tests.integrations import world as given
 
 STEPS = 250
+CANNOT = {
+    "test_a_decision_that_is_delivered_again_does_not_reach_a_later_call_of_that_id": (
+        "the SDK refuses a call whose id the model has used in that run"
+    )
+}
 
 
 class Scripted(ScriptedModel):
@@ -53,7 +58,7 @@ def agent_for(world, child=False):
         return world.lookup_order(order_id)
 
     @function_tool(needs_approval=world.needs_approval, timeout=timeout, **on_error)
-    async def refund(order_id: str, amount_cents: int):
+    async def refund(order_id: str, amount_cents: world.cents):
         return await asyncio.to_thread(world.refund, order_id, amount_cents)
 
     tools = [lookup_order, refund]

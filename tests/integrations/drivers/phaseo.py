@@ -8,6 +8,7 @@ from phaseo_agent import (
     AgentToolDecision,
     create_agent,
 )
+from pydantic import create_model
 
 from firstcause.integrations.phaseo import RecordedAgent
 from tests.integrations import world as given
@@ -60,7 +61,8 @@ def agent_for(world, store, job, child=False):
         AgentTool("lookup_order", lambda input, _: world.lookup_order(**input), on_error=on_error),
         AgentTool(
             "refund",
-            lambda input, _: world.refund(**input),
+            lambda input, _: world.refund(**dict(input)),
+            input_schema=create_model("Refund", order_id=str, amount_cents=world.cents),
             require_approval=world.needs_approval,
             timeout_ms=int(given.TOOL_TIMEOUT_S * 1000) if world.refund_fault == "slow" else None,
             on_error=on_error,
@@ -74,8 +76,9 @@ def agent_for(world, store, job, child=False):
 
 def work(world, store, job):
     agent, options = agent_for(world, store, job), {"run_id": job.run_id, "client": Scripted(world.model)}
+    options["message_id"] = job.message_id
     if agent.load(job.run_id) is None:
-        result = (agent.stream if job.stream else agent.run)(input=given.REQUEST, **options)
+        result = (agent.stream if job.stream else agent.run)(input=job.say or given.REQUEST, **options)
     else:
         decided = job.decisions.items()
         result = (agent.continue_stream if job.stream else agent.continue_run)(

@@ -88,7 +88,7 @@ def agent_for(world, store, job, child=False):
             return world.lookup_order(order_id)
 
     @agent.tool_plain(requires_approval=world.needs_approval, timeout=timeout)
-    def refund(order_id: str, amount_cents: int):
+    def refund(order_id: str, amount_cents: world.cents):
         with errors_as_declared():
             return world.refund(order_id, amount_cents)
 
