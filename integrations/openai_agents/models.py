@@ -43,6 +43,7 @@ class RecordedModel(Model):
         except BaseException as error:
             await self._turn.taken.run.model_failed(_failure_behind(error, overheard), step=step)
             raise
+        answer.output = _with_new_ids(answer.output, self._turn.used_ids, step)
         body = {
             "id": answer.response_id,
             "output": [as_dict(item) for item in answer.output],
@@ -80,6 +81,7 @@ class RecordedModel(Model):
                     elif event.type == "response.completed" or (control and control.checkpoint_reason):
                         failure, response = None, event.response
                         response.output = response.output or items  # some servers do not repeat them
+                        response.output = _with_new_ids(response.output, self._turn.used_ids, step)
                         body = as_dict(response)
                         if await self._responded(step, body, request_id, control, overheard.reply()):
                             event = self.with_turn_decision(event, end_turn=False)
@@ -151,6 +153,16 @@ class RecordedProvider(ModelProvider):
 
     def get_model(self, model_name: str | None) -> Model:
         return RecordedModel(self.wrapped.get_model(model_name), self._turn)
+
+
+def _with_new_ids(output: list[Any], used: set[str], step: int) -> list[Any]:
+    """The SDK skips a call whose id this turn has used, even one that a person has approved."""
+    return [
+        item.model_copy(update={"call_id": f"{item.call_id}_{step}"})
+        if isinstance(item, ResponseFunctionToolCall) and item.call_id in used
+        else item
+        for item in output
+    ]
 
 
 def _readable(output: list[Any]) -> list[Any]:

@@ -41,6 +41,7 @@ class Turn:
         self.stop: BaseException | None = None
         """Why a tool stopped the run. The SDK would wrap it in an error of its own."""
         self.calls: list[dict[str, Any]] = []
+        self.used_ids: set[str] = set()
         self.in_flight: set[asyncio.Future[None]] = set()
         self.asks_about_more = False
         """A call waits that the SDK does not show, or shows with other arguments than would run."""
@@ -68,6 +69,7 @@ class Turn:
 
     def at(self, step: int | None, calls: list[dict[str, Any]]) -> None:
         self.step, self.calls, self.has_acted = step, calls, False
+        self.used_ids.update(call["id"] for call in calls)
 
     def arguments_of(self, call_id: str) -> Any:
         return next(call["arguments"] for call in self.calls if call["id"] == call_id)

@@ -226,15 +226,24 @@ def test_a_new_message_revives_no_call_of_a_cancelled_run(cancelled, paid):
 
 
 def test_an_approval_that_comes_again_reaches_no_later_call_with_its_id(desk_on, paying, paid):
-    desk = desk_on(pay(), pay(), "Done.")
+    desk = desk_on(pay(), "Done.", pay())
     desk.add(paying, needs_approval=True)
     first = desk.run("Pay.")
     desk.run(**first.approval)
+    desk.run("Once more.")
     with pytest.raises(Refused):
         desk.run(**first.approval)
     with pytest.raises(Refused, match="step"):
         desk.store.decide("r1", "c1", "approve")
     assert paid == [20]
+
+
+def test_a_call_that_reuses_an_id_of_its_turn_is_a_call_of_its_own(desk_on, paying, paid):
+    desk = desk_on(pay(), pay(cents=7), pay(), "Done.")
+    desk.add(paying)
+    paused = desk.run("Pay.")
+    assert (list(paused.waiting.values()), paid) == ([{"cents": 20}], [20, 7])
+    assert (desk.run(**paused.approval), paid) == (DONE, [20, 7, 20])
 
 
 def test_a_person_is_asked_about_what_a_validator_makes_of_the_arguments(desk_on, paid):
