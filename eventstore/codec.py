@@ -22,6 +22,14 @@ from firstcause.eventstore.signals import Frozen
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
+MAX_CONTAINERS = 1_000_000
+"""Arrays and objects in an event. Each takes two bytes of JSON or more, and up to 200 bytes of memory."""
+
+# A text of many events may hold more. Lists of messages or spans take more characters than this for each.
+_CONTAINERS_IN_ANY_TEXT = 1_200_000
+_CHARACTERS_PER_CONTAINER = 20
+_CONTAINERS_COPIED_UNMEASURED = 100_000
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 # Python refuses to print or parse a decimal integer of more than 4,300 digits.
 _MAX_INTEGER_BITS = 14_000
@@ -46,12 +54,32 @@ def loads(text: bytes) -> Any:
     return orjson.loads(text)
 
 
-def parse(text: bytes | str) -> Any:
+def parse(text: bytes | str, *, any_density: bool = False) -> Any:
     """Reads JSON from outside, which may hold NaN, lone surrogates or long integers. Raises ValueError."""
+    if len(text) > _CONTAINERS_IN_ANY_TEXT and not any_density:
+        text = text if isinstance(text, str) else text.decode(json.detect_encoding(text), "surrogatepass")
+        if is_too_dense(text):
+            raise too_many_containers()
     try:
         return json.loads(text)
     except RecursionError:
         raise _too_deep() from None
+
+
+def most_containers(length: int) -> int:
+    """How many arrays and objects a text of this length may hold. This bounds the memory of parsing it."""
+    return max(_CONTAINERS_IN_ANY_TEXT, length // _CHARACTERS_PER_CONTAINER)
+
+
+def is_too_dense(text: str) -> bool:
+    if len(text) <= _CONTAINERS_IN_ANY_TEXT:
+        return False
+    excess = text.count("[") + text.count("{") - most_containers(len(text))
+    for string in _STRING.finditer(text):
+        if excess <= 0:
+            break
+        excess -= text.count("[", *string.span()) + text.count("{", *string.span())
+    return excess > 0
 
 
 def canonical(value: Any) -> bytes:
@@ -72,7 +100,14 @@ def json_safe(value: Any) -> Any:
 
     Refuses only what is past a limit, and stops as soon as that is certain.
     """
-    return _Copier().copy(value, 0)
+    copier = _Copier(_CONTAINERS_COPIED_UNMEASURED)
+    try:
+        return copier.copy(value, 0)
+    except Refused:
+        if copier.containers_left >= 0:
+            raise
+    _Measurer(MAX_CONTAINERS).copy(value, 0)
+    return _Copier(MAX_CONTAINERS).copy(value, 0)
 
 
 def bytes_of(value: Any) -> bytes | None:
@@ -94,19 +129,28 @@ def too_large() -> Refused:
     return Refused("too_large", f"an event may hold at most {MAX_EVENT_BYTES // 2**20} MiB of JSON")
 
 
+def too_many_containers() -> Refused:
+    return Refused("too_large", f"an event may hold at most {MAX_CONTAINERS:,} arrays and objects")
+
+
 def _too_deep() -> Refused:
     return Refused("too_large", f"an event may be nested to a depth of at most {MAX_DEPTH}")
 
 
 def _text(value: str) -> str:
-    return value.encode("utf-8", "backslashreplace").decode()
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        return value.encode("utf-8", "backslashreplace").decode()
+    return value
 
 
 class _Copier:
-    __slots__ = ("ancestors", "room")
+    __slots__ = ("ancestors", "containers_left", "room")
 
-    def __init__(self) -> None:
+    def __init__(self, most_containers: int) -> None:
         self.room = MAX_EVENT_BYTES
+        self.containers_left = most_containers
         self.ancestors: set[int] = set()
 
     def copy(self, value: Any, depth: int) -> Any:
@@ -120,7 +164,9 @@ class _Copier:
         if value is None or kind is bool:
             return value
         if kind is int:
-            return value if value.bit_length() <= _MAX_INTEGER_BITS else hex(value)
+            if (bits := value.bit_length()) > 64:
+                self.room -= bits // 4 - 2
+            return value if bits <= _MAX_INTEGER_BITS else hex(value)
         if kind is float:
             return value if math.isfinite(value) else json.dumps(value)
         identity = id(value)
@@ -135,6 +181,9 @@ class _Copier:
             raise _too_deep()
         if len(value) * 2 > self.room:
             raise too_large()
+        self.containers_left -= 1
+        if self.containers_left < 0:
+            raise too_many_containers()
         self.ancestors.add(identity)
         copied: Any
         if type(value) is list:
@@ -152,6 +201,15 @@ class _Copier:
                 copied[name] = self.copy(item, depth + 1)
         self.ancestors.discard(identity)
         return copied
+
+
+class _Measurer(_Copier):
+    """Refuses what a copy would, without the memory of one."""
+
+    def copy(self, value: Any, depth: int) -> Any:
+        copied = super().copy(value, depth)
+        # The stand-ins differ, since they may be an object's keys.
+        return self.containers_left if type(copied) in (dict, list) else copied
 
 
 def _plain(value: Any) -> Any:

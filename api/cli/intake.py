@@ -15,8 +15,8 @@ from firstcause.api.cli.events import masked, print_event
 from firstcause.api.cli.options import RunId
 from firstcause.api.cli.output import Span
 from firstcause.api.cli.progress import progress
-from firstcause.api.importers.records import CountedBytes, NotJson, values_in
-from firstcause.eventstore.errors import Refused
+from firstcause.api.importers.records import CountedBytes, NotJson, TooLarge, values_in
+from firstcause.eventstore.errors import RefusalCode, Refused
 
 STDIN = "-"
 
@@ -101,9 +101,10 @@ def _events_in(file: str) -> list[Any]:
     name = "standard input" if file == STDIN else file
     events = []
     with nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb") as stream:
-        for found in values_in(CountedBytes(stream)):
+        for found in values_in(CountedBytes(stream), all_events=True):
             if isinstance(found, NotJson):
-                raise Refused("invalid_event", f"{name}, {found.position}: {found.cause}")
+                code: RefusalCode = "too_large" if isinstance(found, TooLarge) else "invalid_event"
+                raise Refused(code, f"{name}, {found.position}: {found.cause}")
             events += found.value if isinstance(found.value, list) else [found.value]
     if not events:
         raise Refused("invalid_event", f"{name} holds no event")

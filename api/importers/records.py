@@ -2,11 +2,17 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, BinaryIO, NamedTuple, TextIO
+
+from firstcause.api.importers.value_text import CHUNK, ValueText
+from firstcause.eventstore import codec
+from firstcause.projections.proof.lines import is_within_event_size
 
 _DECODER = json.JSONDecoder()
 _BLANK = " \t\r\n\ufeff"  # files joined by `cat` have a byte order mark at each seam
+# Only a message, a part of one or a span has such a key.
+_EVENT_KEYS = ("role", "call_id", "tool_call_id", "part_kind", "spanId", "spanID", "span_id")
 
 
 class Value(NamedTuple):
@@ -17,6 +23,10 @@ class Value(NamedTuple):
 class NotJson(NamedTuple):
     position: str
     cause: str
+
+
+class TooLarge(NotJson):
+    """Passed over unread, since reading it would take far more memory than any event may."""
 
 
 class CountedBytes(io.RawIOBase):
@@ -38,60 +48,86 @@ class CountedBytes(io.RawIOBase):
         return len(data)
 
 
-def values_in(source: CountedBytes) -> Iterator[Value | NotJson]:
-    """Holds one value in memory at a time, and goes on after a broken one."""
+def values_in(source: CountedBytes, *, all_events: bool = False) -> Iterator[Value | NotJson]:
+    """Holds one value in memory at a time, and goes on after a broken one.
+
+    With `all_events` each object is an event or part of one. Otherwise it may be a record of any size.
+    """
     # A byte that is not text is kept as a surrogate, so that it breaks only its own record.
     lines = io.TextIOWrapper(io.BufferedReader(source, 1 << 16), source.encoding, "surrogateescape")
     try:
-        yield from _values(lines)
+        yield from _values(lines, None if all_events else _EVENT_KEYS)
     except UnicodeError:
         yield NotJson(f"near byte {source.count}", f"not valid {source.encoding.upper()} text")
 
 
-def _values(lines: Iterable[str]) -> Iterator[Value | NotJson]:
-    document: list[str] = []  # the lines of a value that is still open
+def _values(stream: TextIO, event_keys: Collection[str] | None) -> Iterator[Value | NotJson]:
+    document: ValueText | None = None  # a value that is still open
     first = last = indent = 0  # the lines that the document, or a stretch of other text, spans
     ending = ""
-    for number, line in enumerate(lines, 1):
-        text = line.strip(_BLANK)
-        opens = text.startswith(("{", "["))
-        depth = len(line) - len(line.lstrip(" \t"))
+    for number, start in enumerate(iter(lambda: stream.readline(CHUNK), ""), 1):
+        opens = start.lstrip(_BLANK).startswith(("{", "["))
+        depth = len(start) - len(start.lstrip(" \t"))
         # Within one value, a bracket can open a line only after one of these.
         if document and not (opens and depth <= indent and ending not in ",:["):
-            document.append(line)
-            ending = text[-1:] or ending
+            ending = _read_line(start, stream, document) or ending
             continue
         if not opens:
-            if text:
+            if _read_line(start, stream, None):
                 first, last = first or number, number
             continue
         yield from _close(document, first, last)
-        document, first = [], 0
-        found, unfinished = _parse(line, number)
-        if unfinished:
-            document, first, indent, ending = [line], number, depth, text[-1]
-        else:
-            yield from found
+        document, first, indent = ValueText(event_keys), number, depth
+        ending = _read_line(start, stream, document)
+        if not document.is_oversized:
+            line = document.take()
+            found, unfinished = _parse(line, number)
+            if unfinished:
+                document = ValueText(event_keys)
+                document.add(line)
+            else:
+                document, first, line = None, 0, ""
+                yield from found
     yield from _close(document, first, last)
 
 
-def _close(document: list[str], first: int, last: int) -> Iterator[Value | NotJson]:
+def _read_line(piece: str, stream: TextIO, into: ValueText | None) -> str:
+    """Reads the line that begins with this piece. Returns its last character that is not blank."""
+    ending = ""
+    while piece:
+        if into:
+            into.add(piece)
+        ending = piece.rstrip(_BLANK)[-1:] or ending
+        piece = "" if piece[-1] == "\n" else stream.readline(CHUNK)
+    return ending
+
+
+def _close(document: ValueText | None, first: int, last: int) -> Iterator[Value | NotJson]:
     if not document:
         if first:
             yield NotJson(f"line {first}" if first == last else f"lines {first}-{last}", "not a JSON record")
         return
-    found, _ = _parse("".join(document), first)
-    is_cut_line = len(document[0].strip(_BLANK)) > 1 and not any(line[0] in " \t" for line in document[1:])
-    if isinstance(found[0], NotJson) and is_cut_line:
+    if document.is_oversized:
+        yield TooLarge(f"line {first}", codec.too_large().detail)
+        return
+    text = document.take()
+    found, _ = _parse(text, first)
+    if type(found[0]) is NotJson and _is_cut_line(text):
         # JSON Lines after all: a record that was cut short took in the lines after it.
-        for number, line in enumerate(document, first):
+        for number, line in enumerate(text.split("\n"), first):
             yield from _parse(line, number)[0]
     else:
         yield from found
 
 
+def _is_cut_line(text: str) -> bool:
+    return len(text.partition("\n")[0].strip(_BLANK)) > 1 and "\n " not in text and "\n\t" not in text
+
+
 def _parse(text: str, line: int) -> tuple[list[Value | NotJson], bool]:
     """The values of a text that starts at `line`, and whether more text could complete the last one."""
+    if codec.is_too_dense(text) and not is_within_event_size(text):
+        return [TooLarge(f"line {line}", codec.too_many_containers().detail)], False
     text = text.rstrip(_BLANK)
     found: list[Value | NotJson] = []
     start = end = 0

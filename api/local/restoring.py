@@ -118,7 +118,10 @@ def _check_readable(state: RunState) -> None:
 def _values(run_lines: Iterable[str | bytes]) -> Iterator[Any]:
     for number, line in enumerate(run_lines, 1):
         try:
-            value = codec.parse(line) if line.strip() else {lines.END: None}
+            text = line if isinstance(line, str) else line.decode("utf-8-sig", "surrogatepass")
+            if not text.strip():
+                continue
+            value = codec.parse(text, any_density=lines.is_within_event_size(text))
         except ValueError:
             raise Refused("invalid_event", f"line {number}: not valid JSON") from None
         if not lines.is_end_line(value):

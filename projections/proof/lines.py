@@ -22,6 +22,8 @@ END = "firstcause_export"
 
 # What JSON leaves raw, though a terminal acts on it or an editor breaks or turns the line at it.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LINE_END = re.compile(r'"run_length": ?\d+}\s*\Z')
+_ENVELOPE_CHARACTERS = 2**20
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 Position = Annotated[int, Field(ge=1, le=MAX_SEQ)]
@@ -81,6 +83,17 @@ def is_event_line(value: Any) -> bool:
 
 def is_end_line(value: Any) -> bool:
     return isinstance(value, dict) and END in value
+
+
+def is_within_event_size(text: str) -> bool:
+    """Whether this is the line of an event that is small enough, however many arrays and objects it has.
+
+    Release 0.1.0 did not count those, and its exports must stay readable.
+    """
+    if not _LINE_END.search(text[-100:]):
+        return False
+    # `data_text` repeats the data, with its quotes escaped.
+    return len(text) <= codec.MAX_EVENT_BYTES * (3 if '"data_text"' in text else 1) + _ENVELOPE_CHARACTERS
 
 
 def to_line(record: Record, run_length: int, *, restricted: bool, withhold_credentials: bool) -> str:

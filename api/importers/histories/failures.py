@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from firstcause.eventstore.codec import json_safe
+from firstcause.eventstore.codec import json_safe, parse
 from firstcause.eventstore.errors import Refused
 
 # The second is what the OpenAI Agents SDK tells the model when a tool raises.
@@ -14,6 +14,8 @@ _OPENINGS = ("Error", "An error occurred while running the tool")
 _FLAGS = ("isError", "is_error")
 _MAX_MESSAGE_LENGTH = 4000
 _MAX_NESTING = 16
+# Python's parser takes about a kilobyte for each.
+_MOST_LITERAL_ITEMS = 200_000
 
 # An MCP result that went through Python's str() or repr().
 _PRINTED = re.compile(r"(?:CallToolResult\(|meta=|content=\[)")
@@ -69,9 +71,11 @@ def _unwrapped(text: str) -> Any:
     if not text.startswith(("{", "[", '"')):
         return None
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return _literal(text)
+        return parse(text)
+    except Refused:
+        return None
+    except ValueError:
+        return _literal(text) if sum(map(text.count, ",:[{(+-")) <= _MOST_LITERAL_ITEMS else None
 
 
 def _literal(text: str) -> Any:

@@ -94,9 +94,27 @@ def _from_protobuf(body: bytes) -> Any:
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
     try:
-        return json_format.MessageToDict(ExportTraceServiceRequest.FromString(body))
+        request = ExportTraceServiceRequest.FromString(body)
+        room = codec.most_containers(len(body))
+        # A message takes two bytes or more, so a small body needs no count.
+        if len(body) <= 2 * room or _room_after(request, room) >= 0:
+            return json_format.MessageToDict(request)
     except (message.DecodeError, json_format.Error, ValueError, RecursionError):
         raise Unreadable("the body is not a protobuf ExportTraceServiceRequest") from None
+    raise Unreadable(codec.too_many_containers().detail)
+
+
+def _room_after(message: Any, room: int) -> int:
+    """Takes one for each message within this one, and stops below zero."""
+    for field, value in message.ListFields():
+        if field.message_type:
+            inner = [value] if hasattr(value, "ListFields") else value
+            room -= len(inner)
+            for each in inner:
+                if room < 0:
+                    return room
+                room = _room_after(each, room)
+    return room
 
 
 def _success(rejected: int, message: str, encoding: str) -> Reply:
