@@ -7,19 +7,22 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import ne
 from typing import Any
 
-_STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"?|b?'(?:[^'\\\n]++|\\.)*+'?)"""
-_WORD = r"(?:-?\d[\d.eE+-]*+|true|false|null|True|False|None|NaN|-?Infinity)"
-# A string begins a stretch only if it is the whole text, or holds JSON itself.
+_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_CONSTANT = "true|false|null|True|False|None|NaN|Infinity"
+_WORD = rf"(?:-?\d[\d.eE+-]*+|{_CONSTANT})"
+# A string begins a stretch only if it begins the text, or holds JSON that its escapes would disguise.
 _STRETCH = re.compile(
-    rf"""(?:[\[{{]|"(?:(?<=\A")|(?=[\[{{][\[{{ ]{{0,8}}\\))(?:[^"\\\n]++|\\.)*+"?)"""
-    rf"(?:[\s,:\[\]{{}}()]++|{_STRING}|{_WORD})*+",
+    r"""(?:[\[{]|"(?:(?<=\A")|(?=[\[{][^"\\\n]*+\\))(?:[^"\\\n]++|\\.)*+"?"""
+    r"""|'(?=[\[{][^'\\\n]*+\\)(?:[^'\\\n]++|\\.)*+'?)"""
+    rf"(?:[\s,:\[\]{{}}()\d.+-]++|{_STRING}|(?<=\d)[eE]|b(?=')|{_CONSTANT})*+",
     re.ASCII,
 )
-_SCALAR = re.compile(rf"({_STRING}|{_WORD})", re.ASCII)
+_STRINGS = re.compile(f"({_STRING})")
+_SCALARS = re.compile(rf"({_STRING}|{_WORD})", re.ASCII)
 _TOKEN = re.compile(rf"[\[\]{{}}()]|{_STRING}|{_WORD}", re.ASCII)
 _NAME_BEFORE = re.compile(r"""(?:["']: ?|=)\Z""")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -47,8 +50,8 @@ def read(stretch: str) -> list[Any]:
         return [_DECODER.decode(stretch)]
     items: list[Any] = []
     around: list[tuple[str, list[Any]]] = []
-    tokens = _TOKEN.findall(stretch)
-    for token in tokens + ["]"] * sum(map(tokens.count, "[{(")):
+    # What was cut off is closed at the end.
+    for token in chain(_TOKEN.findall(stretch), iter(lambda: "]" if around else "", "")):
         if token in "[{(":
             around.append((token, items))
             items = []
@@ -62,14 +65,18 @@ def read(stretch: str) -> list[Any]:
 
 def rewritten(stretch: str, values: list[Any], changed: list[Any]) -> str:
     """The stretch with each string or word that differs in `changed` put in its place."""
-    parts = _SCALAR.split(stretch)
-    old, new = (_SCALAR.findall(json.dumps(each, ensure_ascii=False)) for each in (values, changed))
-    if not len(old) == len(new) == len(parts) // 2:  # one value took the place of several
-        return json.dumps(changed, ensure_ascii=False)[1:-1] + stretch[len(stretch.rstrip()) :]
+    before, after = (json.dumps(each, ensure_ascii=False) for each in (values, changed))
+    # Numbers are many and seldom change, so they are counted only if one has become a string.
+    for pattern in (_STRINGS, _SCALARS):
+        parts, old, new = pattern.split(stretch), pattern.findall(before), pattern.findall(after)
+        if len(old) == len(new) == len(parts) // 2:
+            break
+    else:  # one value took the place of several
+        return after[1:-1] + stretch[len(stretch.rstrip()) :]
     for place in compress(count(), map(ne, old, new)):
         was, now = parts[2 * place + 1], new[place]
-        if was.startswith(("'", "b'")):
-            now = was[: was.index("'")] + "'" + now[1:-1].replace('\\"', '"').replace("'", "\\'") + "'"
+        if was[0] == "'":
+            now = "'" + now[1:-1].replace('\\"', '"').replace("'", "\\'") + "'"
         parts[2 * place + 1] = now
     return "".join(parts)
 
@@ -98,9 +105,8 @@ def _braces(items: list[Any]) -> Any:
 
 
 def _scalar(token: str) -> Any:
-    if token[0] not in "\"'b":
+    if token[0] not in "\"'":
         return int(token) if token.isdigit() and len(token) < 100 else None
-    token = token.removeprefix("b")
     inside = token[1:].removesuffix(token[0])
     return _ESCAPE.sub(_unescaped, inside) if "\\" in inside else inside
 

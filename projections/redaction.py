@@ -27,6 +27,9 @@ _LABELS = ("type", "kind", "scheme", "method", "name", "id", "description", "sco
 _SHORTEST = len("pwd=x")
 # Each level of JSON within a string is read once more, so what lies deeper is hidden unread.
 _DEEPEST = 8
+# With more credentials than this, a text is searched again only if a word touches one of them.
+_MANY = 1000
+_BARED = re.compile(re.escape(REDACTED) + r"[\w-]")
 _LISTS = (list, tuple)
 
 
@@ -90,7 +93,7 @@ class _Cleaner:
                 if end > done:
                     done = end
             before, text = text, "".join(parts) + text[done:]
-            if text == before:
+            if text == before or (len(spans) > _MANY and not _BARED.search(text)):
                 break
         return text
 

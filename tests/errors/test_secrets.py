@@ -140,6 +140,24 @@ def test_ordinary_text_is_left_alone(text):
     assert redact_text(text) == mask(text) == text
 
 
+@pytest.mark.parametrize("line", ["A_KEY=", "user_key 7\n", '"key-1234",', "%E4%B8%AD%20", '{"token":"Hi"},'])
+def test_a_long_and_odd_text_loses_only_its_credential(line):
+    odd = line * (2**19 // len(line))
+    assert mask(f"{odd}\npassword={SECRET} end") == f"{odd}\npassword=[redacted] end"
+
+
+def test_each_of_thousands_of_credentials_goes_and_so_does_one_that_another_hid():
+    text = "".join(f"SERVICE_{n}_API_KEY={SECRET}{n}\n" for n in range(3000))
+    clean = "".join(f"SERVICE_{n}_API_KEY=[redacted]\n" for n in range(3000))
+    assert mask(text) == clean
+    assert mask(f"{text}dapi{'0' * 32}ghp_{SECRET}") == f"{clean}[redacted][redacted]"
+
+
+@pytest.mark.parametrize("line", ["a{}key=x ", "sk-", "token%253D{}%20"])
+def test_a_text_of_nothing_but_candidates_is_hidden_whole(line):
+    assert mask("".join(map(line.format, range(100_000)))) == "[redacted]"
+
+
 def test_only_the_credential_goes():
     assert redact_text(f"using fct_{'0a' * 24}.") == "using [redacted]."
     assert redact_text("GET /a?token=abc&page=2 failed") == "GET /a?token=[redacted]&page=2 failed"

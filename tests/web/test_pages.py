@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -253,6 +254,7 @@ def test_no_page_shows_a_credential_in_a_runs_content(person, runs):
         run_started(labels={"key": KEY}),
         said(text),
         called("lookup", arguments={"q": KEY}, content=text),
+        event("x.note", held=json.dumps({"secrets": {"db": KEY[10:]}})),
     ]
     rest = [
         started(),
