@@ -8,17 +8,18 @@ from types import TracebackType
 from typing import Any, Concatenate, Self, Unpack
 
 from firstcause.api import store as synchronous
-from firstcause.api.drafts import Batch, each_of, plain
-from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.api.recorder.opening import Decisions, Opener, Options, StartOptions
-from firstcause.api.recorder.run import AsyncRun, Given, Opening, opening_run
-from firstcause.api.recorder.steps import Result
 from firstcause.api.store import Path, Store
 from firstcause.api.surface.following import FeedEvent, Tail
-from firstcause.api.surface.log import PAGE, Hold
+from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch, each_of, plain
 from firstcause.projections.policy import Policy
-from firstcause.projections.views import Lease
+from firstcause.projections.run.views import Lease
+from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
+from firstcause.recorder.run import AsyncRun, Given, Opening, opening_run
+from firstcause.recorder.steps import Result
+from firstcause.recorder.store import Hold
 
 
 def _twin(
@@ -107,12 +108,13 @@ class AsyncStore:
         return await asyncio.to_thread(self.sync.begin, run_id, _with_ids(events), hold)
 
     def start(self, run_id: str | None = None, **options: Unpack[StartOptions]) -> Opening[AsyncRun]:
-        return opening_run(lambda given: Opener(self.sync, run_id, given).start(), options)
+        return opening_run(self.sync, lambda given: Opener(self.sync, run_id, given).start(), options)
 
     def resume(
         self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[Options]
     ) -> Opening[AsyncRun]:
         return opening_run(
+            self.sync,
             lambda given: Opener(self.sync, run_id, given, known=Options).resume(decisions, take_over),
             options,
         )
@@ -121,7 +123,9 @@ class AsyncStore:
         self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[StartOptions]
     ) -> Opening[AsyncRun]:
         return opening_run(
-            lambda given: Opener(self.sync, run_id, given).start_or_resume(decisions, take_over), options
+            self.sync,
+            lambda given: Opener(self.sync, run_id, given).start_or_resume(decisions, take_over),
+            options,
         )
 
     def tail(
@@ -145,6 +149,7 @@ class AsyncStore:
     transcript = _twin(Store.transcript)
     claim = _twin(Store.claim)
     heartbeat = _twin(Store.heartbeat)
+    heartbeats = _twin(Store.heartbeats)
     release = _twin(Store.release)
 
     decide = _twin(Store.decide)

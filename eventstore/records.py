@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from firstcause.eventstore import bodies, codec
-from firstcause.eventstore.clock import to_time
+from firstcause.eventstore.clock import to_micros, to_time
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 
@@ -114,6 +114,32 @@ def to_event(record: Record, data: Any, *, erased: bool = False) -> Event:
         facts=facts,
         data=data,
         hash=record.hash.hex(),
+    )
+
+
+def record_of(event: Event) -> Record:
+    """The event's envelope and facts, which are all that the state's fold reads."""
+    return Record(
+        "",
+        event.run_id,
+        event.seq,
+        event.id,
+        event.type,
+        event.version,
+        event.step,
+        event.tool_call_id,
+        event.request_id,
+        event.caused_by,
+        None,
+        to_micros(event.recorded_at),
+        event.recorded_by,
+        event.tool,
+        event.provider,
+        event.model,
+        event.category,
+        event.actor,
+        event.late,
+        facts=event.facts,
     )
 
 

@@ -1,4 +1,4 @@
-"""A hand-written agent loop that refunds an order once, however often it is run or killed.
+"""An agent on no framework that refunds an order once, however often it is run or killed.
 
 python examples/refund_plain.py RUN_ID
 """
@@ -31,9 +31,7 @@ def refund_order(store: firstcause.Store, run_id: str) -> str:
     with store.start_or_resume(
         run_id, agent="refunds", tools=TOOLS, system=shop.SYSTEM, message=shop.REQUEST, **shop.HOLD
     ) as run:
-        while run.run_tools():
-            run.ask(scripted_model, provider="scripted", model="refund-script")
-        answer = run.complete()
+        answer = run.loop(scripted_model, provider="scripted", model="refund-script")
         return f"run {run_id} {'was already' if run.was_complete else 'is'} completed: {answer}"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from firstcause import CallContext, Paused
-from firstcause.api.recorder.journal import logger
+from firstcause.recorder.journal import logger
 
 if TYPE_CHECKING:
     from firstcause.integrations._setup import Setup

@@ -5,9 +5,9 @@ from functools import cache
 from inspect import iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
-from firstcause.api.recorder.finishes import ENDED_EARLY
-from firstcause.api.recorder.replies import ProviderError, Reply, as_dict, reply_of
-from firstcause.api.recorder.streams import Gathered
+from firstcause.recorder.finishes import ENDED_EARLY
+from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
+from firstcause.recorder.streams import Gathered
 
 Model = TypeVar("Model")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from firstcause import Paused, Run, Store, Tool
-from firstcause.projections.views import Next
+from firstcause.projections.run.views import Next
 
 QUESTION = Tool(name="ask_a_person", effect="read")
 """A question is logged as a call of this tool, so that it waits, and is answered, as any other call."""

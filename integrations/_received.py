@@ -10,15 +10,15 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from firstcause import Event, Paused, Tool
-from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.api.recorder.defaults import without_defaults
-from firstcause.api.recorder.schemas import Mismatch, arguments_in
-from firstcause.api.recorder.screening import needs_approval
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._past import Past
 from firstcause.integrations._taken import Taken
-from firstcause.projections.redaction import mask
-from firstcause.projections.views import CallState, Next
+from firstcause.projections.run.views import CallState, Next
+from firstcause.projections.secrets.redaction import mask
+from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.defaults import without_defaults
+from firstcause.recorder.schemas import Mismatch, arguments_in
+from firstcause.recorder.screening import needs_approval
 
 RECEIVED = "x.received"
 """The function got other arguments than its start shows, and they needed no decision."""

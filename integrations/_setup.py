@@ -10,18 +10,18 @@ from functools import partial
 from typing import Any, Unpack
 
 from firstcause import AsyncStore, Paused, Refused, Run, State, Store, Tool
-from firstcause.api.drafts import message_event
-from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.api.recorder.calls import RUNNABLE
-from firstcause.api.recorder.hold import POLL_S
-from firstcause.api.recorder.opening import Opener, Options, StartOptions
-from firstcause.api.recorder.tools import ToolLike, tools_by_name
 from firstcause.eventstore.events import new_event_id
 from firstcause.integrations._nesting import Nest
 from firstcause.integrations._past import EARLIER, WITH_DECISION, Past
 from firstcause.integrations._pauses import children_of
 from firstcause.integrations._taken import Taken
-from firstcause.projections.views import Next
+from firstcause.projections.drafts import message_event
+from firstcause.projections.run.views import Next
+from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.calls import RUNNABLE
+from firstcause.recorder.keeper import POLL_S
+from firstcause.recorder.opening import Opener, Options, StartOptions
+from firstcause.recorder.tools import ToolLike, tools_by_name
 
 
 @dataclass

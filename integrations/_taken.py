@@ -7,12 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from firstcause import AsyncRun, CallContext, Paused, Refused
-from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.api.recorder.hold import POLL_S
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations._past import Past
+from firstcause.projections.run.views import CallState, Next
 from firstcause.projections.transcripts.history import Answer
-from firstcause.projections.views import CallState, Next
+from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.keeper import POLL_S
 
 if TYPE_CHECKING:
     from firstcause.integrations._setup import Setup

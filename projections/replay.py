@@ -13,10 +13,10 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import Record, content_of
 from firstcause.eventstore.tables import restores, runs
 from firstcause.projections import run_index, snapshots
-from firstcause.projections.evolve import evolve
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Problem
-from firstcause.projections.state import RunState
+from firstcause.projections.run.evolve import evolve
+from firstcause.projections.run.state import RunState
 from firstcause.projections.tables import labels
 
 _ROW, _RESTORE, _LABELS = (

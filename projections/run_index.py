@@ -15,9 +15,9 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS, event_key
 from firstcause.eventstore.tables import events, runs
-from firstcause.projections.state import RunState
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import labels
-from firstcause.projections.views import RunQuery, RunSummary
 
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"))
 

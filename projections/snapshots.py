@@ -11,9 +11,9 @@ from sqlalchemy import Connection, Select, bindparam, select
 from firstcause.eventstore import codec, log
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.log import RunKey
-from firstcause.projections.calls import Attempt, Call, Calls
-from firstcause.projections.evolve import evolve
-from firstcause.projections.state import RunState
+from firstcause.projections.run.calls import Attempt, Call, Calls
+from firstcause.projections.run.evolve import evolve
+from firstcause.projections.run.state import RunState
 from firstcause.projections.tables import calls, snapshots
 
 VERSION = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCE_FOLDERS = ["api", "eventstore", "integrations", "migrations", "projections"]
+SOURCE_FOLDERS = ["api", "eventstore", "integrations", "migrations", "projections", "recorder"]
 
 
 def run(*command, **options):

@@ -5,15 +5,16 @@ from typing import Any
 
 from firstcause.api.access.roles import GRANTS, IN_WORDS, Permission, permission_to_append, roles_that_may
 from firstcause.api.access.tokens import Token
-from firstcause.api.drafts import Draft, draft_all
 from firstcause.api.local.appending import Append
 from firstcause.api.local.store import LocalStore
-from firstcause.api.surface.log import PAGE, Claim, Hold
+from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
-from firstcause.projections.redaction import mask
-from firstcause.projections.views import Lease
+from firstcause.projections.drafts import Draft, draft_all
+from firstcause.projections.run.views import Lease
+from firstcause.projections.secrets.redaction import mask
+from firstcause.recorder.store import Claim, Hold
 
 _TAKES_DECISION = ("await_decision", "human", "request_access")
 

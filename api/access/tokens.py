@@ -10,7 +10,6 @@ from pydantic import Field
 from sqlalchemy import Row, bindparam, select, update
 
 from firstcause.api.access.roles import Role
-from firstcause.api.drafts import check_name
 from firstcause.eventstore import clock
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused
@@ -19,6 +18,7 @@ from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import View
 from firstcause.eventstore.tables import tokens
+from firstcause.projections.drafts import check_name
 
 PREFIX = "fct_"
 _FIRST_ID = "first"

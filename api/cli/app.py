@@ -18,7 +18,7 @@ from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Output
 from firstcause.api.cli.registry import COMMANDS, GROUPS
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.secrets.redaction import redact_text
 
 _SHARED = list(inspect.signature(Cli).parameters.values())
 _SHARED_VALUES = ("--db", "--tenant", "--policy")

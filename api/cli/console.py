@@ -10,7 +10,7 @@ import typer
 from firstcause.api.cli.context import Cli
 from firstcause.api.cli.options import Actor, login_name
 from firstcause.api.cli.output import Span
-from firstcause.api.drafts import check_name
+from firstcause.projections.drafts import check_name
 
 
 def ui(

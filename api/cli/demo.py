@@ -17,9 +17,9 @@ from firstcause.api.cli.runs import print_heading
 from firstcause.api.cli.show import print_timeline
 from firstcause.api.demo.shop import Shop
 from firstcause.api.demo.worker import kill_after_refund
-from firstcause.api.recorder.outcomes import Failed, Paused
 from firstcause.projections.policy import Policy
-from firstcause.projections.views import State
+from firstcause.projections.run.views import State
+from firstcause.recorder.outcomes import Failed, Paused
 
 DEMO_STORE = "firstcause-demo.db"
 _RUNS = ("empty-order-id", "killed-worker", "waits-for-you")

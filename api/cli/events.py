@@ -14,7 +14,7 @@ from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.narration.events import BRIEF
 from firstcause.eventstore.signals import RESTRICTED_FIELDS
 from firstcause.eventstore.stored import Event
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 
 def events(

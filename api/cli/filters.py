@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 import typer
 
 from firstcause.api.cli.options import Since, Step, Until, text_option
-from firstcause.projections.views import Status
+from firstcause.projections.run.views import Status
 
 
 class EventFilters(TypedDict):

@@ -5,7 +5,7 @@ from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.store import Store
 from firstcause.eventstore.queries import EventQuery
-from firstcause.projections.views import Next, RunSummary, State
+from firstcause.projections.run.views import Next, RunSummary, State
 
 _LISTED = 20
 _DECISIONS = {"approve": (), "reject": ("--reason", "TEXT"), "supply": ("--result", "JSON")}

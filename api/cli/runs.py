@@ -12,7 +12,7 @@ from firstcause.api.cli.filters import RunFilters
 from firstcause.api.cli.next_steps import print_next
 from firstcause.api.cli.options import Labels, Limit, RunId, labels_of
 from firstcause.api.cli.output import Part, Span, clock_time
-from firstcause.projections.views import RunSummary, State
+from firstcause.projections.run.views import RunSummary, State
 
 Provider = Literal["openai", "openai-responses", "anthropic", "gemini"]
 

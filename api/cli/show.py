@@ -15,7 +15,7 @@ from firstcause.api.narration.events import BRIEF
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.views import Causes
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 
 def show(

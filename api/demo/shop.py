@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from firstcause.api.recorder.replies import Reply
-from firstcause.api.recorder.tools import Receipt, Tool
 from firstcause.api.store import Store
+from firstcause.recorder.replies import Reply
+from firstcause.recorder.tools import Receipt, Tool
 
 ORDER_ID, CENTS = "A-1042", 4999
 # Short, so that nobody waits long for a dead worker's lease.
@@ -62,9 +62,7 @@ class Shop:
         with store.start_or_resume(
             run_id, agent="demo", tools=tools, message=message, worker=worker, lease_s=LEASE_S
         ) as run:
-            while run.run_tools():
-                run.ask(lambda messages, **_: _scripted_reply(messages, order_id), provider="scripted")
-            run.complete()
+            run.loop(lambda messages, **_: _scripted_reply(messages, order_id), provider="scripted")
 
 
 def _scripted_reply(messages: list[dict[str, Any]], order_id: str) -> Reply:

@@ -16,7 +16,7 @@ from firstcause.api.importers.otlp import error_reply
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import RefusalCode, Refused, Unavailable
 from firstcause.eventstore.stored import View
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.secrets.redaction import redact_text
 
 MEDIA_TYPE = "application/problem+json"
 OTLP_PATH = "/v1/traces"

@@ -14,7 +14,7 @@ from firstcause.api.importers.histories.finding import is_message
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event, View
-from firstcause.projections.evolve import ERRORS
+from firstcause.projections.run.evolve import ERRORS
 
 STDIN = "-"
 _END = "end of file"

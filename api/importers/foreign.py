@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.format import Unreadable
 from firstcause.eventstore.errors import describe
+from firstcause.projections.drafts import present
 
 
 class Foreign(BaseModel):

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.foreign import Foreign
 from firstcause.api.importers.format import Format, Importable, Unreadable, run_id_of
 from firstcause.api.importers.histories.failures import failure_in
 from firstcause.api.importers.results import REJECTED, outcome_of
 from firstcause.api.importers.snapshots import Snapshot
+from firstcause.projections.drafts import present
 
 _OUTPUT_ACCEPTED = "Final result processed."
 _HTTP_STATUS = re.compile(r"status_code: ([45]\d\d)\b")

@@ -9,10 +9,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import present
 
 
 class Snapshot:

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from firstcause.api.drafts import Batch, Draft, check_name, draft_all
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
 
 
 @dataclass(slots=True)

@@ -4,12 +4,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from firstcause.api.drafts import check_name
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer, no_such_run
 from firstcause.api.surface.log import Log
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import RunKey
+from firstcause.projections.drafts import check_name
 
 
 class LocalBase(Log):

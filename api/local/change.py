@@ -4,7 +4,6 @@ import hashlib
 import os
 from typing import Any
 
-from firstcause.api.drafts import Draft, draft_own
 from firstcause.api.local import echoes
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
@@ -15,11 +14,13 @@ from firstcause.eventstore.events import NewEvent, RunCancelled, RunCancelledDat
 from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
 from firstcause.eventstore.records import MAX_SEQ, VERSION, Record, chain_hash, read_event, to_event
 from firstcause.eventstore.stored import Event
-from firstcause.projections import rules, run_index, snapshots
-from firstcause.projections.decide import INTENTS, Decider
-from firstcause.projections.decide_base import SameAs
-from firstcause.projections.digests import digest
-from firstcause.projections.evolve import evolve
+from firstcause.projections import run_index, snapshots
+from firstcause.projections.drafts import Draft, draft_own
+from firstcause.projections.run import rules
+from firstcause.projections.run.decide import INTENTS, Decider
+from firstcause.projections.run.decide_base import SameAs
+from firstcause.projections.run.digests import digest
+from firstcause.projections.run.evolve import evolve
 from firstcause.projections.snapshots import Connect
 
 _FROM_PEOPLE = ("message.added", "decision.recorded", "run.reopened")

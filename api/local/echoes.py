@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from firstcause.api.drafts import Draft, redraft
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
-from firstcause.projections.calls import Call
-from firstcause.projections.echoes import secrets_of, without_echoes
-from firstcause.projections.state import RunState
+from firstcause.projections.drafts import Draft, redraft
+from firstcause.projections.run.calls import Call
+from firstcause.projections.run.state import RunState
+from firstcause.projections.secrets.echoes import secrets_of, without_echoes
 
 # The note of a trace's span repeats the span's error.
 MAY_ECHO = {

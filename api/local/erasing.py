@@ -24,9 +24,9 @@ from firstcause.eventstore.scrub import scrub
 from firstcause.projections import cause_index
 from firstcause.projections.causes import links_to_keep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
-from firstcause.projections.redaction import redact_text
 from firstcause.projections.replay import drop_labels
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
+from firstcause.projections.secrets.redaction import redact_text
 
 _AT_ONCE = 200
 

@@ -7,8 +7,8 @@ from firstcause.api.surface.log import Log, each_item
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
-from firstcause.projections.state import RunState
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import RunSummary
 
 # What is done about a run does not make it younger. Else each backup would put its erasure off.
 _ABOUT_A_RUN = ("restricted.read", "hold.placed", "hold.lifted", "run.erased")

@@ -9,7 +9,7 @@ from firstcause.eventstore import feed
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import check_limit
 from firstcause.eventstore.records import content_of, to_event
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 _PAGE_BYTES = 4 * 2**20
 

@@ -6,8 +6,8 @@ from typing import Any
 from firstcause.eventstore.firsts import Firsts
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.policy import Policy
+from firstcause.projections.run.state import RunState
 from firstcause.projections.snapshots import Connect, StoredCalls
-from firstcause.projections.state import RunState
 
 
 @dataclass(frozen=True)

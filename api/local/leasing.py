@@ -1,22 +1,34 @@
 """One worker at a time: a lease on the database's clock, and an epoch that fences whoever lost it."""
 
 import hashlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, select, update
 
-from firstcause.api.drafts import Batch, Draft, check_name, draft_all
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.messages import Delivery
 from firstcause.api.local.writer import Locked
-from firstcause.api.surface.log import LEASE_S, Claim, Hold
+from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import CallRef, RunReopened, RunReopenedData
 from firstcause.eventstore.own_events import ResumeRefused, ResumeRefusedData, RunResumed, RunResumedData
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.tables import runs
-from firstcause.projections import rules
-from firstcause.projections.views import Lease
+from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
+from firstcause.projections.run import rules
+from firstcause.projections.run.views import Heartbeats, Lease
+from firstcause.recorder.store import LEASE_S, Claim, Hold
+
+_RUNS_A_STATEMENT = 1000
+_NAMED = runs.c.run_id.in_(bindparam("ids", expanding=True))
+_LOOK = select(runs.c.run_id, runs.c.epoch, runs.c.status).where(_NAMED, runs.c.tenant == bindparam("tenant"))
+_RENEW = (
+    update(runs)
+    .where(_NAMED, runs.c.tenant == bindparam("of_tenant"), runs.c.epoch == bindparam("at_epoch"))
+    .where(unindexed(runs.c.lease_until).is_not(None))
+    .values(lease_until=bindparam("until"))
+)
 
 
 class Leasing(LocalBase):
@@ -69,6 +81,35 @@ class Leasing(LocalBase):
             raise rules.stale_epoch(run_id, epoch, row.epoch)
         return Lease(run_id=run_id, epoch=epoch, lease_s=lease_s, status=row.status, seq=row.seq)
 
+    def heartbeats(self, epochs: Mapping[str, int], lease_s: float | None = None) -> Heartbeats:
+        lease_s = None if lease_s is None else checked(Hold, lease_s=lease_s).lease_s
+        held: dict[int, list[str]] = {}
+        changed = set(epochs)
+        with self.database.reading() as connection:
+            now = connection.scalar(select(self.database.now)) if lease_s else None
+            for some in _in_batches(list(epochs)):
+                for run_id, epoch, status in connection.execute(_LOOK, {"tenant": self.tenant, "ids": some}):
+                    if epoch == epochs[run_id]:
+                        held.setdefault(epoch, []).append(run_id)
+                        if status != "cancelled":
+                            changed.discard(run_id)
+        not_renewed = []
+        if now and lease_s:
+            for epoch, run_ids in held.items():
+                for some in _in_batches(run_ids):
+                    not_renewed += self._renew(some, epoch, now + int(lease_s * 1e6))
+        return Heartbeats(changed=sorted(changed), not_renewed=not_renewed)
+
+    def _renew(self, run_ids: list[str], epoch: int, until: int) -> list[str]:
+        """Returns the runs that were locked. A writer that froze with one must not cost the others theirs."""
+        values = {"of_tenant": self.tenant, "ids": run_ids, "at_epoch": epoch, "until": until}
+        if self.database.try_update(_RENEW, values):
+            return []
+        if len(run_ids) == 1:
+            return run_ids
+        half = len(run_ids) // 2
+        return self._renew(run_ids[:half], epoch, until) + self._renew(run_ids[half:], epoch, until)
+
     def release(self, run_id: str, epoch: int) -> None:
         self._set_lease(run_id, epoch, None)
 
@@ -82,6 +123,10 @@ class Leasing(LocalBase):
                     update(runs).where(*mine, runs.c.lease_until.is_not(None)).values(lease_until=until)
                 )
             return row
+
+
+def _in_batches(run_ids: list[str]) -> Iterator[list[str]]:
+    return (run_ids[start : start + _RUNS_A_STATEMENT] for start in range(0, len(run_ids), _RUNS_A_STATEMENT))
 
 
 def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None) -> Lease | None:

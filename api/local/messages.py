@@ -1,11 +1,11 @@
 """Tells a user's message that is delivered again from a new one."""
 
-from firstcause.api.drafts import Draft, draft_all, message_event
 from firstcause.api.local.change import Change
 from firstcause.api.local.resends import check_same
-from firstcause.api.surface.log import Claim
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.drafts import Draft, draft_all, message_event
+from firstcause.recorder.store import Claim
 
 
 class Delivery:

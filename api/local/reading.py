@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from firstcause.api.drafts import check_name
 from firstcause.api.local.base import LocalBase
 from firstcause.api.surface.log import PAGE
 from firstcause.eventstore import audit, log
@@ -18,13 +17,14 @@ from firstcause.eventstore.queries import EventQuery, Page, check_limit, checked
 from firstcause.eventstore.records import Record, content_of, to_event
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
-from firstcause.projections.evolve import evolve
-from firstcause.projections.next import call_view, state_view
-from firstcause.projections.redaction import mask
-from firstcause.projections.state import RunState
+from firstcause.projections.drafts import check_name
+from firstcause.projections.run.evolve import evolve
+from firstcause.projections.run.next import call_view, state_view
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import CallState, RunQuery, RunSummary, State
+from firstcause.projections.secrets.redaction import mask
 from firstcause.projections.transcripts import build_transcript
 from firstcause.projections.transcripts.fold import TOLD_TYPES
-from firstcause.projections.views import CallState, RunQuery, RunSummary, State
 
 _PAGE_BYTES = 32 * 2**20
 

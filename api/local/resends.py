@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from firstcause.api.drafts import Draft
 from firstcause.eventstore import bodies, codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record, content_of
-from firstcause.projections.digests import digest
-from firstcause.projections.state import RunState
+from firstcause.projections.drafts import Draft
+from firstcause.projections.run.digests import digest
+from firstcause.projections.run.state import RunState
 
 _OUTCOMES = ("tool.succeeded", "tool.failed", "receipt.checked")
 _LINKS = ("type", "tool_call_id", "request_id", "caused_by")

@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.erasing import admin_data, remove_content
 from firstcause.api.local.writer import Locked
-from firstcause.api.surface.log import Hold
 from firstcause.api.surface.proving import Proving
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.database import Commit
@@ -20,14 +19,15 @@ from firstcause.eventstore.own_events import RunAdopted
 from firstcause.eventstore.records import MAX_SEQ, Record
 from firstcause.eventstore.scrub import scrub
 from firstcause.eventstore.tables import restores
-from firstcause.projections import rules
-from firstcause.projections.next import state_view
 from firstcause.projections.proof import lines
 from firstcause.projections.proof.chain import MALFORMED, Damaged
 from firstcause.projections.proof.views import Restored
 from firstcause.projections.replay import Replay
-from firstcause.projections.state import RunState
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run import rules
+from firstcause.projections.run.next import state_view
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import RunSummary
+from firstcause.recorder.store import Hold
 
 _BATCH = 200
 _BATCH_BYTES = 4 * 2**20

@@ -21,7 +21,7 @@ from firstcause.eventstore.records import NO_HASH
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index, snapshots
-from firstcause.projections.state import RunState
+from firstcause.projections.run.state import RunState
 
 _HEADS_KEPT = 4096
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 Tone = Literal["plain", "dim", "good", "warn", "bad"]
 

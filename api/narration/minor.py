@@ -1,7 +1,7 @@
 """The events that a timeline leaves out unless it is asked for all."""
 
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 
 def is_bookkeeping(event: Event) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firstcause.projections.causes.views import Causes, ErrorRef, ExplainedError
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 
 @dataclass(eq=False, repr=False)

@@ -2,7 +2,7 @@
 
 from firstcause.api.narration.events import Tone
 from firstcause.projections.causes.views import ExplainedError
-from firstcause.projections.views import Next, NextAction, RunSummary, State
+from firstcause.projections.run.views import Next, NextAction, RunSummary, State
 
 _ADVICE: dict[NextAction, str] = {
     "call_model": "ask the model",

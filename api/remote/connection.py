@@ -14,10 +14,10 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from firstcause.api.drafts import check_name
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.projections.drafts import check_name
 
 TIMEOUT_S = 60.0
 _CONNECT_TIMEOUT_S = 5.0

@@ -1,15 +1,17 @@
 """Appending, reading and holding runs."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from firstcause.api.drafts import Batch, draft_all, each_of, plain
 from firstcause.api.remote.base import RemoteBase
 from firstcause.api.remote.connection import params_of, run_path, segment
-from firstcause.api.surface.log import LEASE_S, PAGE, Claim, Hold
+from firstcause.api.surface.log import PAGE
 from firstcause.eventstore import codec
 from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import CallState, Lease, RunQuery, RunSummary, State
+from firstcause.projections.drafts import Batch, draft_all, each_of, plain
+from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunQuery, RunSummary, State
+from firstcause.recorder.store import LEASE_S, Claim, Hold
 
 
 class RemoteLog(RemoteBase):
@@ -66,9 +68,15 @@ class RemoteLog(RemoteBase):
     def heartbeat(self, run_id: str, epoch: int, lease_s: float = LEASE_S) -> Lease:
         lease_s = checked(Hold, lease_s=lease_s).lease_s
         body = codec.json_safe({"epoch": epoch, "lease_s": lease_s})
-        # A heartbeat that got no answer is sent again while the lease still runs.
-        lease = self.server.post(run_path(run_id, "/heartbeat"), body, timeout_s=max(lease_s / 3, 2))
-        return Lease.model_validate(lease)
+        return Lease.model_validate(self._beat(run_path(run_id, "/heartbeat"), body, lease_s))
+
+    def heartbeats(self, epochs: Mapping[str, int], lease_s: float | None = None) -> Heartbeats:
+        body = codec.json_safe({"epochs": epochs, "lease_s": lease_s})
+        return Heartbeats.model_validate(self._beat("/v1/heartbeats", body, lease_s or 0))
+
+    def _beat(self, path: str, body: Any, lease_s: float) -> Any:
+        """A heartbeat that got no answer is sent again while the lease still runs."""
+        return self.server.post(path, body, timeout_s=max(lease_s / 3, 2))
 
     def release(self, run_id: str, epoch: int) -> None:
         self.server.post(run_path(run_id, "/release"), codec.json_safe({"epoch": epoch}))

@@ -18,7 +18,7 @@ from firstcause.projections.proof.views import (
     SealQuery,
     Verification,
 )
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 
 class RemoteProving(RemoteBase, Proving):

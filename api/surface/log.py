@@ -3,63 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic import Field
-
-from firstcause.api.drafts import Batch
-from firstcause.eventstore.events import Count, DecisionRecordedData, Moment, Name, ToolSpec, new_event_id
 from firstcause.eventstore.queries import EventQuery, Page, checked
-from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch
 from firstcause.projections.policy import Policy
-from firstcause.projections.views import CallState, Lease, RunQuery, RunSummary, State, Status
+from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunQuery, RunSummary, State, Status
+from firstcause.recorder.store import LEASE_S, Claim, Hold
 
 Item = TypeVar("Item")
 
-LEASE_S = 15.0
 PAGE = 200
-LeaseSeconds = Annotated[float, Field(gt=0, le=86_400)]
-
-
-class Decision(DecisionRecordedData):
-    tool_call_id: Name
-    step: Count | None = None
-
-    @property
-    def event(self) -> dict[str, Any]:
-        data = {name: value for name, value in self if name in self.model_fields_set}
-        call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
-        return {"type": "decision.recorded", **call, "data": data}
-
-
-class Hold(Frozen):
-    worker: Name | None = None
-    lease_s: LeaseSeconds = LEASE_S
-
-
-class Claim(Hold):
-    """A request to take a run over. All of it is stored, or none."""
-
-    id: Name = Field(default_factory=new_event_id, description="Send the same id again after a lost reply.")
-    decisions: list[Decision] = []
-    message: Any = Field(default=None, description="The user's next message. It decides nothing.")
-    message_id: Name | None = Field(
-        default=None, description="The message's event id. A known id is a retry, and a new id a new message."
-    )
-    with_message: list[Any] = Field(
-        default=[], description="Events of your own, stored just before the message if it is new."
-    )
-    reopen: bool = Field(
-        default=True,
-        description="Go on although the run was cancelled or is past its deadline. "
-        "Send false from a job that may be delivered again.",
-    )
-    take_over: bool = Field(default=False, description="Take the run from a worker whose lease still runs.")
-    tools: list[ToolSpec] = []
-    deadline: Moment | None = None
 
 
 class Log(ABC):
@@ -134,6 +91,10 @@ class Log(ABC):
     @abstractmethod
     def heartbeat(self, run_id: str, epoch: int, lease_s: float = LEASE_S) -> Lease:
         """Extends a lease that was not released. Refuses with `stale_epoch` once the run is another's."""
+
+    @abstractmethod
+    def heartbeats(self, epochs: Mapping[str, int], lease_s: float | None = None) -> Heartbeats:
+        """Looks at many runs, given by id with the epoch of each. With `lease_s`, extends their leases."""
 
     @abstractmethod
     def release(self, run_id: str, epoch: int) -> None:

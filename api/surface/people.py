@@ -1,22 +1,18 @@
 """What a person can tell a run. Each is one event, so a remote store needs nothing more for it."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from firstcause.api.drafts import present
 from firstcause.api.surface.log import Log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Verdict
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
-from firstcause.projections import rules
-from firstcause.projections.evolve import cancellation_stands
-from firstcause.projections.views import CallState, RunSummary
-
-
-def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:
-    return datetime.now(UTC) + deadline if isinstance(deadline, timedelta) else deadline
+from firstcause.projections.drafts import present
+from firstcause.projections.run import rules
+from firstcause.projections.run.views import CallState
+from firstcause.recorder.children import cancel_children, runs_below
+from firstcause.recorder.store import moment_of
 
 
 class People(Log):
@@ -101,7 +97,7 @@ class People(Log):
         """Lets a cancelled or failed run go on, and the runs that were cancelled with it. It runs nothing."""
         said = present(actor=actor, reason=reason)
         reopened = self._tell(run_id, "run.reopened", said | present(deadline=moment_of(deadline)))
-        for child in _runs_below(self, run_id):
+        for child in runs_below(self, run_id):
             if not child.erased and self.state(child.run_id).cancellation == "with_parent":
                 self._tell(child.run_id, "run.reopened", said)
         return reopened
@@ -123,23 +119,3 @@ class People(Log):
 
     def _tell(self, run_id: str, kind: str, data: dict[str, Any], **envelope: Any) -> Event:
         return self.append(run_id, [{"type": kind, "data": data, **envelope}])[0]
-
-
-def cancel_children(store: Log, run_id: str, reason: str, actor: str | None) -> None:
-    """Passes a run's cancellation on to the runs below it, which go on again when it does."""
-    stands = cancellation_stands(reason, actor)
-    for child in _runs_below(store, run_id):
-        was_interrupted = child.status == "cancelled" and not store.state(child.run_id).cancellation
-        if child.status in ("running", "waiting") or (stands and was_interrupted):
-            data = present(reason=reason, actor=actor, with_parent=True)
-            store.append(child.run_id, [{"type": "run.cancelled", "data": data}])
-
-
-def _runs_below(store: Log, run_id: str) -> Iterator[RunSummary]:
-    parents, seen = [run_id], {run_id}
-    while parents:
-        for child in store.runs(parent_id=parents.pop()):
-            if child.run_id not in seen and child.mode == "guarded":
-                seen.add(child.run_id)
-                parents.append(child.run_id)
-                yield child

@@ -19,7 +19,7 @@ from firstcause.projections.proof.views import (
     Seal,
     Verification,
 )
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 SealOrPath = Seal | str | os.PathLike[str]
 OnProgress = Callable[[int, int | None], None]

@@ -2,11 +2,11 @@
 
 from typing import Unpack
 
-from firstcause.api.recorder.context import is_inside_a_call_on
-from firstcause.api.recorder.hold import close_all
-from firstcause.api.recorder.opening import Decisions, Opener, Options, StartOptions
-from firstcause.api.recorder.run import Run
 from firstcause.api.surface.people import People
+from firstcause.recorder.context import is_inside_a_call_on
+from firstcause.recorder.hold import close_all
+from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
+from firstcause.recorder.run import Run
 
 
 class Recording(People):

@@ -12,7 +12,7 @@ from firstcause.api.web.text import readable
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import CallState, RunSummary
+from firstcause.projections.run.views import CallState, RunSummary
 
 REQUIRED = ("await_decision", "query_receipt")
 OPTIONAL = ("human", "request_access")

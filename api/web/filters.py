@@ -6,7 +6,7 @@ from typing import Any, get_args
 from firstcause.api.web.visit import Visit
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Category
-from firstcause.projections.views import Status
+from firstcause.projections.run.views import Status
 
 PERIODS = {
     "1h": ("Last hour", timedelta(hours=1)),

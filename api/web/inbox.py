@@ -13,7 +13,7 @@ from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import to_cursor
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 
 ASKS_A_PAGE = 20
 _RUNS_LOOKED_AT = 100

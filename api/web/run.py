@@ -16,7 +16,7 @@ from firstcause.api.web.tree import causes_of, nodes
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, checked
-from firstcause.projections.views import RunQuery, RunSummary
+from firstcause.projections.run.views import RunQuery, RunSummary
 
 NODES_BESIDE_THE_TIMELINE = 12
 NODES_A_PAGE = 100

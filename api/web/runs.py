@@ -16,9 +16,9 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, checked
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
-from firstcause.projections.redaction import mask
+from firstcause.projections.run.views import RunQuery, RunSummary
+from firstcause.projections.secrets.redaction import mask
 from firstcause.projections.tables import first_causes
-from firstcause.projections.views import RunQuery, RunSummary
 
 RUNS_A_PAGE = 25
 _EVENTS_FOUND = 100

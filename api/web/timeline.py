@@ -13,7 +13,7 @@ from firstcause.api.web.text import Excerpt, excerpt
 from firstcause.eventstore.own_events import OWN_EVENTS
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 EVENTS_A_PAGE = 200
 _CALLS_SHOWN = 20

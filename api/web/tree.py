@@ -9,7 +9,7 @@ from typing import NamedTuple
 from firstcause.api import narration
 from firstcause.api.local.store import LocalStore
 from firstcause.projections.causes.views import Causes, ExplainedError
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 _DEEPEST_INDENT = 4
 _LONG_RUN = 1000

@@ -16,7 +16,7 @@ from firstcause.api.web import links, text
 from firstcause.api.web.sessions import Sessions, new_secret
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import MAX_SEQ
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 
 _RUNS_LOOKED_AT = 100
 

@@ -18,7 +18,7 @@ import firstcause
 from benchmarks.crashes.databases import DATABASES, empty_store
 from benchmarks.crashes.harness import POLICY, Harness
 from benchmarks.crashes.scripts import SCRIPTS
-from firstcause.api.recorder import receipts
+from firstcause.recorder import receipts
 
 
 def strike(harness, kills, every, races):

@@ -28,7 +28,7 @@ class Harness:
         self.boundaries = Boundaries()
         self.boundaries.surround_writes_to(store)
         self._renewing = threading.Lock()
-        self._heartbeat, store.heartbeat = store.heartbeat, self._renew
+        self._heartbeat, store.heartbeats = store.heartbeats, self._renew
         self.agent = Agent(store, None, self.boundaries)
         self._expected = {script.name: self._undisturbed(script) for script in SCRIPTS}
         gc.freeze()

@@ -108,9 +108,7 @@ class Agent:
         return output
 
     def _loop(self, run, script):
-        while run.run_tools(parallel=script.parallel):
-            run.ask(self._around(script.model))
-        return run.complete()
+        return run.loop(self._around(script.model), parallel=script.parallel)
 
     async def _work_on_asyncio(self, script, run_id, options):
         async with firstcause.AsyncStore(self.store).start_or_resume(

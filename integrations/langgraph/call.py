@@ -15,12 +15,12 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 
 from firstcause import CallContext, Failed, NotApplied, Paused, Refused, Rejected, Stopped, Tool, Unavailable
-from firstcause.api.recorder.error_results import ErrorResult
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations.langgraph.checked_tool import CheckedTool, known_of
 from firstcause.integrations.langgraph.values import Values
 from firstcause.integrations.langgraph.visit import Visit
-from firstcause.projections.views import CallState
+from firstcause.projections.run.views import CallState
+from firstcause.recorder.error_results import ErrorResult
 
 OUTPUT = "x.langgraph.output"
 """All that a tool returned, when that was more than content: an artifact, or a `Command`."""

@@ -12,8 +12,6 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Interrupt, StateSnapshot
 
 from firstcause import AsyncStore, Paused, Refused, Store
-from firstcause.api.recorder.awaiting import to_the_end
-from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._pauses import QUESTION, pause_of
 from firstcause.integrations._setup import Setup
 from firstcause.integrations.langgraph.checked_tool import known_of
@@ -22,6 +20,8 @@ from firstcause.integrations.langgraph.questions import Answers, interrupts_for
 from firstcause.integrations.langgraph.saver import Saver
 from firstcause.integrations.langgraph.tools import ToolNode
 from firstcause.integrations.langgraph.visit import Visit
+from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.opening import StartOptions
 
 
 def record(

@@ -12,10 +12,10 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from firstcause import Cancelled, Paused, Refused, Run
-from firstcause.api.recorder import finishes
 from firstcause.eventstore import codec
 from firstcause.integrations._nesting import nest
 from firstcause.integrations.langgraph.questions import Questions
+from firstcause.recorder import finishes
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 # LangChain takes a stream that merely stops for a whole answer. These providers end each with a reason.

@@ -9,11 +9,11 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from firstcause import Event, Paused, Refused, Run
-from firstcause.api.surface.people import People
 from firstcause.eventstore import codec
 from firstcause.integrations._past import Past
 from firstcause.integrations._pauses import ask_a_person
-from firstcause.projections.views import CallState, Next
+from firstcause.projections.run.views import CallState, Next
+from firstcause.recorder.store import RunStore
 
 ASKED = "x.langgraph.asked"
 
@@ -54,14 +54,14 @@ def _interrupt_id(*parts: Any) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def _gate_id(store: People, run_id: str, due: Next) -> str:
+def _gate_id(store: RunStore, run_id: str, due: Next) -> str:
     """It changes with the arguments and with each attempt, so an old answer cannot reach a new question."""
     call = store.call(run_id, due.tool_call_id or "", due.step)
     attempts = [call.attempts] if call.attempts else []
     return _interrupt_id("gate", run_id, due.step, due.tool_call_id, call.named_seq, *attempts)
 
 
-def interrupts_for(store: People, paused: Paused) -> list[Interrupt]:
+def interrupts_for(store: RunStore, paused: Paused) -> list[Interrupt]:
     """For calls that the log holds back, though the graph asked nothing."""
     fields = {"action", "tool", "tool_call_id", "step"}
     return [
@@ -77,7 +77,7 @@ def _calls_in(asked: Event) -> list[Call]:
 
 
 def decisions_in(
-    resume: Any, store: People, run_id: str, past: Past, answers: Answers, actor: str | None
+    resume: Any, store: RunStore, run_id: str, past: Past, answers: Answers, actor: str | None
 ) -> list[dict[str, Any]]:
     """What `Command(resume=...)` decides."""
     if resume is None or not past.events:

@@ -22,10 +22,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR
 
 from firstcause import AsyncStore, Run, Store
-from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, WRITES, Place, Thread
 from firstcause.integrations.langgraph.values import Values
-from firstcause.projections.redaction import redact
+from firstcause.projections.secrets.redaction import redact
+from firstcause.recorder.awaiting import to_the_end
 
 VISIT = "__firstcause"
 """In an invocation's `configurable`: what holds the run. LangGraph stores no key that begins so."""

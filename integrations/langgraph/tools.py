@@ -13,11 +13,11 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from firstcause import CallContext, Failed, Rejected
-from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.integrations._threads import outlasting_its_threads
 from firstcause.integrations.langgraph.call import STOPS, Inject, NodeCall
 from firstcause.integrations.langgraph.saver import VISIT
 from firstcause.integrations.langgraph.visit import Visit
+from firstcause.recorder.awaiting import to_the_end
 
 _stops: ContextVar[list[Exception]] = ContextVar("firstcause_stops")
 

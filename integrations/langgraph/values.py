@@ -22,7 +22,7 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from firstcause import Refused
 from firstcause.eventstore import codec
-from firstcause.projections.redaction import mask, redact, redact_text
+from firstcause.projections.secrets.redaction import mask, redact, redact_text
 
 _SERDE = JsonPlusSerializer(pickle_fallback=False, allowed_msgpack_modules=None)
 _SHORTEST_SHARED: dict[type, int] = {list: 8, dict: 24}

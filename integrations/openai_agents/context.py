@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from firstcause import Refused
-from firstcause.api.recorder.journal import logger
 from firstcause.eventstore import codec
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.openai_agents.snapshots import ABSENT, Restorer, Snapshot
+from firstcause.recorder.journal import logger
 
 CHANGED = "x.openai_agents.context"
 """Stored with a call's outcome. One without a call is what the turn kept of the turns before."""

@@ -6,11 +6,11 @@ from typing import Any
 from agents import Agent, RunState
 
 from firstcause import Refused
-from firstcause.api.recorder.replies import as_dict
 from firstcause.integrations._past import Past
 from firstcause.integrations._received import all_changes_in, as_object, changed_in
 from firstcause.integrations._setup import Setup, Wish
 from firstcause.integrations.openai_agents.twins import tools_known_to
+from firstcause.recorder.replies import as_dict
 
 Input = str | list[Any] | RunState[Any] | None
 

@@ -11,12 +11,12 @@ from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usag
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseFunctionToolCall
 
 from firstcause import Refused
-from firstcause.api.recorder import finishes
-from firstcause.api.recorder.finishes import ENDED_EARLY
-from firstcause.api.recorder.replies import ProviderError, Reply, as_dict, reply_of
 from firstcause.integrations._overhearing import Overheard
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
+from firstcause.recorder import finishes
+from firstcause.recorder.finishes import ENDED_EARLY
+from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
 
 _REQUESTS = ("get_response", "stream_response")
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools")

@@ -8,11 +8,11 @@ from agents import Agent, Runner, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from firstcause import AsyncStore, Store
-from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._nesting import nest
 from firstcause.integrations._setup import Setup
 from firstcause.integrations.openai_agents.inputs import Input, context_in, wish_of
 from firstcause.integrations.openai_agents.running import Running, config_in
+from firstcause.recorder.opening import StartOptions
 
 
 class RecordedRunner:

@@ -9,13 +9,13 @@ import agents
 from agents import Agent, AgentsException, RunConfig, RunContextWrapper, RunResult, RunResultStreaming
 
 from firstcause import Paused, Refused
-from firstcause.api.recorder.awaiting import to_the_end
 from firstcause.integrations._nesting import nested_in
 from firstcause.integrations._past import Past
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.openai_agents.context import KeptContext
 from firstcause.integrations.openai_agents.turn import DISCARDED, STOPPED, Turn
 from firstcause.integrations.openai_agents.twins import Twins, reachable_from
+from firstcause.recorder.awaiting import to_the_end
 
 _STOP_REASONS = {
     agents.MaxTurnsExceeded: "max_turns",

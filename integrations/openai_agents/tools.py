@@ -21,8 +21,6 @@ from agents.util._approvals import evaluate_function_tool_approval
 from pydantic import TypeAdapter
 
 from firstcause import Failed, Paused, Refused, Rejected
-from firstcause.api.recorder.error_results import unless_an_error
-from firstcause.api.recorder.screening import needs_approval
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._received import (
     Confirm,
@@ -34,6 +32,8 @@ from firstcause.integrations._threads import outlasting_its_threads
 from firstcause.integrations.openai_agents.arguments import Arguments
 from firstcause.integrations.openai_agents.mcp import as_one_request
 from firstcause.integrations.openai_agents.turn import REPLACED, STOPPED, Turn, readable
+from firstcause.recorder.error_results import unless_an_error
+from firstcause.recorder.screening import needs_approval
 
 _RUN_BY_THE_PROVIDER = (
     agents.WebSearchTool,

@@ -5,12 +5,12 @@ import json
 from collections import deque
 from typing import Any
 
-from firstcause.api.recorder.schemas import Mismatch, arguments_in
 from firstcause.integrations._received import changed_in
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.openai_agents.context import KeptContext
 from firstcause.projections.transcripts import responses
 from firstcause.projections.transcripts.history import Answer, History, Message, Reply
+from firstcause.recorder.schemas import Mismatch, arguments_in
 
 DISCARDED = "x.openai_agents.discarded"
 """The SDK failed the run over this step's response, so a resume asks the model again."""
@@ -31,7 +31,7 @@ class Turn:
                 if (reply.step, call.id) in replaced:
                     call.answer = Answer(replaced[reply.step, call.id])
         opening = next(n for n in reversed(range(len(turns))) if turns[n] is past.message) + 1
-        self.input: list[Any] = past.earlier + responses.render(History(turns[:opening]))["input"]
+        self.input: list[Any] = past.earlier + responses.InputItems.of(History(turns[:opening]))["input"]
         self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, Reply))
         if self.to_replay and taken.waiting:
             self._show_what_would_run(self.to_replay[-1])

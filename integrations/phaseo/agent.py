@@ -16,7 +16,6 @@ from phaseo_agent import (
 )
 
 from firstcause import AsyncStore, Paused, Refused, Run, State, Store
-from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._nesting import Nest, nest
 from firstcause.integrations._past import Past
 from firstcause.integrations._pauses import QUESTION, pause_of
@@ -26,6 +25,7 @@ from firstcause.integrations.phaseo.context import LIVE, context_in, events_for
 from firstcause.integrations.phaseo.results import INPUT, Story
 from firstcause.integrations.phaseo.tools import all_tools, checked
 from firstcause.integrations.phaseo.visit import Visit
+from firstcause.recorder.opening import StartOptions
 
 Decided = Iterable[AgentToolDecision | str] | None
 

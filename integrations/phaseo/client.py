@@ -9,9 +9,9 @@ from typing import Any
 from phaseo_agent import AgentMessage, AgentModelRequest, AgentModelResponse, GatewayAgentClient
 
 from firstcause import Cancelled, Run
-from firstcause.api.recorder.finishes import ENDED_EARLY, is_to_be_continued
 from firstcause.integrations.phaseo.overhearing import Overheard
 from firstcause.integrations.phaseo.results import fields_of
+from firstcause.recorder.finishes import ENDED_EARLY, is_to_be_continued
 
 
 class Client:

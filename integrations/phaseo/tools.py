@@ -11,14 +11,14 @@ from phaseo_agent import AgentDefinition, AgentRuntimeContext, AgentTool, AgentT
 from pydantic import BaseModel
 
 from firstcause import CallContext, Failed, NotApplied, Rejected, Run
-from firstcause.api.recorder.error_results import unless_an_error
 from firstcause.eventstore.codec import json_safe
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations._setup import Setup
 from firstcause.integrations._validated import Validated, own_copy, validated
 from firstcause.integrations.phaseo.context import ContextLog
 from firstcause.integrations.phaseo.results import OUTPUT, REASONS
-from firstcause.projections.views import CallState
+from firstcause.projections.run.views import CallState
+from firstcause.recorder.error_results import unless_an_error
 
 _UNANSWERED = {
     "code": "bad_argument",

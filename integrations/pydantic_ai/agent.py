@@ -17,7 +17,6 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 
 from firstcause import AsyncStore, Paused, Store
-from firstcause.api.recorder.opening import StartOptions
 from firstcause.integrations._nesting import nest
 from firstcause.integrations._past import Past
 from firstcause.integrations._setup import Setup, Wish
@@ -30,7 +29,8 @@ from firstcause.integrations.pydantic_ai.messages import (
     dumped,
     history_in,
 )
-from firstcause.projections.digests import digest
+from firstcause.projections.run.digests import digest
+from firstcause.recorder.opening import StartOptions
 
 Deps = TypeVar("Deps")
 Output = TypeVar("Output")

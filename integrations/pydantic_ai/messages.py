@@ -17,8 +17,8 @@ from pydantic_ai.messages import (
 )
 
 from firstcause import Refused, Reply
-from firstcause.api.recorder.finishes import PAUSED, unmapped
 from firstcause.integrations._past import Past
+from firstcause.recorder.finishes import PAUSED, unmapped
 
 REQUESTS = "x.pydantic_ai.requests"
 """What a model request adds to the history: all that follows the last response."""

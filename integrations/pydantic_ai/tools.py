@@ -10,7 +10,6 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from firstcause import Failed, Paused, Rejected
-from firstcause.api.recorder.error_results import ErrorResult, unless_an_error
 from firstcause.integrations._received import (
     Confirm,
     Received,
@@ -22,7 +21,8 @@ from firstcause.integrations._received import (
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.pydantic_ai.dispatch import DEFERRALS, Dispatch, is_followed, server_of
 from firstcause.integrations.pydantic_ai.messages import as_recorded, as_returned
-from firstcause.projections.views import CallState
+from firstcause.projections.run.views import CallState
+from firstcause.recorder.error_results import ErrorResult, unless_an_error
 
 TOLD = "x.pydantic_ai.told"
 """The tool meant its failure for the model. After a resume, no exception is at hand to say so."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.projections.causes.identifiers import identifiers, inner_tool, leaves
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.secrets.redaction import redact_text
 
 VALUE = "…"
 _MAX_READ = 1000

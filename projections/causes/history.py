@@ -9,8 +9,8 @@ from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.failures import Call, Failure, data_of
 from firstcause.projections.causes.identifiers import words
-from firstcause.projections.evolve import ERRORS, cancellation_outlasts
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.run.evolve import ERRORS, cancellation_outlasts
+from firstcause.projections.secrets.redaction import redact_text
 
 _ACTION_OF_CATEGORY: dict[str, Action] = {
     "input": "fix_argument",

@@ -3,7 +3,7 @@
 from firstcause.projections.causes.failures import Call, Failure, Reason
 from firstcause.projections.causes.identifiers import values_used
 from firstcause.projections.causes.views import Link
-from firstcause.projections.redaction import REDACTED, redact, redact_text
+from firstcause.projections.secrets.redaction import REDACTED, redact, redact_text
 
 _MAX_SHOWN = 120
 

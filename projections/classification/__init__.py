@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from firstcause.eventstore.errors import Refused, describe
 from firstcause.eventstore.signals import Classification, Effect, Origin, Signal
 from firstcause.projections.policy import Policy
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.secrets.redaction import redact_text
 
 __all__ = ["classify", "signal_of", "split_error"]
 

@@ -8,7 +8,7 @@ from firstcause.projections.classification.kinds import Kind, Verdict
 from firstcause.projections.classification.messages import fields_in, safe_text
 from firstcause.projections.classification.waits import asked_wait, backoff, headers_of
 from firstcause.projections.policy import Policy
-from firstcause.projections.redaction import redact_text
+from firstcause.projections.secrets.redaction import redact_text
 
 _RETRIES = ("retry_read", "retry_write")
 # Tools raise these for a bad argument, and bugs do too. Only the words tell which.

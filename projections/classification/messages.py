@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from firstcause.projections.classification import bodies
-from firstcause.projections.redaction import redact, redact_text
+from firstcause.projections.secrets.redaction import redact, redact_text
 
 _LONGEST = 400
 _READ = 64 * 1024

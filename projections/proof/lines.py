@@ -16,7 +16,7 @@ from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, envelope_of
 from firstcause.eventstore.signals import Frozen
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Digest
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 END = "firstcause_export"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.stored import Event
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 COLUMNS = (
     *("run_id", "seq", "id", "type", "step", "tool_call_id", "request_id", "caused_by", "at", "recorded_at"),

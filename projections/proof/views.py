@@ -10,7 +10,7 @@ from firstcause.eventstore.events import Moment, Name
 from firstcause.eventstore.queries import Seq
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import View
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 
 PROBLEMS_NAMED = 100
 SKETCH_CELLS = 384

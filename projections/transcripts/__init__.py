@@ -1,31 +1,79 @@
 """A run's history as the request fields that a provider takes."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
 
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.transcripts import anthropic, gemini, openai, responses
-from firstcause.projections.transcripts.fold import history_of
-from firstcause.projections.transcripts.history import History, Told
+from firstcause.projections.transcripts.fold import Conversation
+from firstcause.projections.transcripts.history import Rendering, Told
 
-_RENDERERS: dict[str, Callable[[History], dict[str, Any]]] = {
-    "openai": openai.render,
-    "openai-responses": responses.render,
-    "anthropic": anthropic.render,
-    "gemini": gemini.render,
+Copied = TypeVar("Copied")
+
+_RENDERINGS: dict[str, type[Rendering]] = {
+    "openai": openai.ChatMessages,
+    "openai-responses": responses.InputItems,
+    "anthropic": anthropic.Turns,
+    "gemini": gemini.Contents,
 }
-FORMATS = tuple(_RENDERERS)
+FORMATS = tuple(_RENDERINGS)
+
+
+def check_transcript(format: str, last_steps: int | None) -> None:
+    if format not in FORMATS:
+        raise Refused("invalid_request", f"a transcript's format is one of {', '.join(FORMATS)}")
+    if last_steps is not None and (type(last_steps) is not int or last_steps < 0):
+        raise Refused("invalid_request", "last_steps is a whole number, 0 or more")
 
 
 def build_transcript(
     events: Iterable[Told], format: str = "openai", *, last_steps: int | None = None
 ) -> dict[str, Any]:
     """The transcript of one run, from its exact events in log order. Every call has exactly one result."""
-    if format not in FORMATS:
-        raise Refused("invalid_request", f"a transcript's format is one of {', '.join(FORMATS)}")
-    if last_steps is not None and (type(last_steps) is not int or last_steps < 0):
-        raise Refused("invalid_request", "last_steps is a whole number, 0 or more")
-    history = history_of(events)
-    if history.imported_from not in (None, format):
-        history.drop_raw()
-    return _RENDERERS[format](history if last_steps is None else history.last(last_steps))
+    check_transcript(format, last_steps)
+    conversation = Conversation(events)
+    if conversation.imported_from not in (None, format):
+        conversation.drop_raw()
+    return _RENDERINGS[format].of(conversation.history(last_steps))
+
+
+class GrowingTranscript:
+    """The transcript of a guarded run at each of its steps, for the cost of what has been added."""
+
+    def __init__(self) -> None:
+        self.conversation = Conversation()
+        self._rendering: Rendering | None = None
+        self._rendered_turns = 0
+        self._copies: list[dict[str, Any]] = []
+
+    def fields(self, format: str, last_steps: int | None = None) -> dict[str, Any]:
+        """What `build_transcript` would give. Changing it changes no later one."""
+        conversation, kind = self.conversation, _RENDERINGS[format]
+        if last_steps is not None or conversation.feedback:
+            return _copy(kind.of(conversation.history(last_steps)))
+        if conversation.take_changes() < self._rendered_turns or type(self._rendering) is not kind:
+            self._rendering, self._rendered_turns = None, 0
+        rendering = self._rendering = self._rendering or kind()
+        for turn in conversation.turns_from(self._rendered_turns):
+            rendering.add(turn)
+        self._rendered_turns = len(conversation.turns)
+        # Comparing the copies that were handed out is far cheaper than making them again.
+        kept = self._copies[:-1]
+        if kept != rendering.items[: len(kept)]:
+            pairs = zip(kept, rendering.items, strict=False)
+            kept = [copy if copy == item else _copy(item) for copy, item in pairs]
+        self._copies = kept + [_copy(item) for item in rendering.items[len(kept) :]]
+        items = self._copies.copy()
+        return {
+            name: each if each is items else _copy(each) for name, each in rendering.fields(items).items()
+        }
+
+
+def _copy(value: Copied) -> Copied:
+    """A copy that shares its strings, so that it compares equal without reading them."""
+    copy: Any = value
+    if isinstance(value, dict):
+        copy = {name: each if type(each) is str else _copy(each) for name, each in value.items()}
+    elif isinstance(value, list):
+        copy = [_copy(each) for each in value]
+    return cast(Copied, copy)

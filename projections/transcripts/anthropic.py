@@ -3,7 +3,7 @@
 from typing import Any
 
 from firstcause.projections.transcripts.calls import CallIds, arguments_object, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, History, Message, Reply
+from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
 from firstcause.projections.transcripts.parts import (
     EMPTY_MESSAGE,
     IMAGE_TYPES,
@@ -18,22 +18,6 @@ from firstcause.projections.transcripts.parts import (
 from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
 
 _MAX_ID_LENGTH = 256
-
-
-def render(history: History) -> dict[str, Any]:
-    turns = _Turns(as_sent=history.imported_from == "anthropic")
-    system = []
-    for turn in history.turns:
-        if isinstance(turn, Reply):
-            turns.add_step(turn)
-        elif turns.as_sent and turn.raw is not None:
-            turns.add_as_sent(turn.raw)
-        elif turn.role == "system":
-            system.append(turn.content)
-        else:
-            turns.add("user", _content(turn))
-    prompt = system[0] if turns.as_sent and len(system) == 1 else _system(system) or None
-    return {"messages": turns.messages} if prompt is None else {"system": prompt, "messages": turns.messages}
 
 
 def _system(contents: list[Any]) -> str | list[Block]:
@@ -92,38 +76,53 @@ def _as_blocks(content: Any) -> list[Block]:
     return list(content) if isinstance(content, list) else _blocks(parts_of(content))
 
 
-class _Turns:
+class Turns(Rendering):
     """In an imported run, a piece that opened a message has that message as its `raw`, cut to its own
     blocks. A piece that went on in the same message has just the list of its blocks.
     """
 
-    def __init__(self, as_sent: bool) -> None:
-        self.as_sent = as_sent
-        self.messages: list[Block] = []
+    def __init__(self, imported_from: str | None = None) -> None:
+        super().__init__(imported_from)
+        self.as_sent = imported_from == "anthropic"
+        self.system: list[Any] = []
         self.ids = CallIds(_MAX_ID_LENGTH, plain=True)
         self.grown: list[Block] = []  # a list of our own, which may grow in place
 
-    def add(self, role: str, content: str | list[Block]) -> None:
-        last = self.messages[-1] if self.messages else None
+    def add(self, turn: Message | Reply) -> None:
+        if isinstance(turn, Reply):
+            self._add_step(turn)
+        elif self.as_sent and turn.raw is not None:
+            self._add_as_sent(turn.raw)
+        elif turn.role == "system":
+            self.system.append(turn.content)
+        else:
+            self._say("user", _content(turn))
+
+    def fields(self, items: list[Block]) -> dict[str, Any]:
+        prompt = self.system[0] if self.as_sent and len(self.system) == 1 else _system(self.system) or None
+        return {"messages": items} if prompt is None else {"system": prompt, "messages": items}
+
+    def _say(self, role: str, content: str | list[Block]) -> None:
+        last = self.items[-1] if self.items else None
         if last is None and role == "assistant":
-            self.messages.append({"role": "user", "content": OPENING_MESSAGE})
+            self.items.append({"role": "user", "content": OPENING_MESSAGE})
         if last is None or last["role"] != role:
-            self.messages.append({"role": role, "content": content})
+            self.items.append({"role": role, "content": content})
             return
         if last.get("content") is not self.grown:
             self.grown = last["content"] = _as_blocks(last.get("content"))
         self.grown += _as_blocks(content)
 
-    def add_as_sent(self, raw: Block | list[Block]) -> None:
+    def _add_as_sent(self, raw: Block | list[Block]) -> None:
         if isinstance(raw, list):
-            self.add("user", raw)
+            self._say("user", raw)
         else:
-            self.messages.append(dict(raw))
+            self.items.append(dict(raw))
 
-    def add_step(self, reply: Reply) -> None:
+    def _add_step(self, reply: Reply) -> None:
         sent = reply.raw if self.as_sent and isinstance(reply.raw, dict) else None
         if sent and not isinstance(sent.get("content"), list):
-            self.add_as_sent(sent)
+            self._add_as_sent(sent)
             return
         if sent:
             own = list(filter(_is_signed, sent["content"]))
@@ -131,7 +130,7 @@ class _Turns:
             own = list(filter(_is_sendable, own_blocks(reply, "anthropic")))
             if not any(block.get("type") == "text" for block in own) and (text := spoken(reply)).strip():
                 if not own and not reply.calls:
-                    self.add("assistant", text)
+                    self._say("assistant", text)
                     return
                 first_call = next(
                     (n for n, block in enumerate(own) if _call_id_in(block) is not None), len(own)
@@ -140,17 +139,17 @@ class _Turns:
 
         blocks, answered = self._with_ids(own, reply.calls)
         if sent and (blocks or not sent["content"]):
-            self.add_as_sent({**sent, "content": blocks})
+            self._add_as_sent({**sent, "content": blocks})
         elif blocks:
-            self.add("assistant", blocks)
+            self._say("assistant", blocks)
         for call, call_id in in_order_sent(answered) if sent else answered:
             raw = call.answer.raw if sent else None
             if raw is None:
-                self.add("user", [_result(call, call_id)])
+                self._say("user", [_result(call, call_id)])
             elif isinstance(raw, list):
-                self.add("user", [{**raw[0], "tool_use_id": call_id}])
+                self._say("user", [{**raw[0], "tool_use_id": call_id}])
             else:
-                self.add_as_sent({**raw, "content": [{**raw["content"][0], "tool_use_id": call_id}]})
+                self._add_as_sent({**raw, "content": [{**raw["content"][0], "tool_use_id": call_id}]})
 
     def _with_ids(self, own: list[Block], calls: list[Call]) -> tuple[list[Block], list[tuple[Call, str]]]:
         blocks, answered = [], []

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from firstcause.projections.transcripts.calls import CallIds, arguments_object
-from firstcause.projections.transcripts.history import Call, History, Reply
+from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
 from firstcause.projections.transcripts.parts import (
     EMPTY_MESSAGE,
     OPENING_MESSAGE,
@@ -25,20 +25,23 @@ _MAX_ID_LENGTH = 256
 _USERS_OWN_KEYS = ("args", "response", "partMetadata")
 
 
-def render(history: History) -> dict[str, Any]:
-    system: list[Block] = []
-    contents: list[Block] = []
-    ids = CallIds(_MAX_ID_LENGTH)
-    for turn in history.turns:
+class Contents(Rendering):
+    def __init__(self, imported_from: str | None = None) -> None:
+        super().__init__(imported_from)
+        self._ids = CallIds(_MAX_ID_LENGTH)
+        self._system: list[str] = []
+
+    def add(self, turn: Message | Reply) -> None:
         if isinstance(turn, Reply):
-            _add_step(contents, turn, ids)
+            _add_step(self.items, turn, self._ids)
         elif turn.role == "user":
-            _add(contents, "user", _parts(parts_of(turn.content)) or [{"text": EMPTY_MESSAGE}])
+            _add(self.items, "user", _parts(parts_of(turn.content)) or [{"text": EMPTY_MESSAGE}])
         elif (text := text_of(turn.content)).strip():
-            system.append({"text": text})
-    return (
-        {"systemInstruction": {"parts": system}, "contents": contents} if system else {"contents": contents}
-    )
+            self._system.append(text)
+
+    def fields(self, items: list[Block]) -> dict[str, Any]:
+        system = {"systemInstruction": {"parts": [{"text": text} for text in self._system]}}
+        return (system if self._system else {}) | {"contents": items}
 
 
 def _add(contents: list[Block], role: str, parts: list[Block]) -> None:

@@ -1,5 +1,6 @@
 """A conversation in no provider's form. A result hangs on its call, so nothing can part them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,36 +50,25 @@ class History:
     turns: list[Message | Reply]
     imported_from: str | None = None
 
-    def drop_raw(self) -> None:
-        for turn in self.turns:
-            turn.raw = None
 
-    def last(self, steps: int) -> "History":
-        """The last steps, with every system message and what the user last said before them."""
-        cut = len(self.turns)
-        kept: set[int | None] = set()
-        for index in reversed(range(cut)):
-            turn = self.turns[index]
-            if isinstance(turn, Reply):
-                kept.add(turn.step)
-                if len(kept) > steps:
-                    break
-                cut = index
-        else:
-            return self
+class Rendering(ABC):
+    """A history in one provider's form, which grows turn by turn. It never changes the turns."""
 
-        asked = cut
-        while asked and not _is_from("user", self.turns[asked - 1]):
-            asked -= 1
-        while asked and isinstance(self.turns[asked - 1], Message):
-            asked -= 1
-        opening = [
-            turn
-            for index, turn in enumerate(self.turns[:cut])
-            if _is_from("system", turn) or (index >= asked and _is_from("user", turn))
-        ]
-        return History(opening + self.turns[cut:], self.imported_from)
+    def __init__(self, imported_from: str | None = None) -> None:
+        self.imported_from = imported_from
+        self.items: list[dict[str, Any]] = []
+        """The messages so far. Another turn changes none of them but the last."""
 
+    @abstractmethod
+    def add(self, turn: Message | Reply) -> None: ...
 
-def _is_from(role: str, turn: Message | Reply) -> bool:
-    return isinstance(turn, Message) and turn.role == role
+    @abstractmethod
+    def fields(self, items: list[dict[str, Any]]) -> dict[str, Any]:
+        """The request fields that hold these items, and the system prompt where that stands apart."""
+
+    @classmethod
+    def of(cls, history: History) -> dict[str, Any]:
+        rendering = cls(history.imported_from)
+        for turn in history.turns:
+            rendering.add(turn)
+        return rendering.fields(rendering.items)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from firstcause.projections.transcripts.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, History, Message, Reply
+from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
 from firstcause.projections.transcripts.parts import PDF, Part, Text, parts_of, split_result, text_of
 from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
 
@@ -11,17 +11,17 @@ _MAX_ID_LENGTH = 40
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 
-def render(history: History) -> dict[str, Any]:
-    as_sent = history.imported_from == "openai"
-    messages: list[Block] = []
-    for turn in history.turns:
-        if as_sent and isinstance(turn.raw, dict):
-            messages += [turn.raw] if isinstance(turn, Message) else _step_as_sent(turn)
+class ChatMessages(Rendering):
+    def add(self, turn: Message | Reply) -> None:
+        if self.imported_from == "openai" and isinstance(turn.raw, dict):
+            self.items += [turn.raw] if isinstance(turn, Message) else _step_as_sent(turn)
         elif isinstance(turn, Message):
-            messages.append({"role": turn.role, "content": _content(turn)})
+            self.items.append({"role": turn.role, "content": _content(turn)})
         else:
-            messages += _step(turn)
-    return {"messages": messages}
+            self.items += _step(turn)
+
+    def fields(self, items: list[Block]) -> dict[str, Any]:
+        return {"messages": items}
 
 
 def _content(message: Message) -> str | list[Block]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from firstcause.projections.calls import AttemptStatus
+from firstcause.projections.run.calls import AttemptStatus
 from firstcause.projections.transcripts.history import Answer, Call, Told
 from firstcause.projections.transcripts.parts import as_text
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from firstcause.projections.transcripts.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, History, Message, Reply
+from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
 from firstcause.projections.transcripts.parts import (
     PDF,
     Part,
@@ -30,18 +30,22 @@ def call_id_in(item: Block) -> str | None:
     return None
 
 
-def render(history: History) -> dict[str, Any]:
-    as_sent = history.imported_from == _FORMAT
-    ids = CallIds(_MAX_ID_LENGTH)
-    items: list[Block] = []
-    for turn in history.turns:
+class InputItems(Rendering):
+    def __init__(self, imported_from: str | None = None) -> None:
+        super().__init__(imported_from)
+        self._ids = CallIds(_MAX_ID_LENGTH)
+
+    def add(self, turn: Message | Reply) -> None:
+        as_sent = self.imported_from == _FORMAT
         if isinstance(turn, Reply):
-            items += _step(turn, ids, as_sent and isinstance(turn.raw, list))
+            self.items += _step(turn, self._ids, as_sent and isinstance(turn.raw, list))
         elif as_sent and turn.raw is not None:
-            items.append(turn.raw)
+            self.items.append(turn.raw)
         else:
-            items.append({"role": turn.role, "content": _content(turn)})
-    return {"input": items}
+            self.items.append({"role": turn.role, "content": _content(turn)})
+
+    def fields(self, items: list[Block]) -> dict[str, Any]:
+        return {"input": items}
 
 
 def _content(message: Message) -> str | list[Block]:

@@ -2,11 +2,6 @@
 
 from firstcause.api.asynchronous import AsyncStore, open_async
 from firstcause.api.importers.verify import verify_export
-from firstcause.api.recorder.context import CallContext, current_call
-from firstcause.api.recorder.outcomes import Cancelled, Failed, Paused, Rejected, Stopped, Unrecorded
-from firstcause.api.recorder.replies import Reply
-from firstcause.api.recorder.run import AsyncRun, Run
-from firstcause.api.recorder.tools import Receipt, Tool
 from firstcause.api.store import Store, open
 from firstcause.eventstore import events
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -15,7 +10,12 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.causes import Causes
 from firstcause.projections.classification import classify
 from firstcause.projections.policy import Policy
-from firstcause.projections.views import State
+from firstcause.projections.run.views import State
+from firstcause.recorder.context import CallContext, current_call
+from firstcause.recorder.outcomes import Cancelled, Failed, Paused, Rejected, Stopped, Unrecorded
+from firstcause.recorder.replies import Reply
+from firstcause.recorder.run import AsyncRun, Run
+from firstcause.recorder.tools import Receipt, Tool
 
 __all__ = [
     "AsyncRun",

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from firstcause.api.surface.log import Hold
+from firstcause.recorder.store import Hold
 from tests.support.cli import run
 from tests.support.service import Service
 from tests.support.story import Story, called, failed, receipt, run_started, said, started, succeeded

@@ -13,7 +13,7 @@ import pytest
 
 import firstcause
 from firstcause import Reply, Tool
-from firstcause.projections.echoes import secrets_of, without_echoes
+from firstcause.projections.secrets.echoes import secrets_of, without_echoes
 from tests.support import traces
 from tests.support.imports import imported, saved
 from tests.support.remote import backend, db, shared_service  # noqa: F401

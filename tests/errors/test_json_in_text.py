@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from firstcause import Tool
 from firstcause.projections.classification import classify, split_error
-from firstcause.projections.redaction import mask, redact
+from firstcause.projections.secrets.redaction import mask, redact
 from tests.support.cli import run
 
 SECRET = "Zq81LmXw03TbVr55NcKd"

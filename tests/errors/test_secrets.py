@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from firstcause.projections.classification import classify, signal_of, split_error
-from firstcause.projections.redaction import mask, redact, redact_text
+from firstcause.projections.secrets.redaction import mask, redact, redact_text
 
 SECRET = "Zq81LmXw03TbVr55NcKd"
 # Each holds the secret where "§" stands. No whole key is written out, so that scanners stay quiet.

@@ -5,7 +5,7 @@ import threading
 import time
 
 import firstcause
-from firstcause.api.surface.log import Claim
+from firstcause.recorder.store import Claim
 from tests.support.story import called, event, run_started, started, succeeded
 
 

@@ -13,7 +13,7 @@ from tests.faults.load import Load
 
 FREEZES = """
 import os, signal, sys, firstcause
-from firstcause.api.drafts import draft_all
+from firstcause.projections.drafts import draft_all
 store = firstcause.open(sys.argv[1])
 try:
     with store.writer.locked(store.author, "w0") as locked:

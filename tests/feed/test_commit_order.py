@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy import select
 
 import firstcause
-from firstcause.api.drafts import draft_all
 from firstcause.eventstore import feed
 from firstcause.eventstore.tables import runs
+from firstcause.projections.drafts import draft_all
 from tests.support.story import event, run_started, said
 
 

@@ -55,6 +55,7 @@ ROUTES = {
     "POST /v1/runs/{run_id}/decide": Use(DECIDERS, {"tool_call_id": "c2", "decision": "approve"}),
     "POST /v1/runs/{run_id}/receipt": Use(PEOPLE, {"tool_call_id": "c1", "outcome": "applied"}),
     "POST /v1/runs/{run_id}/cancel": Use(PEOPLE, {}),
+    "POST /v1/heartbeats": Use(WRITERS, {"epochs": {"run": 1}}),
     "POST /v1/runs/{run_id}/reopen": Use(PEOPLE, {}, admitted=(200, 409)),
     "POST /v1/runs/{run_id}/reclassify": Use(PEOPLE, {"event_id": "error", "category": "network"}),
     "GET /v1/events": Use(EVERYONE),

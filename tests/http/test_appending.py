@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import firstcause
-from firstcause.api.drafts import draft_all
+from firstcause.projections.drafts import draft_all
 from tests.support.story import event, run_started, said, started
 
 

@@ -7,7 +7,7 @@ import pytest
 import firstcause
 from firstcause import Unavailable
 from firstcause.api.remote import connection
-from firstcause.api.surface.log import Claim, Hold
+from firstcause.recorder.store import Claim, Hold
 from tests.support.proxy import answering, losing_replies
 from tests.support.story import (
     answered,

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from firstcause.api.surface.log import Claim, Hold
+from firstcause.recorder.store import Claim, Hold
 from tests.support.story import (
     Story,
     answered,
@@ -212,3 +212,18 @@ def test_the_losers_check_of_arguments_does_not_void_the_winners_call(given):
     before = run.store.transcript("run")
     run.then(called("refund", step=0), failed(error={"phase": "arguments"}), epoch=old)
     assert (run.next, run.store.transcript("run")) == ([("run_tool", "c1")], before)
+
+
+def test_one_request_renews_many_leases_and_names_the_runs_that_changed(store):
+    for run_id in ("kept", "cancelled", "taken", "released"):
+        store.begin(run_id, [run_started()], Hold(lease_s=0.05))
+    store.cancel("cancelled")
+    store.claim("taken", Claim(take_over=True, lease_s=0.05))
+    store.release("released", 1)
+    epochs = dict.fromkeys(("kept", "cancelled", "taken", "released", "unknown"), 1)
+    time.sleep(0.1)
+
+    assert store.heartbeats(epochs).changed == ["cancelled", "taken", "unknown"]
+    assert not store.run("kept").held
+    assert store.heartbeats(epochs, 60).not_renewed == []
+    assert [run.run_id for run in store.runs() if run.held] == ["kept", "cancelled"]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from firstcause.eventstore.queries import EventQuery
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 from tests.support.story import (
     Story,
     called,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from firstcause.api.surface.log import Claim
+from firstcause.recorder.store import Claim
 from tests.support.story import (
     answered,
     called,

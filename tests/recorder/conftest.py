@@ -1,7 +1,7 @@
 import pytest
 
 import firstcause
-from tests.support.agents import ThroughAsyncio
+from tests.support.agents import ThroughAsyncio, whole
 from tests.support.remote import shared_service  # noqa: F401
 
 
@@ -17,9 +17,9 @@ def quick(path):
         yield opened
 
 
-@pytest.fixture(params=["sync", "async"])
+@pytest.fixture(params=["sync", "async", "run.loop"])
 def driven(request):
-    return ThroughAsyncio if request.param == "async" else lambda run: run
+    return {"sync": lambda run: run, "async": ThroughAsyncio, "run.loop": whole}[request.param]
 
 
 @pytest.fixture

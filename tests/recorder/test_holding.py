@@ -17,7 +17,7 @@ class Outage:
 
     def __init__(self, store, monkeypatch):
         self.down, self.turned_away = False, 0
-        for name in ("append", "heartbeat", "release", "run"):
+        for name in ("append", "heartbeat", "heartbeats", "release", "run"):
             monkeypatch.setattr(store, name, self._unless_down(getattr(store, name)))
 
     def _unless_down(self, method):
@@ -203,7 +203,7 @@ def test_a_tool_can_tell_that_its_worker_has_been_cut_off_for_a_whole_lease(quic
 
     def pay(cents: int):
         with monkeypatch.context() as outage:
-            outage.setattr(quick, "heartbeat", down)
+            outage.setattr(quick, "heartbeats", down)
             eventually(lambda: firstcause.current_call().cancelled)
         eventually(lambda: not firstcause.current_call().cancelled)
 

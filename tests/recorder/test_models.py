@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from firstcause import Cancelled, Failed, Reply
-from firstcause.api.recorder.streams import Gathered
+from firstcause.recorder.streams import Gathered
 from tests.support.agents import Bank, Model, ServiceError, call, loop, types
 from tests.support.provider_rules import check
 from tests.support.providers import REASONING, THOUGHT, Turn, provider

@@ -2,9 +2,9 @@
 
 from firstcause import Refused
 from firstcause.api.local import resends
-from firstcause.projections import rules
-from firstcause.projections.calls import Calls
-from firstcause.projections.state import RunState
+from firstcause.projections.run import rules
+from firstcause.projections.run.calls import Calls
+from firstcause.projections.run.state import RunState
 
 _check_start = rules.check_start
 

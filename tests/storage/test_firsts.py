@@ -8,7 +8,7 @@ import pytest
 import firstcause
 from firstcause.eventstore.firsts import BLOCK, COLUMNS
 from firstcause.eventstore.queries import EventQuery
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 from tests.support.story import called, requested, run_started, started
 from tests.support.tampering import named, sql
 

@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 
 import firstcause
 from firstcause import Refused
-from firstcause.api.surface.log import Claim
 from firstcause.projections import snapshots
+from firstcause.recorder.store import Claim
 from tests.storage.planted import FAULTS
 from tests.support import story
 

@@ -3,11 +3,11 @@
 import pytest
 
 import firstcause
-from firstcause.api.drafts import Draft
 from firstcause.api.local import change
-from firstcause.api.surface.log import Claim
 from firstcause.eventstore import codec
 from firstcause.eventstore.events import NewEvent
+from firstcause.projections.drafts import Draft
+from firstcause.recorder.store import Claim
 from tests.support.story import answered, refusal, requested, run_started, said
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import event as sqlalchemy_event
 import firstcause
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.causes.views import CauseRunQuery
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 from tests.support.story import called, decided, event, failed, requested, run_started, started
 
 pytestmark = pytest.mark.undistributed

@@ -82,8 +82,16 @@ class ThroughAsyncio:
         self.leave(error)
 
 
+def whole(run):
+    """Has `loop` below call `run.loop`."""
+    run.is_driven_whole = True
+    return run
+
+
 def loop(run, create, parallel=False, **params):
     with run:
+        if getattr(run, "is_driven_whole", False):
+            return run.loop(create, parallel=parallel, **params)
         while run.run_tools(parallel=parallel):
             run.ask(create, **params)
         return run.complete()

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from firstcause.projections.transcripts import FORMATS, build_transcript
+from firstcause.projections.transcripts import FORMATS, GrowingTranscript, build_transcript
 from tests.support.provider_rules import check
 from tests.transcripts.logs import Log, call
 from tests.transcripts.test_providers import IMAGES, RAW
@@ -68,3 +68,18 @@ def test_a_new_step_leaves_the_earlier_ones_as_they_were(format):
         [earlier] = log.transcript(format).values()
         [later] = log.reply(call(id)).succeeded("paid", id).transcript(format).values()
         assert later[: len(earlier)] == earlier
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_growing_transcript_is_the_whole_one_whatever_its_reader_did_to_the_last(format):
+    for seed in range(150):
+        events = generated(seed)[0].events
+        growing = GrowingTranscript()
+        for count, event in enumerate(events if events[0].data.get("mode") != "observed" else (), 1):
+            growing.conversation.add(event)
+            fields = growing.fields(format)
+            assert fields == build_transcript(events[:count], format), (seed, count)
+            for items in fields.values():
+                if isinstance(items, list) and items:
+                    random.Random(seed + count).choice(items).clear()
+                    items.append("mine")

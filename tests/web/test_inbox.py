@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from firstcause.api.surface.log import Claim, Hold
 from firstcause.api.web.links import run_url, url
+from firstcause.recorder.store import Claim, Hold
 from tests.support.console import KEY, timed_out, waiting
 from tests.support.service import Service
 from tests.support.story import called, calls, event, failed, receipt, run_started, said, started, succeeded

@@ -6,8 +6,8 @@ import pytest
 from firstcause import Unavailable
 from firstcause.api.importers.files import import_files
 from firstcause.api.local.store import LocalStore
-from firstcause.api.surface.log import Claim, Hold
 from firstcause.api.web.links import run_url, url
+from firstcause.recorder.store import Claim, Hold
 from tests.support.console import KEY, hostile_runs, timed_out, waiting
 from tests.support.service import Service
 from tests.support.story import (

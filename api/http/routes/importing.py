@@ -9,12 +9,12 @@ from fastapi import Query, Request
 from fastapi.responses import StreamingResponse
 
 from firstcause.api.access.caller import Caller
-from firstcause.api.drafts import Draft
 from firstcause.api.http.bodies import parse_json, read_lines
 from firstcause.api.http.routing import PathName, Writer, new_router
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Draft
 
 router = new_router("appending")
 

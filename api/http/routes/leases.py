@@ -4,9 +4,10 @@ from pydantic import StrictInt
 
 from firstcause.api.http.routes.appending import Events
 from firstcause.api.http.routing import PathName, Writer, new_router
-from firstcause.api.surface.log import LEASE_S, Claim, Hold, LeaseSeconds
+from firstcause.eventstore.events import Name
 from firstcause.eventstore.signals import Frozen
-from firstcause.projections.views import Lease
+from firstcause.projections.run.views import Heartbeats, Lease
+from firstcause.recorder.store import LEASE_S, Claim, Hold, LeaseSeconds
 
 router = new_router("leases")
 
@@ -23,6 +24,11 @@ class Heartbeat(Release):
     lease_s: LeaseSeconds = LEASE_S
 
 
+class ManyHeartbeats(Frozen):
+    epochs: dict[Name, StrictInt]
+    lease_s: LeaseSeconds | None = None
+
+
 class Released(Frozen):
     run_id: str
 
@@ -31,6 +37,12 @@ class Released(Frozen):
 def heartbeat(caller: Writer, run_id: PathName, body: Heartbeat) -> Lease:
     """Extends the lease. Refuses with `stale_epoch` once the run is another worker's."""
     return caller.store.heartbeat(run_id, body.epoch, body.lease_s)
+
+
+@router.post("/heartbeats")
+def heartbeats(caller: Writer, body: ManyHeartbeats) -> Heartbeats:
+    """Says which of a worker's runs are cancelled or lost. With `lease_s`, extends their leases."""
+    return caller.store.heartbeats(body.epochs, body.lease_s)
 
 
 @router.post("/runs/{run_id}/start")

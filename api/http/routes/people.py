@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from firstcause.api.access.caller import Caller
 from firstcause.api.http.routing import PathName, may, new_router
-from firstcause.api.surface.log import Decision
 from firstcause.eventstore.events import Attempt, Count, ErrorReclassifiedData, Name, RunReopenedData
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import Event
+from firstcause.recorder.store import Decision
 
 router = new_router("people")
 

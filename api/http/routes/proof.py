@@ -26,7 +26,7 @@ from firstcause.projections.proof.views import (
     SealQuery,
     Verification,
 )
-from firstcause.projections.views import RunSummary
+from firstcause.projections.run.views import RunSummary
 
 router = new_router("proof")
 

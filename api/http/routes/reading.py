@@ -8,8 +8,8 @@ from pydantic import Field, Json
 from firstcause.api.http.routing import Paging, PathName, Reader, new_router, only
 from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.stored import Event
+from firstcause.projections.run.views import CallState, RunQuery, RunSummary, State
 from firstcause.projections.transcripts import FORMATS
-from firstcause.projections.views import CallState, RunQuery, RunSummary, State
 
 router = new_router("reading")
 

@@ -11,7 +11,7 @@ from firstcause.api.importers.histories.readers import READERS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import MAX_NAME_LENGTH
 from firstcause.eventstore.stored import Event
-from firstcause.projections.redaction import redact
+from firstcause.projections.secrets.redaction import redact
 from firstcause.projections.transcripts.history import IMPORTED_FROM
 
 _MAX_LABELS = 32

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.draft import Draft
 from firstcause.api.importers.otlp.failures import summary_of
@@ -11,6 +10,7 @@ from firstcause.api.importers.otlp.notes import Note, NotedCall, NotedError
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import digest
 from firstcause.api.importers.results import REJECTED, outcome_of
+from firstcause.projections.drafts import present
 
 
 def add_call(draft: Draft, span: Span, note: Note, error: dict[str, Any] | None) -> None:

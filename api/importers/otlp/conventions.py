@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp.messages import Call
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import (
@@ -14,7 +13,8 @@ from firstcause.api.importers.otlp.values import (
     decoded,
     indexed,
 )
-from firstcause.projections.redaction import redact
+from firstcause.projections.drafts import present
+from firstcause.projections.secrets.redaction import redact
 
 Role = Literal["model", "tool", "agent", "step", "plain"]
 

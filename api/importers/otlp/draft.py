@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.batch import Batch
 from firstcause.api.importers.otlp.notes import CallState, Known, Note, NotedCall
 from firstcause.api.importers.otlp.spans import Span, moment
+from firstcause.projections.drafts import present
 
 
 class Draft:

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import as_count, as_name, as_text
-from firstcause.projections.redaction import REDACTED, redact_text
+from firstcause.projections.drafts import present
+from firstcause.projections.secrets.redaction import REDACTED, redact_text
 
 _TRACEBACK = "Traceback (most recent call last):"
 # How the clients of OpenAI and Anthropic, and pydantic-ai, begin the message of an HTTP error.

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.batch import Batch
@@ -20,6 +19,7 @@ from firstcause.api.importers.otlp.values import as_name
 from firstcause.api.importers.snapshots import declared
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import present
 
 _TRIES = 12
 # Correctness rests on `expected_seq`. These only keep one process's requests from racing each other.

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.calls import add_call, add_decisions, add_pause
 from firstcause.api.importers.otlp.draft import Draft
@@ -12,6 +11,7 @@ from firstcause.api.importers.otlp.notes import NOTE, Note, NotedError
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.turns import add_messages, add_turn, is_reported
 from firstcause.api.importers.otlp.values import as_name, decoded
+from firstcause.projections.drafts import present
 
 
 class Translation(Draft):

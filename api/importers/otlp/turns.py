@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.calls import answer_calls, ask
 from firstcause.api.importers.otlp.draft import Draft
@@ -12,6 +11,7 @@ from firstcause.api.importers.otlp.messages import Call, Message, answer_of, his
 from firstcause.api.importers.otlp.notes import Note, Turn
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import digest
+from firstcause.projections.drafts import present
 
 
 def is_reported(draft: Draft, span: Span) -> bool:

@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from firstcause.api.drafts import present
 from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
 from firstcause.api.importers.phaseo.shapes import Message, Pause, Result, RowError, Step
 from firstcause.api.importers.results import REJECTED, outcome_of
 from firstcause.api.importers.snapshots import Snapshot
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.drafts import present
 
 _DEFAULT_REJECTION = "Tool call rejected"
 _CANCELLATIONS = ("Agent stream cancelled", "context canceled")

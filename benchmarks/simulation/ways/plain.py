@@ -1,4 +1,7 @@
-"""The README's loop. Its other style runs calls in parallel, and has their arguments as JSON text."""
+"""`run.loop`, and at each third seed the same loop written by hand.
+
+Its other style runs calls in parallel, and has their arguments as JSON text.
+"""
 
 import json
 from functools import partial
@@ -10,6 +13,8 @@ from firstcause import Reply
 
 def work(world, job):
     with opening(world, world.store, job) as run:
+        if world.scenario.seed % 3:
+            return run.loop(partial(model, world), parallel=world.scenario.other_style)
         while run.run_tools(parallel=world.scenario.other_style):
             run.ask(partial(model, world))
         return run.complete()

@@ -15,6 +15,8 @@ async def _work(world, job):
         return model(world, messages)
 
     async with opening(world, AsyncStore(world.store), job) as run:
+        if world.scenario.seed % 3:
+            return await run.loop(create, parallel=world.scenario.other_style)
         while await run.run_tools(parallel=world.scenario.other_style):
             await run.ask(create)
         return await run.complete()

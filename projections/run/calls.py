@@ -1,0 +1,252 @@
+"""The tool calls of a run: where each stands, and which of them still need something."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from firstcause.eventstore.signals import Action, Effect
+from firstcause.projections.run.views import Settlement
+
+CallKey = tuple[int, str]
+AttemptStatus = Literal["open", "doubtful", "refused", "failed", "not_applied"]
+"""A `failed` attempt did nothing. A `refused` one was told no, and its tool may have acted before that."""
+_CLAIMS_REMEMBERED = 10_000
+
+
+@dataclass(slots=True)
+class Attempt:
+    number: int
+    status: AttemptStatus
+    epoch: int = 0
+
+
+@dataclass(slots=True)
+class Call:
+    step: int
+    id: str
+    tool: str | None
+    fingerprint: str
+    effect: Effect
+    named_seq: int
+    asked_seq: int = 0
+    """When the question that a decision would answer arose."""
+    place: int = 0
+    """Its position among the calls of one response."""
+    gated: bool = False
+    withdrawn: bool = False
+    """Its arguments went back to the model before it ever started, so it waits for nobody."""
+    ambiguous: bool = False
+    decision: str | None = None
+    decision_seq: int = 0
+    supplied: str | None = None
+    operation_id: str | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    started_at: int | None = None
+    failures: int = 0
+    max_attempts: int = 3
+    action: Action | None = None
+    """What its newest failure or receipt calls for."""
+    not_before: int | None = None
+    settled: Settlement | None = None
+    answer_seq: int | None = None
+    claimed_seq: int = 0
+    """When it last made its arguments its own: a write by succeeding, an idempotent write by starting."""
+    current: bool = True
+    """The model has not been asked since."""
+    left: bool = False
+    """The run ended over its failure, so a resume asks the model instead."""
+    compared_as: str | None = None
+    """The fingerprint by which it is compared with other writes, where that is not `fingerprint`."""
+    approval: str | None = None
+    """A digest of who approved it last, and why."""
+    voided: bool = False
+    """A cancellation took its approval away. It waits for another once the run is reopened."""
+    dropped: bool = False
+    """A new message came after the run's cancellation, so it never starts."""
+    winning_attempt: int | None = None
+    """The attempt that succeeded, if that was not its only one."""
+
+    def __str__(self) -> str:
+        return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"
+
+    @property
+    def key(self) -> CallKey:
+        return self.step, self.id
+
+    @property
+    def identity(self) -> str:
+        """Equal for two calls that are the same write."""
+        return self.compared_as or self.fingerprint
+
+    @property
+    def newest_attempt(self) -> int:
+        return self.attempts[-1].number if self.attempts else 0
+
+    def attempt(self, number: int) -> Attempt | None:
+        return next((each for each in reversed(self.attempts) if each.number == number), None)
+
+    @property
+    def in_flight(self) -> bool:
+        return self.settled is None and bool(self.attempts) and self.attempts[-1].status == "open"
+
+    @property
+    def unsettled_attempt(self) -> int | None:
+        """The newest attempt that may have taken effect."""
+        if self.effect != "read" and self.settled != "succeeded":
+            for each in reversed(self.attempts):
+                if each.status in ("open", "doubtful"):
+                    return each.number
+        return None
+
+    @property
+    def outcome_unknown(self) -> bool:
+        """Of a write that is not safe to send again."""
+        return self.effect == "write" and self.unsettled_attempt is not None
+
+    @property
+    def refused_attempt(self) -> int | None:
+        """The newest attempt, if it was refused and nothing has proved that it had no effect."""
+        is_refused = self.settled != "succeeded" and self.attempts and self.attempts[-1].status == "refused"
+        return self.newest_attempt if is_refused else None
+
+    @property
+    def has_unused_approval(self) -> bool:
+        if self.decision != "approve" or self.settled is not None or self.in_flight:
+            return False
+        return not self.attempts or self.decision_seq > (self.answer_seq or self.decision_seq)
+
+    @property
+    def cleared_for_retry(self) -> bool:
+        """A receipt has shown that the newest attempt did not happen, and attempts are left."""
+        return bool(self.attempts) and self.attempts[-1].status == "not_applied" and self.action != "human"
+
+    @property
+    def waits(self) -> bool:
+        return self.gated and self.decision is None and not (self.withdrawn or self.voided or self.dropped)
+
+    @property
+    def takes_optional_decision(self) -> bool:
+        stuck = self.action in ("human", "request_access")
+        return stuck and self.current and self.settled is None and not self.outcome_unknown
+
+
+class Archive(Protocol):
+    """The calls that were closed when the run's snapshot was taken."""
+
+    def find(self, call_id: str, step: int | None) -> Call | None: ...
+
+    def before(self, call_id: str, step: int) -> list[Call]: ...
+
+    def last_claim(self, identity: str) -> Call | None: ...
+
+
+class Calls:
+    """Holds the open calls, and those changed since the snapshot. The rest are looked up when named.
+
+    Whoever changes a call passes it to `put` afterwards, which keeps the three sets of open calls true.
+    """
+
+    def __init__(self, open_calls: Iterable[Call] = (), archive: Archive | None = None) -> None:
+        self.archive = archive
+        self._archived_claims: set[str] | None = None if archive else set()
+        """The identities under which the archive has a claim, if all of them are known."""
+        self._unclaimed: str | None = None
+        """The identity that the archive was last found to lack. A write is asked about twice."""
+        self.current: dict[CallKey, Call] = {}
+        self.waiting: dict[CallKey, Call] = {}
+        self.unknown: dict[CallKey, Call] = {}
+        self._hold(open_calls)
+
+    def _hold(self, calls: Iterable[Call]) -> None:
+        self.held: dict[CallKey, Call] = {}
+        self._newest: dict[str, Call] = {}
+        self._reused_ids: set[str] = set()
+        self._claims: dict[str, Call] = {}
+        self._open_twins: dict[str, dict[CallKey, Call]] = {}
+        for call in calls:
+            self.put(call)
+
+    def put(self, call: Call) -> None:
+        key = call.key
+        self.held[key] = call
+        newest_step = self._newest.setdefault(call.id, call).step
+        if call.step != newest_step:
+            self._reused_ids.add(call.id)
+        if call.step >= newest_step:
+            self._newest[call.id] = call
+        for group, belongs in (
+            (self.current, call.current and call.settled is None),
+            (self.waiting, call.waits),
+            (self.unknown, call.outcome_unknown),
+        ):
+            if belongs:
+                group[key] = call
+            else:
+                group.pop(key, None)
+        if call.effect != "read":
+            twins = self._open_twins.setdefault(call.identity, {})
+            if self._is_open(key):
+                twins[key] = call
+            else:
+                twins.pop(key, None)
+            if (
+                call.claimed_seq
+                and call.claimed_seq >= self._claims.setdefault(call.identity, call).claimed_seq
+            ):
+                self._claims[call.identity] = call
+
+    def _is_open(self, key: CallKey) -> bool:
+        return key in self.current or key in self.waiting or key in self.unknown
+
+    def open(self) -> list[Call]:
+        """In the order in which the model named them."""
+        found = {**self.unknown, **self.waiting, **self.current}
+        return sorted(found.values(), key=lambda call: (call.step, call.named_seq, call.place))
+
+    def find(self, call_id: str, step: int | None, *, newest_step: int) -> Call | None:
+        """The call of that step, or without one the newest with that id."""
+        held = self._newest.get(call_id) if step is None else self.held.get((step, call_id))
+        if self.archive is None or (held is not None and held.step in (step, newest_step)):
+            return held
+        if step is not None and step > newest_step:
+            return None
+        archived = self.archive.find(call_id, step)
+        return archived if archived and (held is None or archived.step > held.step) else held
+
+    def before(self, call: Call) -> list[Call]:
+        """The calls of earlier steps that have the same id."""
+        found = {each.key: each for each in (self.archive.before(call.id, call.step) if self.archive else ())}
+        if call.id in self._reused_ids:
+            found |= {key: each for key, each in self.held.items() if key[1] == call.id and key < call.key}
+        return list(found.values())
+
+    def last_claim(self, identity: str) -> Call | None:
+        claims = [self._claims.get(identity), self._archived_claim(identity)]
+        return max(filter(None, claims), key=lambda call: call.claimed_seq, default=None)
+
+    def _archived_claim(self, identity: str) -> Call | None:
+        known = self._archived_claims
+        if self.archive is None or identity == self._unclaimed:
+            return None
+        if known is not None and identity not in known:
+            return None
+        claim = self.archive.last_claim(identity)
+        self._unclaimed = None if claim else identity
+        return claim and self.held.get(claim.key, claim)
+
+    def open_twins(self, call: Call, identity: str) -> Iterator[Call]:
+        """The open calls, other than this one, that are the same write."""
+        for twin in list(self._open_twins.get(identity, {}).values()):
+            if twin.key != call.key and twin.identity == identity:
+                yield twin
+
+    def shed_closed(self) -> list[Call]:
+        """Gives up the closed calls, for the archive."""
+        closed = [call for key, call in self.held.items() if not self._is_open(key)]
+        self._hold(self.open())
+        self._unclaimed = None
+        if self._archived_claims is not None:
+            self._archived_claims.update(call.identity for call in closed if call.claimed_seq)
+            if len(self._archived_claims) > _CLAIMS_REMEMBERED:
+                self._archived_claims = None
+        return closed

@@ -1,0 +1,217 @@
+"""Judges a new event against the state, and notes in its envelope what `evolve` will need of its content."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from firstcause.eventstore import codec, own_events
+from firstcause.eventstore import events as sent
+from firstcause.eventstore.clock import to_micros
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.records import Record
+from firstcause.eventstore.signals import Classification, Effect, Signal
+from firstcause.projections.run import rules
+from firstcause.projections.run.decide_base import SameAs, note
+from firstcause.projections.run.decide_calls import CallDecider
+from firstcause.projections.run.evolve import ERRORS
+from firstcause.projections.run.state import STRICTNESS
+from firstcause.projections.secrets.redaction import redact_text
+
+INTENTS = frozenset({"model.requested", "tool.started", "decision.recorded"})
+
+_FORMAT = 2
+# The envelope outlives an erasure, so only these reasons go there: even one word may be a name.
+_REASONS = frozenset(
+    """user deadline interrupt error completed continued tool_failed model_failed invalid_arguments max_steps
+    stop end_turn stop_sequence tool_calls tool_use length max_tokens""".split()  # noqa: SIM905
+)
+_INPUT_TOKENS = ("input_tokens", "prompt_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
+_OUTPUT_TOKENS = (
+    "output_tokens",
+    "completion_tokens",
+    "candidates_token_count",
+    "candidatesTokenCount",
+    "outputTokens",
+)
+
+
+Outcome = Classification | own_events.WriteRepeatedData | SameAs | None
+
+
+class Decider(CallDecider):
+    def decide(self, event: sent.NewEvent, record: Record) -> Outcome:
+        """Fills in the record, or raises `Refused`. Leaves the state as it is."""
+        state = self.state
+        if state.guarded and event.type in INTENTS:
+            rules.check_understood(state)
+        record.late = state.guarded and state.seq > 0 and self.epoch not in (None, state.epoch)
+        describe = _DESCRIBE.get(event.type)
+        if describe is None:
+            return None
+        if actor := vars(event.data).get("actor"):
+            record.actor = redact_text(actor)
+        return describe(self, event, record)
+
+    def _run_started(self, event: sent.RunStarted, record: Record) -> None:
+        data = event.data
+        if self.state.seq:
+            raise Refused("invalid_event", f"run {record.run_id} has already started")
+        note(record, agent=data.agent, mode=data.mode, tools=self.stricter(data.tools))
+        note(record, deadline=_micros(data.deadline), parent=data.parent and data.parent.model_dump())
+        note(record, format=data.mode == "guarded" and _FORMAT)
+
+    def _run_resumed(self, event: own_events.RunResumed, record: Record) -> None:
+        data = event.data
+        note(record, epoch=data.epoch, worker=data.worker, tools=self.stricter(data.tools), format=_FORMAT)
+        note(record, deadline=self._next_deadline(data.deadline, record))
+
+    def _run_reopened(self, event: sent.RunReopened, record: Record) -> None:
+        rules.check_reopenable(self.state, record.recorded_at)
+        note(record, deadline=self._next_deadline(event.data.deadline, record))
+
+    def _next_deadline(self, given: datetime | None, record: Record) -> int | None:
+        """Whoever lets a run go on after its deadline means it to go on without."""
+        state = self.state
+        return _micros(given) or (None if state.is_past_deadline(record.recorded_at) else state.deadline)
+
+    def stricter(self, tools: Iterable[sent.ToolSpec]) -> dict[str, dict[str, Any]]:
+        """The declarations that change. A tool's guards can be tightened, never loosened."""
+        changed: dict[str, dict[str, Any]] = {}
+        for tool in tools:
+            declared = "effect" in tool.model_fields_set
+            effect = tool.effect if declared else self.policy.effect_of(tool.name) or tool.effect
+            old = changed.get(tool.name) or self.state.tools.get(tool.name)
+            before = old or {"effect": effect, "repeatable": tool.repeatable}
+            spec = {
+                "effect": max(effect, before["effect"], key=STRICTNESS.__getitem__),
+                "needs_approval": tool.needs_approval or before.get("needs_approval"),
+                "repeatable": tool.repeatable and before.get("repeatable"),
+                "key": sorted(tool.key) if tool.key else before.get("key"),
+                "on_error": tool.on_error != "fail-run" and tool.on_error,
+            }
+            if (spec := {name: value for name, value in spec.items() if value}) != old:
+                changed[tool.name] = spec
+        return changed
+
+    def _message_added(self, event: sent.MessageAdded, record: Record) -> None:
+        record.facts["role"] = event.data.role
+        # What the worker itself adds to the conversation is no word of the user's on the cancellation.
+        reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
+        note(record, repeats=event.data.repeats, reopens=reopens)
+
+    def _place_model_event(self, record: Record, provider: str | None, model: str | None) -> int:
+        step = record.step = self.state.step_to_request if record.step is None else record.step
+        inherits = step == self.state.step
+        record.provider = provider or (self.state.provider if inherits else None)
+        record.model = model or (self.state.model if inherits else None)
+        return step
+
+    def _model_requested(self, event: sent.ModelRequested, record: Record) -> None:
+        if self.state.guarded:
+            rules.check_model_request(self.state, record.recorded_at)
+        self._place_model_event(record, None, None)
+        record.provider, record.model = event.data.provider, event.data.model
+
+    def _model_responded(self, event: sent.ModelResponded, record: Record) -> None:
+        state, data = self.state, event.data
+        step = self._place_model_event(record, data.provider, data.model)
+        # Telemetry arrives in any order, so there an earlier step may still get its response.
+        answered = step < state.step_to_request and (state.guarded or step == state.step)
+        if data.usage and any(
+            counts := [_count(data.usage, _INPUT_TOKENS), _count(data.usage, _OUTPUT_TOKENS)]
+        ):
+            record.facts["usage"] = counts
+        if answered or record.late:
+            record.facts["ignored"] = True
+        if data.tool_calls:
+            record.facts["calls"] = [
+                [call.id, call.name, *self._fingerprints(call.name, call.arguments)]
+                for call in data.tool_calls
+            ]
+            self._note_effects(record, [call.name for call in data.tool_calls])
+
+    def _model_failed(self, event: sent.ModelFailed, record: Record) -> Classification:
+        step = self._place_model_event(record, None, None)
+        signal = event.data.error
+        if signal.provider is None and record.provider:
+            signal = signal.model_copy(update={"provider": record.provider})
+        failures = self.state.model_failures + 1 if step == self.state.step else 1
+        return self._classify(signal, record, "read", "model", failures=failures)
+
+    def _error_reclassified(self, event: sent.ErrorReclassified, record: Record) -> None:
+        error = self.find_event(event.caused_by)
+        if error is None or error.type not in ERRORS:
+            raise Refused("not_found", f"caused_by: run {record.run_id} has no error {event.caused_by}")
+        record.step, record.tool_call_id, record.tool = error.step, error.tool_call_id, error.tool
+        record.category = event.data.category
+        note(record, error_seq=error.seq, action=event.data.action, location=event.data.location)
+
+    def _run_cancelled(self, event: sent.RunCancelled, record: Record) -> None:
+        record.category = "cancelled"
+        note(record, reason=_as_code(event.data.reason), with_parent=event.data.with_parent)
+        note(record, voids=self.state.guarded)
+
+    def _write_repeated(self, event: own_events.WriteRepeated, record: Record) -> None:
+        record.category = "conflict"
+        self._kept_whole(event, record)
+
+    def _run_completed(self, event: sent.RunCompleted | sent.RunFailed, record: Record) -> None:
+        note(record, stop_reason=_as_code(event.data.stop_reason))
+
+    def _run_failed(self, event: sent.RunFailed, record: Record) -> Classification:
+        self._run_completed(event, record)
+        effect: Effect = "write" if self.state.calls.unknown else "read"
+        return self._classify(
+            event.data.error or Signal(), record, effect, "tool", answered=not self.state.guarded
+        )
+
+    def _error_classified(self, event: own_events.ErrorClassified, record: Record) -> None:
+        data = event.data
+        record.category = data.category
+        note(record, action=data.action, location=data.location, outcome_unknown=data.outcome_unknown)
+        note(record, wait_s=data.wait_s, max_attempts=data.max_attempts)
+
+    def _kept_whole(self, event: sent.NewEvent, record: Record) -> None:
+        record.facts["data"] = codec.json_safe(event.data)
+
+
+def _micros(moment: datetime | None) -> int | None:
+    return None if moment is None else to_micros(moment)
+
+
+def _as_code(reason: str | None) -> str | None:
+    return reason if reason in _REASONS else None
+
+
+def _count(usage: dict[str, Any], names: tuple[str, ...]) -> int:
+    for name in names:
+        if type(count := usage.get(name)) is int and 0 <= count < 2**38:
+            return count
+    return 0
+
+
+_DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {
+    "run.started": Decider._run_started,
+    "run.resumed": Decider._run_resumed,
+    "run.cancelled": Decider._run_cancelled,
+    "run.reopened": Decider._run_reopened,
+    "run.completed": Decider._run_completed,
+    "run.failed": Decider._run_failed,
+    "message.added": Decider._message_added,
+    "model.requested": Decider._model_requested,
+    "model.responded": Decider._model_responded,
+    "model.failed": Decider._model_failed,
+    "approval.requested": Decider._approval_requested,
+    "decision.recorded": Decider._decision_recorded,
+    "tool.started": Decider._tool_started,
+    "tool.succeeded": Decider._tool_succeeded,
+    "tool.failed": Decider._tool_failed,
+    "receipt.checked": Decider._receipt_checked,
+    "write.repeated": Decider._write_repeated,
+    "error.classified": Decider._error_classified,
+    "error.reclassified": Decider._error_reclassified,
+    **dict.fromkeys(
+        ("resume.refused", "run.erased", "run.adopted", "hold.placed", "hold.lifted", "restricted.read"),
+        Decider._kept_whole,
+    ),
+}

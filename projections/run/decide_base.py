@@ -1,0 +1,67 @@
+"""What judging any kind of event takes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from firstcause.eventstore.records import Record
+from firstcause.eventstore.signals import Classification, Effect, Origin, Signal
+from firstcause.projections.classification import classify
+from firstcause.projections.policy import Policy
+from firstcause.projections.run import digests
+from firstcause.projections.run.state import RunState
+
+
+@dataclass(frozen=True)
+class SameAs:
+    """The event repeats this earlier one, and is not stored."""
+
+    seq: int
+
+
+@dataclass(slots=True)
+class DeciderBase:
+    state: RunState
+    key: bytes
+    policy: Policy
+    epoch: int | None
+    """The epoch that the writer gave."""
+    held: bool
+    """A worker's lease on the run has not run out."""
+    find_event: Callable[[str], Record | None]
+
+    def _compared_as(self, tool: str | None, arguments: Any) -> str:
+        key_arguments = digests.key_arguments(arguments, self.state.spec(tool).get("key"))
+        return digests.call_fingerprint(self.key, tool, key_arguments)
+
+    def _fingerprints(self, tool: str | None, arguments: Any) -> list[str]:
+        """That of the arguments, and for a tool with a key, that by which its writes are compared."""
+        fingerprint = digests.call_fingerprint(self.key, tool, arguments)
+        has_key = "key" in self.state.spec(tool)
+        return [fingerprint, self._compared_as(tool, arguments)] if has_key else [fingerprint]
+
+    def _note_effects(self, record: Record, tools: Iterable[str | None]) -> None:
+        """Keeps what the policy says of undeclared tools, so that a later policy changes no past."""
+        for tool in tools:
+            if tool and tool not in self.state.tools and (effect := self.policy.effect_of(tool)):
+                record.facts.setdefault("effects", {})[tool] = effect
+
+    def _classify(
+        self, signal: Signal, record: Record, effect: Effect, origin: Origin, **more: Any
+    ) -> Classification:
+        verdict = classify(signal, effect, origin, policy=self.policy, seed=record.run_id, **more)
+        record.category = verdict.category
+        note(
+            record,
+            sig=digests.error_fingerprint(self.key, signal),
+            action=verdict.action,
+            wait_s=verdict.wait_s,
+        )
+        return verdict
+
+
+def note(record: Record, **facts: Any) -> None:
+    """An absent fact means null or false."""
+    for name, value in facts.items():
+        if value:
+            record.facts[name] = value

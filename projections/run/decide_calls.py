@@ -1,0 +1,164 @@
+"""Judges the events of a tool call, and finds the call and attempt that each one means."""
+
+from firstcause.eventstore import events as sent
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.own_events import WriteRepeatedData
+from firstcause.eventstore.records import Record
+from firstcause.eventstore.signals import Classification
+from firstcause.projections.run import digests, repeats, rules
+from firstcause.projections.run.calls import Attempt, Call
+from firstcause.projections.run.decide_base import DeciderBase, SameAs, note
+from firstcause.projections.run.evolve_calls import counts_as_failure, new_call
+
+
+class CallDecider(DeciderBase):
+    def _place_call_event(self, record: Record) -> Call | None:
+        call = self.state.find(record.tool_call_id, record.step)
+        if call is not None:
+            record.step, record.tool, record.facts["fp"] = call.step, call.tool, call.fingerprint
+        return call
+
+    def _name(
+        self,
+        data: sent.ToolStartedData | sent.ApprovalRequestedData,
+        record: Record,
+        call: Call | None,
+        compared_as: str | None = None,
+    ) -> Call:
+        """The call as this event describes it: the known one, unless name or arguments are new."""
+        tool = data.name or record.tool
+        if call is not None and tool == call.tool and data.arguments is None:
+            return call
+        fingerprint, *by_key = self._fingerprints(tool, data.arguments)
+        if call is not None and fingerprint == call.fingerprint:
+            return call
+        step = record.step = self.state.step if record.step is None else record.step
+        record.tool, record.facts["fp"] = tool, fingerprint
+        self._note_effects(record, [tool])
+        compared_as = compared_as or next(iter(by_key), None)
+        note(record, compared_as=compared_as)
+        key = (step, record.tool_call_id or "")
+        named = new_call(self.state, key, tool, fingerprint, compared_as, record.seq)
+        named.effect = record.facts.get("effects", {}).get(tool, named.effect)
+        return named
+
+    def _approval_requested(self, event: sent.ApprovalRequested, record: Record) -> None:
+        call = self._place_call_event(record)
+        if call is not None or event.data.name or self.state.guarded:
+            named = self._name(event.data, record, call)
+            note(
+                record,
+                anew=named.effect == "write" and named.decision is not None and repeats.needs_proof(named),
+            )
+
+    def _decision_recorded(self, event: sent.DecisionRecorded, record: Record) -> SameAs | None:
+        data, call = event.data, self._place_call_event(record)
+        supplied = digests.digest(self.key, data.result) if data.decision == "supply" else None
+        approval = digests.digest(self.key, [data.actor, data.reason]) if data.decision == "approve" else None
+        if data.decision == "supply" and "result" not in data.model_fields_set:
+            raise Refused("invalid_event", "data.result: a decision to supply needs the result")
+        if self.state.guarded:
+            if call is None:
+                raise Refused("not_pending", f"run {record.run_id} has no call {record.tool_call_id}")
+            if event.step is None and data.seen_seq is None:
+                rules.check_names_one_call(self.state, call)
+            if not rules.is_new_decision(self.state, call, data.decision, supplied, approval, data.seen_seq):
+                return SameAs(call.decision_seq)
+        note(record, decision=data.decision, supplied=supplied, approval=approval)
+        return None
+
+    def _tool_started(self, event: sent.ToolStarted, record: Record) -> None:
+        state, data = self.state, event.data
+        known = self._place_call_event(record)
+        compared_as = None
+        if data.compared_as is not None:
+            compared_as = record.facts["compared_as"] = self._compared_as(
+                data.name or record.tool, data.compared_as
+            )
+        started = self._name(data, record, known, compared_as)
+        call, identity = known or started, compared_as or started.identity
+        if state.guarded:
+            rules.check_running(state, record.recorded_at)
+            if started.tool is None:
+                raise Refused(
+                    "invalid_event", f"data.name: no model response named call {call.id}, so name it here"
+                )
+            rules.check_start(state, call, started, identity)
+            if started.operation_id and data.operation_id not in (None, started.operation_id):
+                raise Refused(
+                    "invalid_event", f"data.operation_id: every attempt of {call} uses {call.operation_id}"
+                )
+        operation_id = (
+            data.operation_id
+            or started.operation_id
+            or repeats.inherited_operation_id(state, started, identity)
+            or digests.operation_id(self.key, started.step, started.id, started.fingerprint)
+        )
+        note(record, attempt=call.newest_attempt + 1, operation_id=operation_id)
+        if self.epoch is not None and started.effect == "write":
+            record.facts["epoch"] = self.epoch
+
+    def _attempt(self, call: Call, given: int | None, record: Record) -> int:
+        if given or not call.attempts:
+            return given or 1
+        if record.late:
+            # A worker that lost the run cannot be speaking of its successor's attempt.
+            return max((each.number for each in call.attempts if each.epoch <= (self.epoch or 0)), default=0)
+        return call.newest_attempt
+
+    def _tool_succeeded(self, event: sent.ToolSucceeded, record: Record) -> WriteRepeatedData | None:
+        if (call := self._place_call_event(record)) is None:
+            return None
+        attempt = record.facts["attempt"] = self._attempt(call, event.data.attempt, record)
+        first_seq = repeats.earlier_effect(self.state, call, attempt)
+        return WriteRepeatedData(first_seq=first_seq) if first_seq else None
+
+    def _receipt_checked(self, event: sent.ReceiptChecked, record: Record) -> None:
+        data = event.data
+        if call := self._place_call_event(record):
+            attempt = record.facts["attempt"] = self._attempt(call, data.attempt, record)
+            if data.outcome == "not_applied":
+                self._check_has_ended(call, attempt)
+            elif self.epoch is None:
+                note(record, sees_to_repeat=list(call.key) in self.state.repeated_writes)
+        note(record, outcome=data.outcome, by_worker=self.epoch is not None)
+
+    def _check_has_ended(self, call: Call, attempt: int) -> None:
+        """That a write is not there proves nothing while it may be on its way. Only its worker can know."""
+        state = self.state
+        is_running = call.in_flight and call.attempts[-1] == Attempt(attempt, "open", state.epoch)
+        if is_running and self.held and self.epoch is None:
+            raise Refused("run_held", f"{state.worker or 'a worker'} is still running call {call.id}")
+
+    def _tool_failed(self, event: sent.ToolFailed, record: Record) -> Classification:
+        data, call = event.data, self._place_call_event(record)
+        only_text = data.error.model_dump(exclude_none=True).keys() <= {"message"}
+        # A tool that answered has a known outcome, unless its own status says otherwise, as a 504 does.
+        has_status = data.error.code or data.error.http_status or data.error.grpc_status
+        answered = not self.state.guarded and (only_text or (data.seen is not None and not has_status))
+        if call is None:
+            return self._classify(data.error, record, "write", "tool", answered=answered)
+        if data.error.phase == "arguments" and not call.attempts:
+            # A worker that lost the run checked a response that does not count.
+            attempt, record.facts["ignored" if record.late else "withdraws"] = 0, True
+        elif call.started_at is None and data.attempt is None:
+            attempt = call.newest_attempt + 1  # this writer records no starts
+        else:
+            attempt = self._attempt(call, data.attempt, record)
+            if call.effect != "read":
+                self._check_has_ended(call, attempt)
+        verdict = self._classify(
+            data.error,
+            record,
+            call.effect,
+            "tool",
+            failures=max(call.failures + counts_as_failure(call, attempt), 1),
+            operation_id=call.operation_id,
+            tool=call.tool,
+            answered=answered,
+            whole_call=self.state.guarded,
+        )
+        unknown = verdict.outcome_unknown or verdict.action == "query_receipt"
+        note(record, attempt=attempt, unknown=unknown, max_attempts=verdict.max_attempts)
+        note(record, not_applied=verdict.not_applied)
+        return verdict

@@ -1,0 +1,111 @@
+"""What a worker that takes over now must do."""
+
+from datetime import datetime
+
+from firstcause.eventstore.clock import to_time
+from firstcause.eventstore.events import CallRef
+from firstcause.projections.run.calls import Call
+from firstcause.projections.run.evolve_calls import RETRY
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import CallState, Next, NextAction, State, Usage
+
+
+def action_of(call: Call) -> NextAction | None:
+    if call.outcome_unknown and not call.waits:
+        return "query_receipt"
+    if call.waits or call.voided:
+        return "await_decision"
+    if call.settled is not None or call.dropped:
+        return None
+    if call.action is not None:
+        return call.action
+    if call.attempts:
+        return RETRY[call.effect]
+    return "human" if call.ambiguous else "run_tool"
+
+
+def next_actions(state: RunState) -> list[Next]:
+    found = []
+    for call in state.calls.open():
+        action = action_of(call)
+        if action is not None and (call.waits or call.outcome_unknown or not call.left):
+            checks = action == "query_receipt"
+            found.append(
+                Next(
+                    action=action,
+                    step=call.step,
+                    tool_call_id=call.id,
+                    tool=call.tool,
+                    operation_id=call.operation_id,
+                    attempt=(call.unsettled_attempt or call.newest_attempt)
+                    if checks
+                    else call.newest_attempt + 1,
+                    not_before=_time(call.not_before),
+                )
+            )
+    if found or not state.wants_model:
+        return found
+    return [
+        Next(
+            action=state.model_action or "call_model",
+            step=state.step_to_request,
+            attempt=state.model_failures + 1,
+            not_before=_time(state.model_not_before),
+        )
+    ]
+
+
+def state_view(state: RunState, stop_reason: str | None = None) -> State:
+    return State(
+        run_id=state.run_id,
+        status=state.status,
+        seq=state.seq,
+        step=state.step,
+        epoch=state.epoch,
+        stop_reason=stop_reason or state.stop_reason,
+        usage=Usage(
+            input_tokens=state.input_tokens,
+            output_tokens=state.output_tokens,
+            total_tokens=state.input_tokens + state.output_tokens,
+        ),
+        next=next_actions(state),
+        agent=state.agent,
+        mode=state.mode,
+        deadline=_time(state.deadline),
+        cancellation=state.cancellation,
+        repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],
+        erased=state.erased,
+        legal_hold=state.legal_hold,
+    )
+
+
+def call_view(state: RunState, call: Call) -> CallState:
+    return CallState(
+        step=call.step,
+        tool_call_id=call.id,
+        tool=call.tool,
+        effect=call.effect,
+        on_error=state.spec(call.tool).get("on_error", "fail-run"),
+        action=action_of(call),
+        operation_id=call.operation_id,
+        attempts=call.newest_attempt,
+        failures=call.failures,
+        in_flight=call.in_flight,
+        outcome_unknown=call.outcome_unknown,
+        unsettled_attempt=call.unsettled_attempt,
+        refused_attempt=call.refused_attempt,
+        repeated=list(call.key) in state.repeated_writes,
+        dropped=call.dropped,
+        ambiguous=call.ambiguous,
+        decision=call.decision,
+        settled=call.settled,
+        started_at=_time(call.started_at),
+        started_epoch=call.attempts[-1].epoch if call.attempts else None,
+        not_before=_time(call.not_before),
+        named_seq=call.named_seq,
+        answer_seq=call.answer_seq,
+    )
+
+
+def _time(micros: int | None) -> datetime | None:
+    return None if micros is None else to_time(micros)

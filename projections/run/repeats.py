@@ -1,0 +1,92 @@
+"""When a write repeats an earlier one, what it then takes to be sent, and which operation id it gets."""
+
+import re
+from dataclasses import dataclass
+
+from firstcause.projections.run.calls import Call
+from firstcause.projections.run.state import RunState
+
+# Basic, pro and basic again is three writes, and refunding A, B and A again is a slip. Only the tool's name
+# tells these apart. Setting a value twice does no harm, so there a new id is safe. Elsewhere we ask.
+_SETS_A_VALUE = re.compile(r"(?:[sS]et|[uU]pdate|[cC]hange|[sS]witch)(?![a-z])")
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Why a write needs a decision before it starts."""
+
+    reason: str
+    unproven: Call | None = None
+    """A refused call. A receipt which shows that it did nothing makes the decision needless."""
+
+
+def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
+    if call.effect == "write" and needs_proof(call) and identity == call.identity:
+        return Repeat("its last attempt was refused, and may have taken effect all the same", call)
+    if call.decision == "approve":
+        return None
+    if twin := state.earlier_success(call, identity):
+        return Repeat(f"the same write has already succeeded, as {twin}")
+    if (twin := _refused_twin(state, call, identity)) and twin.refused_attempt:
+        return Repeat(f"the same write was refused as {twin}, and may have taken effect all the same", twin)
+    twin = _idempotent_twin(state, call, identity)
+    if twin and _succeeded_in_this_turn(state, twin) and state.last_write != identity:
+        return Repeat(
+            f"the same write succeeded as {twin}, before another write. If approved, it is made again"
+        )
+    return None
+
+
+def needs_proof(call: Call) -> bool:
+    """An approval from before the refusal says nothing of what the refused attempt did."""
+    return call.refused_attempt is not None and not call.has_unused_approval
+
+
+def inherited_operation_id(state: RunState, call: Call, identity: str) -> str | None:
+    """The id of an earlier idempotent write, if this call has the same intention."""
+    twin = _idempotent_twin(state, call, identity)
+    if twin is None:
+        return None
+    if twin.unsettled_attempt:
+        is_same = True
+    elif twin.settled == "succeeded":
+        is_same = _succeeded_in_this_turn(state, twin) and state.last_write == identity
+    else:
+        is_same = twin.claimed_seq > (state.request_seq if twin.refused_attempt else state.user_seq)
+    return twin.operation_id if is_same else None
+
+
+def earlier_effect(state: RunState, call: Call, attempt: int) -> int | None:
+    """For an attempt that has now succeeded: the seq of another success of its write, if unwanted."""
+    if not state.guarded or call.effect != "write" or call.attempt(attempt) is None:
+        return None
+    if call.settled == "succeeded":
+        return call.answer_seq if call.winning_attempt not in (None, attempt) else None
+    # A receipt said no, the model asked again, and then the first attempt landed after all.
+    twin = state.calls.last_claim(call.identity) if state.writes_once(call.tool) else None
+    if (
+        twin is None
+        or twin.settled != "succeeded"
+        or twin.claimed_seq < max(call.named_seq, call.decision_seq)
+    ):
+        return None
+    first = min(call, twin, key=lambda each: each.named_seq)
+    was_ruled_out = bool(first.attempts) and first.attempts[-1].status in ("not_applied", "failed")
+    return twin.answer_seq if was_ruled_out else None
+
+
+def _refused_twin(state: RunState, call: Call, identity: str) -> Call | None:
+    key = state.refused_writes.get(identity)
+    return state.find(key[1], key[0]) if key and tuple(key) != call.key else None
+
+
+def _idempotent_twin(state: RunState, call: Call, identity: str) -> Call | None:
+    if call.effect != "idempotent_write" or call.operation_id or state.spec(call.tool).get("repeatable"):
+        return None
+    if state.last_write != identity and _SETS_A_VALUE.match(call.tool or ""):
+        return None
+    return state.calls.last_claim(identity)
+
+
+def _succeeded_in_this_turn(state: RunState, twin: Call) -> bool:
+    return twin.settled == "succeeded" and twin.claimed_seq > state.request_seq

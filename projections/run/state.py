@@ -1,0 +1,110 @@
+"""A run's working state. It holds what is open, so its size does not grow with the run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from firstcause.eventstore.events import Mode
+from firstcause.eventstore.signals import Action, Effect
+from firstcause.projections.run.calls import Call, Calls
+from firstcause.projections.run.views import Cancellation, Status
+
+STRICTNESS: dict[Effect, int] = {"read": 0, "idempotent_write": 1, "write": 2}
+
+
+@dataclass(slots=True)
+class RunState:
+    run_id: str
+    seq: int = 0
+    agent: str | None = None
+    mode: Mode = "guarded"
+    parent: dict[str, Any] | None = None
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    deadline: int | None = None
+    started_at: int = 0
+    updated_at: int = 0
+
+    phase: Status = "running"
+    """The status by the `run.*` events alone."""
+    stop_reason: str | None = None
+    """Only if it is a code. Free text is content, and is read from the event at `stop_seq`."""
+    stop_seq: int = 0
+    cancellation: Cancellation | None = None
+    """One that stands. Ctrl-C's does not: running the program again goes on."""
+    epoch: int = 0
+    worker: str | None = None
+
+    step: int = 0
+    responded: bool = False
+    """The current step has its response."""
+    requested: bool = False
+    named_step: int = -1
+    """The newest step that has a call."""
+    wants_model: bool = True
+    unseen_message: bool = False
+    """A message came after the open request, so its response does not answer it."""
+    user_seq: int = 0
+    user_messages: int = 0
+    request_seq: int = 0
+    """The newest user's message that is surely a new request. Equal writes since then are duplicates."""
+    next_turn: bool = False
+    """A user's message has come that no model request has seen."""
+    provider: str | None = None
+    model: str | None = None
+    model_failures: int = 0
+    model_action: Action | None = None
+    model_error_seq: int = 0
+    model_not_before: int | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    guards_undeclared: bool = False
+    """False until a run of the stored format 0001 is resumed: its undeclared tools could repeat unasked."""
+    last_write: str | None = None
+    """The identity of the write that started last."""
+    refused_writes: dict[str, list[Any]] = field(default_factory=dict)
+    """By identity, the step and id of each write that was refused since `request_seq`."""
+    repeated_writes: list[list[Any]] = field(default_factory=list)
+    """The step and id of each write that took effect twice, until a person has seen to it."""
+
+    errors: int = 0
+    erased: bool = False
+    legal_hold: bool = False
+    foreign: str | None = None
+    """The type of an event that only a newer release understands."""
+    calls: Calls = field(default_factory=Calls)
+
+    @property
+    def guarded(self) -> bool:
+        return self.mode == "guarded"
+
+    @property
+    def status(self) -> Status:
+        return "waiting" if self.phase == "running" and self.calls.waiting else self.phase
+
+    @property
+    def step_to_request(self) -> int:
+        return self.step + 1 if self.responded else self.step
+
+    def spec(self, tool: str | None) -> dict[str, Any]:
+        return self.tools.get(tool or "", {})
+
+    def effect_of(self, tool: str | None) -> Effect:
+        effect: Effect = self.spec(tool).get("effect", "write")
+        return effect
+
+    def find(self, call_id: str | None, step: int | None) -> Call | None:
+        return None if call_id is None else self.calls.find(call_id, step, newest_step=self.step)
+
+    def is_past_deadline(self, now: int) -> bool:
+        return self.deadline is not None and now >= self.deadline
+
+    def writes_once(self, tool: str | None) -> bool:
+        """Whether a second equal call of this tool in one turn needs a decision."""
+        spec = self.spec(tool)
+        is_write = spec.get("effect") == "write" if spec else self.guards_undeclared
+        return self.guarded and is_write and not spec.get("repeatable")
+
+    def earlier_success(self, call: Call, identity: str) -> Call | None:
+        """A model that asks twice for the same write in one turn has usually lost track of the first."""
+        twin = self.calls.last_claim(identity) if self.writes_once(call.tool) else None
+        return twin if twin and twin.key != call.key and twin.claimed_seq > self.request_seq else None

@@ -1,0 +1,147 @@
+"""What the state projections answer."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from firstcause.eventstore.events import CallRef, Mode, Moment, Name, OnError, Parent
+from firstcause.eventstore.signals import Action, Effect, Frozen
+from firstcause.eventstore.stored import View
+
+Status = Literal["running", "waiting", "cancelled", "failed", "completed"]
+NextAction = Literal["call_model", "run_tool", "await_decision"] | Action
+Cancellation = Literal["own", "with_parent"]
+Settlement = Literal["succeeded", "rejected", "supplied"]
+
+
+class Next(View):
+    """One thing that a worker which takes over now must do."""
+
+    action: NextAction
+    step: int
+    tool_call_id: str | None = None
+    tool: str | None = None
+    operation_id: str | None = None
+    attempt: int | None = Field(
+        default=None, description="The attempt to check for `query_receipt`; otherwise the attempt to make."
+    )
+    not_before: datetime | None = None
+
+
+class Usage(View):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+
+class State(View):
+    run_id: str
+    status: Status
+    seq: int
+    step: int
+    epoch: int
+    stop_reason: str | None = None
+    usage: Usage
+    next: list[Next]
+    agent: str | None = None
+    mode: Mode = "guarded"
+    deadline: datetime | None = None
+    cancellation: Cancellation | None = Field(
+        default=None, description="A cancellation that stands until it is undone on purpose."
+    )
+    repeated_writes: list[CallRef] = Field(
+        default=[], description="Writes that took effect twice, until a person has seen to them."
+    )
+    erased: bool = False
+    legal_hold: bool = False
+
+
+class CallState(View):
+    """Where one tool call stands."""
+
+    step: int
+    tool_call_id: str
+    tool: str | None
+    effect: Effect
+    on_error: OnError
+    action: NextAction | None = Field(description="What the call needs now; null once it is settled.")
+    operation_id: str | None
+    attempts: int
+    failures: int
+    in_flight: bool
+    outcome_unknown: bool
+    unsettled_attempt: int | None = Field(description="The attempt that a receipt should settle.")
+    refused_attempt: int | None = Field(
+        default=None, description="A write's attempt that was refused, with no proof that it did nothing."
+    )
+    repeated: bool = Field(default=False, description="It took effect twice, and nobody has seen to that.")
+    dropped: bool = Field(default=False, description="A new message followed its run's cancellation.")
+    ambiguous: bool
+    decision: str | None
+    settled: Settlement | None
+    started_at: datetime | None = Field(description="When the newest attempt was recorded.")
+    started_epoch: int | None = Field(description="The epoch in which the newest attempt began.")
+    not_before: datetime | None
+    named_seq: int = Field(description="The event that holds the call's arguments.")
+    answer_seq: int | None = Field(
+        description="The event that holds its result or rejection, or else its newest error."
+    )
+
+
+class RunSummary(View):
+    run_id: str
+    status: Status
+    agent: str | None
+    mode: Mode
+    seq: int
+    step: int
+    epoch: int
+    errors: int = Field(description="How many errors the run holds, recovered ones included.")
+    undecided: int = Field(description="How many calls wait for a decision.")
+    needs_person: bool = Field(
+        description="A call waits, a write took effect twice, or its outcome is unknown or may become so."
+    )
+    started_at: datetime
+    updated_at: datetime
+    parent: Parent | None
+    worker: str | None = Field(description="Who holds the run, or held it until their lease ran out.")
+    held: bool
+    abandoned: bool = Field(description="Its worker's lease ran out: the worker died or froze.")
+    erased: bool
+    legal_hold: bool
+    needs_adoption: bool = Field(description="Restored while still open; an admin must adopt it.")
+
+
+class RunQuery(Frozen):
+    status: Status | None = None
+    agent: Name | None = None
+    tool: Name | None = Field(default=None, description="Runs that started, or were answered by, this tool.")
+    category: Name | None = Field(default=None, description="Runs with an error of this category.")
+    labels: dict[Name, str | int | float | bool] = {}
+    parent_id: Name | None = Field(default=None, description="The children of this run.")
+    since: Moment | None = Field(default=None, description="Started at or after this time.")
+    until: Moment | None = Field(default=None, description="Started before this time.")
+    abandoned: bool = Field(default=False, description="Only runs whose worker's lease ran out.")
+    needs_person: bool = Field(
+        default=False, description="Only guarded runs with a waiting call or an unsettled write."
+    )
+    newest_first: bool = False
+
+
+class Heartbeats(View):
+    """What a worker should know of the runs that it holds."""
+
+    changed: list[str] = Field(description="The runs that are cancelled, gone, or at another epoch.")
+    not_renewed: list[str] = Field(description="The runs that another writer had locked. Send them again.")
+
+
+class Lease(View):
+    """A worker's hold on a run, and what it should know of the run at each heartbeat."""
+
+    run_id: str
+    epoch: int
+    lease_s: float
+    status: Status
+    seq: int
+    is_retry: bool = Field(default=False, description="The claim's message was already in the log.")

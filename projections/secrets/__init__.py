@@ -1,0 +1,1 @@
+"""Finds credentials, and takes them out of what is stored or shown."""

@@ -1,0 +1,87 @@
+"""Takes the secrets of a call's arguments out of an error that quotes them, under no name at all."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from html.entities import codepoint2name
+from typing import Any
+from urllib.parse import unquote
+
+from firstcause.projections.secrets.credentials import REDACTED, looks_generated
+from firstcause.projections.secrets.redaction import credentials_in, redact
+
+_SHORTEST = 3
+# A shorter secret counts only as a word of its own, since it may be part of any other.
+_UNMISTAKABLE = 6
+# The error is searched once for each, and the pattern of a longer one would take long to compile.
+_MOST = 1000
+_LONGEST = 1024
+_CONTROLS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
+
+
+def secrets_of(arguments: Any) -> list[str]:
+    """What a view would mask in a call's arguments, and the parts of it that are sent on their own."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    found: list[str] = []
+    for whole in dict.fromkeys(credentials_in(text)):
+        # The token of "Bearer …", one cookie of several, a line of a private key.
+        parts = filter(looks_generated, re.split(r"[\s;,=]+", whole))
+        found += (whole.strip(), unquote(whole).strip(), *parts)
+    return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and REDACTED not in each][:_MOST]
+
+
+def without_echoes(value: Any, secrets: Iterable[str]) -> Any:
+    """The value itself if it quotes none of them, and else a copy without them and other credentials."""
+    text = json.dumps(value, ensure_ascii=False)
+    pieces = (piece for secret in secrets for piece in _pieces(secret))
+    # No spelling changes a letter or a digit. Bytes are base64 in this text.
+    likely = [piece for piece in pieces if _longest_word(piece) in text or '"$bytes"' in text]
+    if not likely:
+        return value
+    clean = redact(value, also=[re.compile(_spellings(piece)) for piece in likely])
+    return value if clean == redact(value) else clean
+
+
+def _pieces(secret: str) -> Iterator[str]:
+    for start in range(0, len(secret), _LONGEST):
+        yield secret[max(0, min(start, len(secret) - _LONGEST)) :][:_LONGEST]
+
+
+def _longest_word(secret: str) -> str:
+    return max(re.split(r"[^A-Za-z0-9]+", secret), key=len)
+
+
+def _spellings(secret: str) -> str:
+    """Each piece is matched once and for all, so that no secret makes the search backtrack."""
+    pieces = []
+    for backslashes, run, character in re.findall(r"(?s)(\\*)(([^\\])\3*|\Z)", secret):
+        before = f"{_BACKSLASH}{{1,{8 * len(backslashes)}}}" if backslashes else ""
+        if not run or (run.isascii() and run.isalnum()):
+            pieces.append(f"(?>{before}{run})" if before else run)
+        else:
+            pieces.append(f"(?>{before}(?:{_escaped(character)}){{1,{len(run)}}})")
+    pattern = f"(?:{re.escape(secret)}|{''.join(pieces)})"
+    if len(secret) >= _UNMISTAKABLE:
+        return pattern
+    return rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{{2}})){pattern}(?![A-Za-z0-9])"
+
+
+def _escaped(character: str) -> str:
+    """As it is, or as a URL, JSON, Python, HTML, SQL or a shell writes it."""
+    code, utf8 = ord(character), character.encode(errors="surrogatepass")
+    utf16 = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    some, perhaps = f"{_BACKSLASH}{{1,8}}", f"{_BACKSLASH}{{0,7}}"
+    encoded = [
+        "".join(f"{perhaps}%(?:25)?{byte:02x}" for byte in utf8),
+        "".join(f"{some}x{byte:02x}" for byte in utf8),
+        "".join(f"{some}u{unit}" for unit in utf16),
+        f"&(?:#0?{code}|#x{code:x}|{codepoint2name.get(code, 'apos')});",
+    ]
+    others = {
+        " ": [r"\+"],
+        "'": [perhaps.join("'\"'\"'"), f"'{some}''", "''"],
+        '"': ['""'],
+        **{control: [some + letter] for control, letter in _CONTROLS.items()},
+    }.get(character, [re.escape(utf8.decode("latin-1"))])  # as bytes are read
+    return "|".join([f"(?i:{'|'.join(encoded)})", *others, perhaps + re.escape(character)])

@@ -1,0 +1,190 @@
+"""Carries out a plan's steps under asyncio. Between steps it is on a thread, so the loop never blocks."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Any, cast
+
+from firstcause.recorder.blocking import Pump
+from firstcause.recorder.steps import (
+    GLANCE_S,
+    Consume,
+    Ended,
+    Invoke,
+    Plan,
+    Result,
+    Step,
+    Together,
+    Until,
+    Wait,
+    advance,
+    driving_loop,
+    ended_by,
+    on_a_thread,
+)
+
+
+async def drive(plan: Plan[Result], threads: Executor | None) -> Result:
+    return await _Driver(threads).drive(plan)
+
+
+async def to_the_end(
+    function: Callable[[], Result],
+    undo: Callable[[Result], None] | None = None,
+    threads: Executor | None = None,
+) -> Result:
+    """Runs it on a thread. A cancellation takes effect only once it has ended, and has been undone.
+
+    What may wait for a lease needs a thread of its own: on shared `threads` it could keep the holder waiting.
+    """
+    driver = _Driver(threads)
+    ended = await driver.off_the_loop(partial(ended_by, function))
+    if driver.cancellation is None:
+        return cast(Result, ended.result())
+    if undo and ended.error is None:
+        await driver.off_the_loop(partial(undo, ended.value))
+    raise driver.cancellation
+
+
+class _Driver:
+    """Holds a cancellation back until the plan has recorded what became of its work."""
+
+    def __init__(self, threads: Executor | None = None) -> None:
+        self.threads = threads
+        self.cancellation: asyncio.CancelledError | None = None
+
+    async def drive(self, plan: Plan[Result]) -> Result:
+        step = await self.off_the_loop(partial(advance, plan, None))
+        while not isinstance(step, Ended):
+            ended = await self._take(step)
+            step = await self.off_the_loop(partial(advance, plan, ended))
+        return cast(Result, Ended(step.value, self.cancellation or step.error).result())
+
+    async def off_the_loop(self, function: Callable[[], Result]) -> Result:
+        context = contextvars.copy_context()
+        context.run(driving_loop.set, asyncio.get_running_loop())
+        running = (
+            self.threads.submit(context.run, ended_by, function)
+            if self.threads
+            else on_a_thread(function, context)
+        )
+        future = asyncio.wrap_future(running)
+        while not future.done():
+            await self.is_cancelled_during([future])
+        return cast(Result, future.result().result())
+
+    async def is_cancelled_during(self, work: list[Any]) -> bool:
+        try:
+            await asyncio.wait(work)
+        except asyncio.CancelledError as cancellation:
+            self.cancellation = cancellation
+            return True
+        return False
+
+    async def _take(self, step: Step) -> Ended:
+        if self.cancellation:
+            return Ended(error=self.cancellation, began=False)
+        match step:
+            case Invoke():
+                task = asyncio.create_task(_caught(_invoke, step), context=step.context)
+                return await self._watch(task, step.until, patient=step.writes)
+            case Consume():
+                return await self._watch(asyncio.create_task(_caught(_consume, step)), step.until)
+            case Wait():
+                return await self._watch(
+                    asyncio.create_task(_caught(asyncio.sleep, step.seconds)), step.until
+                )
+            case Together():
+                return await self._together(step)
+
+    async def _watch(self, task: asyncio.Task[Ended], until: Until | None, *, patient: bool = False) -> Ended:
+        given_up, loop = False, asyncio.get_running_loop()
+
+        def look() -> None:
+            nonlocal given_up
+            given_up = given_up or bool(until and not task.done() and until() and task.cancel())
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has been closed
+                loop.call_soon_threadsafe(look)
+
+        watchers = until.watchers if until else set()
+        watchers.add(wake)
+        loop.call_soon(look)
+        try:
+            while not task.done():
+                if await self.is_cancelled_during([task]):
+                    if not patient:
+                        task.cancel()
+                    patient = False
+        finally:
+            watchers.discard(wake)
+        ended = Ended(error=asyncio.CancelledError(), began=False) if task.cancelled() else task.result()
+        if given_up and not self.cancellation and isinstance(ended.error, asyncio.CancelledError):
+            return Ended(given_up=True)
+        return ended
+
+    async def _together(self, step: Together) -> Ended:
+        tasks = [
+            asyncio.create_task(_caught(partial(drive, threads=self.threads), plan)) for plan in step.plans
+        ]
+        while not all(task.done() for task in tasks):
+            if await self.is_cancelled_during(tasks):
+                for task in tasks:
+                    task.cancel()
+        if any(task.cancelled() for task in tasks):
+            return Ended(error=asyncio.CancelledError())
+        return Ended([task.result() for task in tasks], self.cancellation)
+
+
+async def _caught(function: Callable[[Any], Awaitable[Any]], argument: Any) -> Ended:
+    try:
+        return Ended(await function(argument))
+    except BaseException as error:
+        return Ended(error=error)
+
+
+async def _invoke(step: Invoke) -> Any:
+    if inspect.iscoroutinefunction(step.function):
+        return await step.function()
+    thread = asyncio.wrap_future(on_a_thread(step.function))
+    waiting = _Driver()
+    # A thread cannot be stopped, so a write on one is in flight until it returns.
+    while not thread.done():
+        if await waiting.is_cancelled_during([thread]) and not step.writes:
+            raise asyncio.CancelledError
+    value = thread.result().result()
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _consume(step: Consume) -> None:
+    async with AsyncExitStack() as stack:
+        stream = step.stream
+        if hasattr(stream, "__aenter__"):
+            stream = await stack.enter_async_context(stream)
+        elif hasattr(stream, "aclose"):
+            stack.push_async_callback(stream.aclose)
+        if hasattr(stream, "__aiter__"):
+            step.opened(stream)
+        else:
+            pump = Pump(step)
+            stack.callback(pump.leave)
+            stream = _pumped(pump)
+        async for chunk in stream:
+            if inspect.isawaitable(shown := step.each(chunk)):
+                await shown
+
+
+async def _pumped(pump: Pump) -> Any:
+    while True:
+        if pump.chunks.empty():
+            await asyncio.sleep(GLANCE_S)
+        elif isinstance(chunk := pump.chunks.get(), Ended):
+            chunk.result()
+            return
+        else:
+            yield chunk

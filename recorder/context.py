@@ -1,0 +1,87 @@
+"""What a tool can know of the call that it serves."""
+
+import contextvars
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Unpack
+
+from firstcause.eventstore.errors import Refused
+from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.schemas import Mismatch, arguments_in
+
+if TYPE_CHECKING:
+    from firstcause.recorder.opening import StartOptions
+    from firstcause.recorder.run import AsyncRun, Opening, Run
+
+_current: contextvars.ContextVar["CallContext"] = contextvars.ContextVar("firstcause_call")
+
+
+@dataclass(frozen=True)
+class CallContext:
+    run_id: str
+    step: int
+    tool_call_id: str
+    tool: str | None
+    operation_id: str
+    attempt: int
+    arguments: Any = field(repr=False)
+    """A dict, whether the provider sent an object or JSON text. Only a custom tool's free text stays text."""
+    held: HeldRun = field(repr=False)
+
+    def __post_init__(self) -> None:
+        with suppress(Mismatch):
+            object.__setattr__(self, "arguments", deepcopy(arguments_in(self.arguments)))
+
+    @property
+    def cancelled(self) -> bool:
+        """The run is cancelled, or another worker may have it. A write looks just before its request."""
+        return self.held.must_stop() or self.held.may_be_lost()
+
+    def child_id(self, name: str = "child") -> str:
+        """The same on every attempt, so a retry finds the child that the first attempt began."""
+        return f"{self.operation_id}-{name}"
+
+    def child(self, name: str = "child", **options: Unpack["StartOptions"]) -> "Run":
+        """Starts or resumes this call's child run. `name` tells several children of one call apart."""
+        from firstcause.recorder.opening import child_of
+        from firstcause.recorder.run import Run
+
+        return Run(child_of(self, name, options))
+
+    def child_async(self, name: str = "child", **options: Unpack["StartOptions"]) -> "Opening[AsyncRun]":
+        from firstcause.recorder.opening import child_of
+        from firstcause.recorder.run import opening_run
+
+        return opening_run(self.held.store, lambda given: child_of(self, name, given), options)
+
+    def entered(self) -> contextvars.Context:
+        context = contextvars.copy_context()
+        context.run(_current.set, self)
+        return context
+
+
+def current_call() -> CallContext:
+    """The call that this tool or receipt function is serving."""
+    call = _current.get(None)
+    if call is None:
+        raise Refused("invalid_request", "current_call() works only inside a tool that a run is calling")
+    return call
+
+
+def is_inside_a_call_on(store: object) -> bool:
+    call = _current.get(None)
+    return call is not None and call.held.store is store
+
+
+def is_inside_a_call_of(held: HeldRun) -> bool:
+    call = _current.get(None)
+    return call is not None and call.held is held
+
+
+def named_in(held: HeldRun, named_seq: int, tool_call_id: str) -> list[dict[str, Any]]:
+    """The call's name and arguments as the log has them. More than one if it is ambiguous."""
+    event = held.journal.at(named_seq)
+    if event.type != "model.responded":
+        return [event.data]
+    return [call for call in event.data["tool_calls"] if call["id"] == tool_call_id]

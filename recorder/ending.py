@@ -1,0 +1,110 @@
+"""The ways in which a worker ends its part of a run."""
+
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.projections.run.views import Next
+from firstcause.recorder.answers import check_answered, check_finished, newest_reply
+from firstcause.recorder.failures import Error, failed_event
+from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.outcomes import Cancelled, Paused, could_not_go_on
+from firstcause.recorder.receipts import settle, waiting_calls
+from firstcause.recorder.steps import Plan
+from firstcause.recorder.tool_calls import not_run
+
+_LAST_ANSWER: Any = object()
+
+
+def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | None = None) -> Plan[Any]:
+    """Ends the run, and returns its output: by default the model's last answer.
+
+    Raises `Paused` rather than drop a call that waits or a write of unknown outcome, and `Refused` rather
+    than drop a write that `run_tools` would make. Without a `stop_reason`, it raises `Failed` after a reply
+    that is still to be continued.
+    """
+    if held.was_complete:
+        # A message that is delivered again gets its own answer, whatever has been said since.
+        since: dict[str, Any] = {"after_seq": held.retried_seq} if held.retried_seq else {"last": 1}
+        ends = partial(held.store.events, held.run_id, type="run.completed", exact=True, **since)
+        answers = held.journal.ask(lambda: [each.data.get("output") for each in islice(ends(), 1)])
+        return next(iter(answers), None)
+    with held.ending_on_a_stop():
+        held.refresh()
+        if waiting := (yield from settle(held)):
+            raise Paused(held.run_id, waiting)
+        held.check()
+        if due := _writes_due(held):
+            raise not_run(due[0])
+        if output is _LAST_ANSWER or stop_reason is None:
+            reply = newest_reply(held)
+            if stop_reason is None:
+                check_finished(held, reply)
+                if output is _LAST_ANSWER:
+                    check_answered(held, reply)
+            last = reply.data if reply else {}
+            output = last.get("content") if output is _LAST_ANSWER else output
+            stop_reason = stop_reason or last.get("finish_reason") or "completed"
+        held.close({"type": "run.completed", "data": {"output": output, "stop_reason": stop_reason}})
+        if held.lost:
+            held.check()
+        return output
+
+
+def _writes_due(held: HeldRun) -> list[Next]:
+    """A tool without a function is a framework's to run, and a framework may mean to drop its call."""
+    own = {name for name, tool in held.tools.items() if tool.function}
+    return [
+        each
+        for each in (held.journal.state().next if own else ())
+        if each.tool in own
+        and each.action in ("run_tool", "retry_write")
+        and held.journal.call(each.tool_call_id or "", each.step).effect != "read"
+    ]
+
+
+def fail(held: HeldRun, error: Error | None = None, *, stop_reason: str | None = None) -> None:
+    """Ends the run as failed, unless it was cancelled first. It can be resumed."""
+    if not held.closed:
+        held.close(None if held.is_cancelled() else failed_event(held, error, stop_reason))
+
+
+def cancel(held: HeldRun, reason: str = "user", *, actor: str | None = None) -> None:
+    """Stops the run and its children, and lets go once no write is in flight."""
+    held.cancel(reason, actor)
+    held.close()
+
+
+def pause(held: HeldRun) -> list[Next]:
+    """Lets go of the run, and returns the calls that need a person."""
+    held.close()
+    return waiting_calls(held)
+
+
+def close(held: HeldRun) -> None:
+    """Lets go of the run, as it stands."""
+    held.close()
+
+
+def leave(held: HeldRun, error: BaseException | None) -> None:
+    """Records why a `with` block ended, unless the log has it or the store itself said no."""
+    try:
+        with suppress(Unavailable):  # logged, and the block's own exception says more
+            if (
+                held.closed
+                or error is None
+                or could_not_go_on(error)
+                or isinstance(error, Refused | Unavailable)
+            ):
+                return
+            if isinstance(error, Cancelled):
+                held.cancel(error.reason)
+            elif not isinstance(error, Exception):
+                if not (isinstance(error, SystemExit) and not error.code):
+                    held.cancel("interrupt")
+            else:
+                fail(held, error)
+    finally:
+        held.close()

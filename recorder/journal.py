@@ -1,0 +1,257 @@
+"""One worker's way to a run's log: it outlasts an outage, drops no fact, and reports each event."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.queries import EventQuery
+from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Sent, plain
+from firstcause.projections.run.next import action_of, call_view, next_actions
+from firstcause.projections.run.views import CallState, Next, State
+from firstcause.projections.secrets.redaction import mask
+from firstcause.recorder.outcomes import Unrecorded
+from firstcause.recorder.replica import Replica
+from firstcause.recorder.steps import Result
+from firstcause.recorder.store import RunStore
+
+logger = logging.getLogger("firstcause.recorder")
+
+OUTAGE_S = 60.0
+KEPT_OF_A_LARGE_RESULT = 64 * 1024
+# Nothing is lost by giving up on a question, so that takes less long than giving up on a fact.
+_ASKING_S = 10.0
+_PLAIN_WORK = ("run_tool", "call_model")
+_LOGGED = ("run_id", "seq", "type", "step", "tool_call_id", "request_id", "tool", "category", "late")
+
+Hook = Callable[[Event], Any]
+
+
+def patiently(request: Callable[[], Result], seconds: float) -> Result:
+    end, pause = time.monotonic() + seconds, 0.05
+    while True:
+        try:
+            return request()
+        except Unavailable:
+            if (left := end - time.monotonic()) <= 0:
+                raise
+        time.sleep(min(pause, left))
+        pause = min(pause * 2, 1.0)
+
+
+class Journal:
+    def __init__(self, store: RunStore, run_id: str, outage_s: float, hook: Hook | None) -> None:
+        self.store = store
+        self.run_id = run_id
+        self.epoch = 0
+        self.reported_seq = 0
+        self._outage_s = outage_s
+        self._hook = hook
+        self._last_read: list[Event] = []
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """A fork copies a lock, but not the thread that holds it."""
+        self._unsent: dict[str, list[dict[str, Any]]] = {}
+        self._reporting = threading.RLock()
+        self._folding = threading.RLock()
+        self._replica: Replica | None = None
+
+    def ask(self, request: Callable[[], Result]) -> Result:
+        return patiently(request, min(self._outage_s, _ASKING_S))
+
+    @contextmanager
+    def replica(self) -> Iterator[Replica]:
+        """The first use reads the whole run, as asking the model must anyway."""
+        self.flush()
+        with self._folding:
+            replica = self._replica = self._replica or Replica(self.run_id)
+            if replica.is_behind:
+                for event in self.events(after_seq=replica.state.seq):
+                    replica.add(event)
+                replica.is_behind = False
+            yield replica
+
+    def stop_folding(self) -> None:
+        self._replica = None
+
+    def state(self) -> State:
+        self.flush()
+        return self.ask(lambda: self.store.state(self.run_id))
+
+    def due(self) -> list[Next]:
+        """What is to be done next. Anything but plain work is confirmed, since others may have seen to it."""
+        if self._replica:
+            with self.replica() as replica:
+                due = next_actions(replica.state)
+            if due and all(each.action in _PLAIN_WORK for each in due):
+                return due
+        return self.state().next
+
+    def call(self, tool_call_id: str, step: int | None) -> CallState:
+        if self._replica:
+            with self.replica() as replica:
+                call = replica.state.find(tool_call_id, step)
+                if call and step is not None and action_of(call) in _PLAIN_WORK:
+                    return call_view(replica.state, call)
+        self.flush()
+        return self.ask(lambda: self.store.call(self.run_id, tool_call_id, step))
+
+    def events(self, **query: Any) -> list[Event]:
+        return self.ask(lambda: list(self.store.events(self.run_id, exact=True, **query)))
+
+    def newest(self, type: str, **query: Any) -> Event | None:
+        return next(iter(self.events(type=type, last=1, **query)), None)
+
+    def at(self, seq: int) -> Event:
+        """The calls of one response all ask for that response, so the last page is kept."""
+        known = (replica := self._replica) and replica.naming.get(seq)
+        found = known or next((event for event in self._last_read if event.seq == seq), None)
+        if found is None:
+            query = EventQuery(run_id=self.run_id, after_seq=seq - 1, exact=True)
+            page = self._last_read = self.ask(lambda: self.store.event_page(query, limit=2)).items
+            found = page[0]
+        return found
+
+    def intend(self, *events: Sent) -> list[Event]:
+        """Asks leave to act. Whatever this raises, leave was not given."""
+        self.flush()
+        batch = [plain(event) for event in events]
+        return self.report(self.ask(lambda: self._append(batch)))
+
+    def tell(self, *events: Sent) -> list[Event]:
+        """Records what has happened. If the store stays away, it is sent again before anything else."""
+        batch = [plain(event) for event in events]
+        self._unsent[batch[0]["id"]] = batch
+        with suppress(Unavailable):
+            return patiently(lambda: self._send_up_to(batch), self._outage_s)
+        raise self._unrecorded(batch)
+
+    def tell_and_intend(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
+        """Both in one commit, if nobody else has appended and the store allows the intent.
+
+        Otherwise None, and the facts are yet to be told.
+        """
+        if self._unsent or (replica := self._replica) is None:
+            return None
+        seen_seq = replica.state.seq
+        try:
+            batch = [plain(event) for event in (*facts, intent)]
+            stored = patiently(lambda: self._append(batch, seen_seq), self._outage_s)
+        except Refused:
+            return None
+        except Unavailable:
+            raise self._unrecorded(batch[:-1]) from None
+        return self.report(stored)[-1]
+
+    def _unrecorded(self, facts: list[dict[str, Any]]) -> Unrecorded:
+        self._unsent[facts[0]["id"]] = facts
+        logger.error("run %r: could not record %s", self.run_id, facts[0]["type"], extra=self.ids)
+        return Unrecorded(self.run_id, facts)
+
+    def tell_result(self, event: dict[str, Any], along: Sequence[Sent] = ()) -> list[Event]:
+        """A finished write is recorded whatever its result holds."""
+        try:
+            return self.tell(*along, event)
+        except Refused as refusal:
+            if refusal.code != "too_large":
+                raise
+        cut = {"result": _beginning_of(event["data"]["result"]), "truncated": True}
+        return self.tell(*along, {**event, "data": event["data"] | cut})
+
+    def flush(self) -> None:
+        if self._unsent:
+            self.ask(lambda: self._send_up_to(None))
+
+    def _send_up_to(self, own: list[dict[str, Any]] | None) -> list[Event]:
+        """Another thread may be sending the same facts, which is harmless: a resend is stored once."""
+        for batch in list(self._unsent.values()):
+            if batch is own:
+                break
+            with suppress(Refused):  # whoever sent it first is told so
+                self._send(batch)
+        return self._send(own) if own else []
+
+    def _send(self, batch: list[dict[str, Any]]) -> list[Event]:
+        try:
+            stored = self._append(batch)
+        except Refused:
+            self._unsent.pop(batch[0]["id"], None)
+            raise
+        self._unsent.pop(batch[0]["id"], None)
+        return self.report(stored)
+
+    def _append(self, batch: list[dict[str, Any]], expected_seq: int | None = None) -> list[Event]:
+        try:
+            stored = self.store.append(self.run_id, batch, expected_seq, self.epoch)
+        except BaseException:
+            # The store knew something that we do not, or has stored what we never heard of.
+            with self._folding:
+                if replica := self._replica:
+                    replica.is_behind = True
+            raise
+        with self._folding:
+            if any(event.erased for event in stored):
+                self._replica = None
+            if replica := self._replica:
+                for event in stored:
+                    replica.add(event)
+        return stored
+
+    @property
+    def ids(self) -> dict[str, Any]:
+        return {"run_id": self.run_id, "epoch": self.epoch}
+
+    @property
+    def is_heard(self) -> bool:
+        return self._hook is not None or logger.isEnabledFor(logging.INFO)
+
+    def report(self, stored: list[Event]) -> list[Event]:
+        """Each event once and in order, with those that others appended in between."""
+        if not self.is_heard:
+            self.reported_seq = max([self.reported_seq, *(event.seq for event in stored)])
+            return stored
+        with self._reporting:
+            events: Iterable[Event] = stored
+            if not stored or stored[0].seq > self.reported_seq + 1:
+                events = []
+                with suppress(Unavailable, Refused):  # the next report catches up
+                    events = list(self.store.events(self.run_id, after_seq=self.reported_seq, exact=True))
+            for event in events:
+                if event.seq == self.reported_seq + 1:
+                    self.reported_seq = event.seq
+                    self._report(event)
+        return stored
+
+    def _report(self, event: Event) -> None:
+        ids = {name: getattr(event, name) for name in _LOGGED} | {"event_id": event.id, "epoch": self.epoch}
+        logger.info("run %r: %d %s", self.run_id, event.seq, event.type, extra=ids)
+        if self._hook:
+            try:
+                self._hook(event.model_copy(update={"data": mask(codec.json_safe(event.data))}))
+            except Exception as error:
+                logger.warning("run %r: on_event raised %s", self.run_id, type(error).__name__, extra=ids)
+
+
+def _beginning_of(result: Any) -> str:
+    if isinstance(result, str):
+        return result[:KEPT_OF_A_LARGE_RESULT]
+    pieces, room = [], KEPT_OF_A_LARGE_RESULT
+    with suppress(Exception):  # too deep, or circular: keep what came before
+        for piece in json.JSONEncoder(ensure_ascii=False, skipkeys=True, default=_inside).iterencode(result):
+            pieces.append(piece[:room])
+            if (room := room - len(piece)) <= 0:
+                break
+    return "".join(pieces)
+
+
+def _inside(value: Any) -> Any:
+    with suppress(Refused):
+        return codec.json_safe(value)
+    return value.model_dump() if hasattr(value, "model_dump") else f"<{type(value).__name__}>"

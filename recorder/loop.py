@@ -1,0 +1,41 @@
+"""An agent's whole loop.
+
+A step takes two commits: the response with its tool's start, and the result with the next request.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from firstcause.recorder.calls import NextRequest
+from firstcause.recorder.ending import complete
+from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.replies import Reply
+from firstcause.recorder.steps import Plan
+from firstcause.recorder.tool_calls import work_off
+from firstcause.recorder.turns import Asking, response_event, screened, tell_responded
+
+
+def loop(held: HeldRun, create: Callable[..., Any], /, *, parallel: bool = False, **params: Any) -> Plan[Any]:
+    """Asks and runs tools until the model has answered, completes the run, and returns its output.
+
+    It takes the keywords of `ask` and `run_tools`, and raises what they raise.
+    """
+    asking = Asking(held, create, **params)
+    response = None
+    while (yield from work_off(held, parallel, response, then := NextRequest(partial(asking.request, True)))):
+        with held.ending_on_a_stop():
+            reply = yield from asking.reply(then.step)
+            response = _unless_stored(held, reply)
+    output = yield from complete(held)
+    return asking.output_of(output)
+
+
+def _unless_stored(held: HeldRun, reply: Reply) -> dict[str, Any] | None:
+    """The reply as an event that can share a commit with its first call's start. Else stores it."""
+    events = screened(held, reply)
+    tool = held.tools.get(reply.tool_calls[0]["name"]) if reply.tool_calls else None
+    if events or tool is None or tool.function is None:
+        tell_responded(held, reply, events)
+        return None
+    return response_event(reply)

@@ -1,0 +1,55 @@
+"""What a program adds to the log of the run that it holds, and reads from it."""
+
+from typing import Any
+
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch, each_of, message_event, plain
+from firstcause.projections.run.decide import INTENTS
+from firstcause.projections.run.views import State
+from firstcause.recorder.hold import HeldRun
+
+_MESSAGES_LOOKED_AT = 20
+
+
+def say(held: HeldRun, content: Any, *, role: str = "user", message_id: str | None = None) -> Event:
+    """Adds a message, unless it is a retry of one in the log. It decides nothing."""
+    repeats = False
+    if role == "user" and message_id is None:
+        said = held.journal.events(type="message.added", last=_MESSAGES_LOOKED_AT)
+        newest = next((each for each in reversed(said) if each.data.get("role") == "user"), None)
+        if newest and codec.canonical(newest.data.get("content")) == codec.canonical(
+            codec.json_safe(content)
+        ):
+            if held.journal.state().next:
+                return newest
+            repeats = True
+    return _own_copies(held.tell(message_event(content, role, message_id, repeats=repeats)))[0]
+
+
+def append(held: HeldRun, events: Batch) -> list[Event]:
+    """Appends any events, such as your own `x.*`, with this worker's epoch."""
+    batch = [plain(event) for event in each_of(events)]
+    for event in batch:
+        if event.get("type") in ("receipt.checked", "tool.failed") and held.is_running(
+            event.get("tool_call_id")
+        ):
+            raise Refused("run_held", f"this worker is still running call {event['tool_call_id']}")
+    if not batch:
+        return []
+    asks_leave = any(event.get("type") in INTENTS for event in batch)
+    return _own_copies(held.intend(*batch) if asks_leave else held.journal.tell(*batch))
+
+
+def _own_copies(stored: list[Event]) -> list[Event]:
+    """The worker's replica keeps the events, and what a caller does to its own must not reach the model."""
+    return [each if each.type.startswith("x.") else each.model_copy(deep=True) for each in stored]
+
+
+def state(held: HeldRun) -> State:
+    return held.journal.state()
+
+
+def transcript(held: HeldRun, format: str = "openai", *, last_steps: int | None = None) -> dict[str, Any]:
+    return held.journal.ask(lambda: held.store.transcript(held.run_id, format, last_steps=last_steps))

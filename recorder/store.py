@@ -1,0 +1,104 @@
+"""All that the recorder needs of a store, and what it sends to take a run."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Protocol
+
+from pydantic import Field
+
+from firstcause.eventstore.events import Count, DecisionRecordedData, Moment, Name, ToolSpec, new_event_id
+from firstcause.eventstore.queries import EventQuery, Page
+from firstcause.eventstore.signals import Frozen
+from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch
+from firstcause.projections.policy import Policy
+from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunSummary, State, Status
+
+LEASE_S = 15.0
+LeaseSeconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Decision(DecisionRecordedData):
+    tool_call_id: Name
+    step: Count | None = None
+
+    @property
+    def event(self) -> dict[str, Any]:
+        data = {name: value for name, value in self if name in self.model_fields_set}
+        call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
+        return {"type": "decision.recorded", **call, "data": data}
+
+
+class Hold(Frozen):
+    worker: Name | None = None
+    lease_s: LeaseSeconds = LEASE_S
+
+
+class Claim(Hold):
+    """A request to take a run over. All of it is stored, or none."""
+
+    id: Name = Field(default_factory=new_event_id, description="Send the same id again after a lost reply.")
+    decisions: list[Decision] = []
+    message: Any = Field(default=None, description="The user's next message. It decides nothing.")
+    message_id: Name | None = Field(
+        default=None, description="The message's event id. A known id is a retry, and a new id a new message."
+    )
+    with_message: list[Any] = Field(
+        default=[], description="Events of your own, stored just before the message if it is new."
+    )
+    reopen: bool = Field(
+        default=True,
+        description="Go on although the run was cancelled or is past its deadline. "
+        "Send false from a job that may be delivered again.",
+    )
+    take_over: bool = Field(default=False, description="Take the run from a worker whose lease still runs.")
+    tools: list[ToolSpec] = []
+    deadline: Moment | None = None
+
+
+def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:
+    return datetime.now(UTC) + deadline if isinstance(deadline, timedelta) else deadline
+
+
+class RunStore(Protocol):
+    """The part of `Store` that the recorder calls. Each method is described there."""
+
+    policy: Policy
+
+    def append(
+        self, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
+    ) -> list[Event]: ...
+
+    def event_page(self, query: EventQuery, after: str | None = None, limit: int = ...) -> Page[Event]: ...
+
+    def events(
+        self,
+        run_id: str | None = None,
+        step: int | None = None,
+        tool_call_id: str | None = None,
+        request_id: str | None = None,
+        type: str | None = None,
+        **more: Any,
+    ) -> Iterator[Event]: ...
+
+    def runs(self, status: Status | None = None, **more: Any) -> Iterator[RunSummary]: ...
+
+    def run(self, run_id: str) -> RunSummary: ...
+
+    def state(self, run_id: str, at_seq: int | None = None) -> State: ...
+
+    def call(self, run_id: str, tool_call_id: str, step: int | None = None) -> CallState: ...
+
+    def transcript(
+        self, run_id: str, format: str = "openai", *, last_steps: int | None = None
+    ) -> dict[str, Any]: ...
+
+    def begin(self, run_id: str, events: Batch, hold: Hold) -> Lease: ...
+
+    def claim(self, run_id: str, claim: Claim) -> Lease: ...
+
+    def heartbeat(self, run_id: str, epoch: int, lease_s: float = LEASE_S) -> Lease: ...
+
+    def heartbeats(self, epochs: Mapping[str, int], lease_s: float | None = None) -> Heartbeats: ...
+
+    def release(self, run_id: str, epoch: int) -> None: ...

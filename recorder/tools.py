@@ -1,0 +1,185 @@
+"""A tool: what the log is told of it, and the code that only this process has."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError
+
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.events import OnError, ToolSpec
+from firstcause.eventstore.queries import checked
+from firstcause.eventstore.signals import Effect
+from firstcause.projections.drafts import present
+from firstcause.projections.run.digests import key_arguments
+from firstcause.recorder.defaults import without_defaults
+from firstcause.recorder.schemas import Mismatch, Schema, arguments_in, parameters_of, schema_of_signature
+
+_OPERATION_ID = "operation_id"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Asks the service about a write. `find(operation_id)` gives its result, or None if it is not there.
+
+    `settle_s` is the longest from calling the tool to seeing its write. "Not there" counts only after that.
+    """
+
+    find: Callable[[str], Any]
+    settle_s: float
+
+    def __post_init__(self) -> None:
+        if not callable(self.find):
+            raise Refused("invalid_request", "a receipt needs a function of the operation id")
+        if not (isinstance(self.settle_s, int | float) and 0 <= self.settle_s < math.inf):
+            raise Refused("invalid_request", "settle_s: expected a number of seconds, 0 or more")
+
+
+class Tool:
+    """Without `effect` it is a write, unless the store's policy knows better.
+
+    The function gets the model's arguments by name, and `operation_id` if it has such a parameter. Without
+    a function the tool is only declared: a framework runs it through `guard`, or a person answers it.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None = None,
+        *,
+        name: str | None = None,
+        effect: Effect | None = None,
+        needs_approval: bool | Callable[[dict[str, Any]], bool] = False,
+        on_error: OnError = "fail-run",
+        repeatable: bool = False,
+        key: Sequence[str] | None = None,
+        receipt: Receipt | None = None,
+        schema: Mapping[str, Any] | type[BaseModel] | None = None,
+        description: str | None = None,
+    ) -> None:
+        inner = function.func if isinstance(function, partial) else function
+        name = name or getattr(inner, "__name__", None)
+        if name in (None, "<lambda>") or not (function is None or callable(function)):
+            raise Refused("invalid_request", "a tool needs a function that has a name, or name=")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Refused("invalid_request", f"tool {name} is a generator, which would act after it returned")
+        if not isinstance(receipt, Receipt | None):
+            raise Refused("invalid_request", f"tool {name}: give receipt=Receipt(function, settle_s=...)")
+        if inspect.iscoroutinefunction(needs_approval):
+            raise Refused("invalid_request", f"tool {name}: needs_approval cannot be async")
+        self.function = function
+        self.receipt = receipt
+        self._asks = needs_approval
+        self._takes_operation_id = bool(function and _OPERATION_ID in parameters_of(function))
+        self._schema = None if schema is None else Schema(schema)
+        if function and schema is None:
+            self._schema = schema_of_signature(function, without=[_OPERATION_ID])
+        self._by_alias = schema is None
+        declared = {
+            "effect": effect,
+            "needs_approval": not callable(needs_approval) and needs_approval,
+            "on_error": on_error,
+            "repeatable": repeatable,
+            "description": description or (inner and inspect.getdoc(inner)),
+            "schema": self._schema and self._schema.json,
+        }
+        given = {field: value for field, value in declared.items() if value}
+        self.spec = checked(ToolSpec, name=name, **given | present(key=key))
+        self.name = self.spec.name
+        self._check_key()
+
+    def _check_key(self) -> None:
+        """A misspelt key would make every write of the tool the same write."""
+        schema = self.spec.schema_ or {}
+        known = schema.get("properties")
+        for name in self.spec.key or ():
+            if known is not None and name not in known and not schema.get("additionalProperties"):
+                raise Refused("invalid_request", f"tool {self.name}: key: it has no argument {name}")
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def needs_approval(self, arguments: Any) -> bool:
+        return bool(self._asks(arguments_in(arguments)) if callable(self._asks) else self._asks)
+
+    def keywords(self, arguments: Any) -> dict[str, Any]:
+        """The arguments as the function takes them. Raises `Mismatch`."""
+        given = arguments_in(arguments)
+        valid = self._schema.check(given) if self._schema else given
+        if not isinstance(valid, BaseModel):
+            return dict(valid)
+        fields = type(valid).model_fields
+        named = {
+            (self._by_alias and field.alias) or key: getattr(valid, key) for key, field in fields.items()
+        }
+        return (valid.model_extra or {}) | named
+
+    def compared_as(self, arguments: dict[str, Any]) -> Any:
+        """What makes two of its calls the same write: its key's arguments, as the function gets them."""
+        if self.function and self._schema:
+            with suppress(Mismatch, PydanticSerializationError):
+                if isinstance(valid := self._schema.check(arguments), BaseModel):
+                    arguments = self._spelt_one_way(valid, arguments)
+        return key_arguments(without_defaults(arguments, self.spec.schema_ or {}), self.spec.key)
+
+    @staticmethod
+    def _spelt_one_way(valid: BaseModel, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A time or an enum has several spellings. What a dump would hide, as a secret, stays as it is."""
+        dumped = valid.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        with suppress(ValidationError):
+            if type(valid).model_validate(dumped) == valid:
+                return codec.json_safe(dumped)  # type: ignore[no-any-return]
+        return arguments
+
+    def call(self, arguments: Any, operation_id: str) -> Any:
+        assert self.function
+        own = {_OPERATION_ID: operation_id} if self._takes_operation_id else {}
+        return self.function(**self.keywords(arguments) | own)
+
+
+ToolLike = Tool | ToolSpec | Mapping[str, Any] | Callable[..., Any]
+
+
+def tools_by_name(given: Iterable[ToolLike]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for each in given:
+        if isinstance(each, Mapping):
+            each = checked(ToolSpec, **each)
+        if isinstance(each, ToolSpec):
+            each = Tool(**each.model_dump(exclude_unset=True))
+        tool = each if isinstance(each, Tool) else Tool(each)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise Refused("invalid_request", f"two tools are named {tool.name}")
+    return tools
+
+
+def tool_schemas(tools: Iterable[Tool], format: str) -> list[dict[str, Any]]:
+    """The `tools` field of a request."""
+    described = [
+        {"name": tool.name}
+        | ({"description": tool.spec.description} if tool.spec.description else {})
+        | {
+            _SCHEMA_FIELDS.get(format, "parameters"): tool.spec.schema_
+            or {"type": "object", "properties": {}}
+        }
+        for tool in tools
+    ]
+    match format:
+        case "openai":
+            return [{"type": "function", "function": each} for each in described]
+        case "openai-responses":
+            # Strict mode takes only schemas in which every field is required.
+            return [{"type": "function", **each, "strict": False} for each in described]
+        case "anthropic":
+            return described
+        case "gemini":
+            return [{"functionDeclarations": described}]
+    raise Refused("invalid_request", "format: expected openai, openai-responses, anthropic or gemini")
+
+
+_SCHEMA_FIELDS = {"anthropic": "input_schema", "gemini": "parametersJsonSchema"}

@@ -1,0 +1,293 @@
+"""Model turns: recorded one event at a time for a framework, or asked for as the policy allows."""
+
+import contextvars
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.signals import Classification
+from firstcause.eventstore.stored import Event
+from firstcause.projections.transcripts import FORMATS, check_transcript
+from firstcause.recorder.calls import seconds_until
+from firstcause.recorder.failures import Error, failed_event, tell_failure
+from firstcause.recorder.finishes import ENDED_EARLY
+from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.outcomes import Failed, Paused, classification_in
+from firstcause.recorder.receipts import settle
+from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
+from firstcause.recorder.schemas import Mismatch, Schema, parsed
+from firstcause.recorder.screening import ambiguity, screen
+from firstcause.recorder.steps import Consume, Ended, Invoke, Plan, wait
+from firstcause.recorder.streams import Gathered
+from firstcause.recorder.tool_calls import not_run
+from firstcause.recorder.tools import tool_schemas
+
+_HISTORY = ("messages", "input", "contents")
+_NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
+_SDKS = {"openai.resources.responses": "openai-responses", "openai.": "openai", "anthropic.": "anthropic"}
+
+
+def model_requested(
+    held: HeldRun,
+    provider: str | None = None,
+    model: str | None = None,
+    *,
+    params: dict[str, Any] | None = None,
+    context: Any = None,
+    step: int | None = None,
+) -> Plan[int]:
+    """Asks leave for a model request, and returns its step. Writes of unknown outcome are settled first."""
+    return (yield from _requested(held, _request(provider, model, params, context, step)))
+
+
+def _request(
+    provider: str | None, model: str | None, params: dict[str, Any] | None, context: Any, step: int | None
+) -> dict[str, Any]:
+    given = {"provider": provider, "model": model, "params": params, "context": context}
+    return {
+        "type": "model.requested",
+        "step": step,
+        "data": {name: each for name, each in given.items() if each},
+    }
+
+
+def _requested(held: HeldRun, event: dict[str, Any]) -> Plan[int]:
+    try:
+        return held.intend(event)[0].step or 0
+    except Refused as refusal:
+        if refusal.code not in ("outcome_unknown", "decision_required"):
+            raise
+    if waiting := (yield from settle(held)):
+        raise Paused(held.run_id, waiting)
+    return held.intend(event)[0].step or 0
+
+
+def model_responded(held: HeldRun, response: Any = None, /, **fields: Any) -> Reply:
+    """Records an SDK's response or a `Reply`. Keywords set a `Reply`'s fields, or replace the response's.
+
+    One that is neither complete nor to be continued is recorded as a failure, and raises `Failed`.
+    """
+    reply = replace(Reply() if response is None else reply_of(response), **fields)
+    if failure := reply.failure:
+        stored = _tell_failed(held, reply.step, failure, reply.data, reply.request_id)
+        raise Failed(held.run_id, stored[0].id, classification_in(stored[-1]), "model_failed")
+    return tell_responded(held, reply, _ambiguities(reply))
+
+
+def model_failed(
+    held: HeldRun,
+    error: Error,
+    *,
+    partial: Any = None,
+    request_id: str | None = None,
+    step: int | None = None,
+) -> Classification:
+    """Records a request that failed or was cancelled, with what had arrived of its answer."""
+    return classification_in(_tell_failed(held, step, error, partial, request_id)[-1])
+
+
+def _tell_failed(held: HeldRun, step: int | None, error: Error, partial: Any, request_id: Any) -> list[Event]:
+    request_id = request_id or getattr(error, "request_id", None)
+    event = {"type": "model.failed", "step": step, "request_id": _as_name(request_id)}
+    return tell_failure(held, event | {"data": {"partial": partial} if partial else {}}, error)
+
+
+def tell_responded(held: HeldRun, reply: Reply, with_it: list[dict[str, Any]]) -> Reply:
+    return replace(reply, step=held.tell(response_event(reply), *with_it)[0].step)
+
+
+def response_event(reply: Reply) -> dict[str, Any]:
+    request_id = _as_name(reply.request_id)
+    return {"type": "model.responded", "step": reply.step, "request_id": request_id, "data": reply.data}
+
+
+def _as_name(request_id: Any) -> str | None:
+    return request_id[:256] or None if isinstance(request_id, str) else None
+
+
+def ask(
+    held: HeldRun,
+    create: Callable[..., Any],
+    /,
+    *,
+    format: str | None = None,
+    provider: str | None = None,
+    output: Any = None,
+    last_steps: int | None = None,
+    on_text: Callable[[str], Any] | None = None,
+    **params: Any,
+) -> Plan[Reply]:
+    """One model turn. Calls `create(**transcript, tools=..., **params)`, retries, and records it all.
+
+    `format` and `provider` follow from an SDK's own method. A final answer that fails `output`, a type or a
+    JSON Schema, is asked for again with the wrong fields named. `on_text` gets a stream's text as it comes.
+    """
+    asking = Asking(
+        held,
+        create,
+        format=format,
+        provider=provider,
+        output=output,
+        last_steps=last_steps,
+        on_text=on_text,
+        **params,
+    )
+    with held.ending_on_a_stop():
+        reply = yield from asking.reply()
+        return tell_responded(held, reply, screened(held, reply))
+
+
+class Asking:
+    """How one caller asks the model, worked out once for any number of steps."""
+
+    def __init__(
+        self,
+        held: HeldRun,
+        create: Callable[..., Any],
+        /,
+        *,
+        format: str | None = None,
+        provider: str | None = None,
+        output: Any = None,
+        last_steps: int | None = None,
+        on_text: Callable[[str], Any] | None = None,
+        **params: Any,
+    ) -> None:
+        owner = type(getattr(getattr(create, "func", create), "__self__", None)).__module__
+        sdk = next((kind for prefix, kind in _SDKS.items() if owner.startswith(prefix)), None)
+        self._format = format or sdk or "openai"
+        if self._format not in FORMATS or not params.keys().isdisjoint(_HISTORY):
+            formats = ", ".join(FORMATS)
+            raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
+        check_transcript(self._format, last_steps)
+        self._recorded = {name: value for name, value in params.items() if name not in _NOT_RECORDED}
+        if sdk == "openai" and (params.get("stream") or getattr(create, "__name__", "") == "stream"):
+            params.setdefault("stream_options", {"include_usage": True})
+        self._provider = provider or (sdk and sdk.partition("-")[0])
+        self._schema = None if output is None else Schema(output)
+        self._held, self._create, self._params = held, create, params
+        self._last_steps, self._on_text = last_steps, on_text
+
+    def request(self, after_a_result: bool = False) -> dict[str, Any]:
+        context = None if self._last_steps is None else self._context(self._last_steps, after_a_result)
+        return _request(self._provider, self._params.get("model"), self._recorded, context, None)
+
+    def _context(self, last_steps: int, after_a_result: bool) -> dict[str, Any]:
+        """The model sees the steps that are kept, and before them only the system's and user's request."""
+        with self._held.journal.replica() as replica:
+            kept = replica.response_seqs[-last_steps:] if last_steps else []
+            ranges = [[kept[0], replica.state.seq + after_a_result]] if kept else []
+        return {
+            "last_steps": last_steps,
+            "ranges": ranges,
+            "rest": "the system messages and the user's request",
+        }
+
+    def reply(self, step: int | None = None) -> Plan[Reply]:
+        """A reply that can be acted on, and is not stored yet. A `step` has had its request stored."""
+        held = self._held
+        if step is None:
+            yield from self._wait_for_turn()
+        while True:
+            if step is None:
+                step = yield from _requested(held, self.request())
+            with held.journal.replica() as replica:
+                history = replica.transcript.fields(self._format, self._last_steps)
+            tools = {"tools": tool_schemas(held.tools.values(), self._format)} if held.tools else {}
+            sent = partial(self._create, **history | tools | self._params)
+            reply, ended = yield from _receive(held, sent, self._on_text)
+            reply.step = step
+            error = self._error_in(reply, ended)
+            if error is None:
+                return reply
+            stored = _tell_failed(held, step, error, reply.data, reply.request_id)
+            ended.raise_interruption()
+            held.refresh()
+            verdict = classification_in(stored[-1])
+            if verdict.action not in ("retry_read", "regenerate_with_schema"):
+                failed = Failed(held.run_id, stored[0].id, verdict, "model_failed")
+                if verdict.action != "reduce_context":  # what to leave out is the caller's to say
+                    held.close(failed_event(held, failed, None))
+                raise failed
+            yield from wait(verdict.wait_s or 0, held.stopping)
+            step = None
+
+    def output_of(self, answer: Any) -> Any:
+        """A final answer as the `output` schema reads it. Raises `Mismatch`."""
+        if self._schema is None:
+            return answer
+        return self._schema.check(parsed(answer) if isinstance(answer, str) else answer)
+
+    def _error_in(self, reply: Reply, ended: Ended) -> Error | None:
+        if ended.error is not None:
+            return ended.error
+        if ended.given_up:
+            return {"code": "cancelled"}
+        if not ended.value:
+            return ENDED_EARLY
+        if failure := reply.failure:
+            return failure
+        if self._schema and not (reply.tool_calls or reply.is_to_be_continued):
+            try:
+                reply.output = self.output_of(reply.content)
+            except Mismatch as mismatch:
+                return mismatch.signal("output")
+        return None
+
+    def _wait_for_turn(self) -> Plan[None]:
+        held = self._held
+        held.check()
+        with held.journal.replica():
+            due = held.journal.due()
+        # A receipt may show that a write is still to be made.
+        if any(each.action == "query_receipt" for each in due):
+            if waiting := (yield from settle(held)):
+                raise Paused(held.run_id, waiting)
+            due = held.journal.due()
+        for each in due:
+            if each.tool_call_id and each.action in ("run_tool", "retry_write"):
+                raise not_run(each)
+            if each.tool_call_id is None and each.not_before:
+                yield from wait(seconds_until(held, each.not_before), held.stopping)
+
+
+def _receive(
+    held: HeldRun, request: Callable[[], Any], on_text: Callable[[str], Any] | None
+) -> Plan[tuple[Reply, Ended]]:
+    """What arrived, and how it ended. A stream that merely stopped ends with the value False."""
+    ended = yield Invoke(request, contextvars.copy_context(), held.stopping)
+    if ended.error is not None or ended.given_up:
+        return Reply(), ended
+    gathered = Gathered()
+    try:
+        if is_whole(ended.value) or ended.value is None:
+            return reply_of(ended.value), Ended(True)
+
+        def each(chunk: Any) -> Any:
+            text = gathered.add(chunk)
+            return on_text(text) if text and on_text else None
+
+        ended = yield Consume(ended.value, gathered.opened, each, held.stopping)
+        return gathered.reply(), replace(ended, value=gathered.is_complete)
+    except ProviderError as error:
+        return Reply(gathered.text or None, request_id=gathered.request_id), Ended(error=error)
+
+
+def screened(held: HeldRun, reply: Reply) -> list[dict[str, Any]]:
+    """Stored with the response, so that no crash leaves a person to decide a call that can never run."""
+    events = _ambiguities(reply)
+    ambiguous = {event["tool_call_id"] for event in events}
+    found = (
+        screen(held, reply.step or 0, call["id"], call["name"], call.get("arguments"))
+        for call in reply.tool_calls
+        if call["id"] not in ambiguous
+    )
+    return events + [event for event in found if event]
+
+
+def _ambiguities(reply: Reply) -> list[dict[str, Any]]:
+    uses = Counter(call.get("id") for call in reply.tool_calls)
+    return [ambiguity(reply.step, call_id) for call_id in uses.elements() if call_id and uses[call_id] > 1]
