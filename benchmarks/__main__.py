@@ -10,7 +10,21 @@ from benchmarks import report
 from benchmarks.figures import Setting
 from benchmarks.places import POSTGRESQL, SQLITE, Places
 
-PARTS = ("writers", "profile", "long_run", "disk", "growth", "large", "service", "memory", "start", "masking")
+PARTS = (
+    "recorder",
+    "long_loop",
+    "waiting",
+    "writers",
+    "profile",
+    "long_run",
+    "disk",
+    "growth",
+    "large",
+    "service",
+    "memory",
+    "start",
+    "masking",
+)
 _DATABASES = {"sqlite": SQLITE, "postgres": POSTGRESQL}
 # Set before any peer is imported: none may report to anyone, or be pointed anywhere by the caller's shell.
 _NO_TELEMETRY = {

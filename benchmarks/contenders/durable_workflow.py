@@ -1,4 +1,7 @@
+import asyncio
+import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 from dbos import DBOS, SetWorkflowID
 
@@ -20,11 +23,25 @@ def agent(run_id: str, task: str) -> None:
         pass
 
 
+@DBOS.step()
+async def next_message_async(run_id: str) -> Sent | None:
+    return next(_scripts[run_id], None)
+
+
+@DBOS.workflow()
+async def agent_async(run_id: str, task: str) -> None:
+    while await next_message_async(run_id):
+        pass
+
+
 class Workflow:
     """A workflow in which each model call and each tool call is a step."""
 
     def __init__(self, target: str) -> None:
         url = f"sqlite:///{target}" if database_of(target) == SQLITE else target
+        if database_of(target) == SQLITE:  # it leaves the journal mode alone, and is far slower without WAL
+            with closing(sqlite3.connect(target)) as connection:
+                connection.execute("PRAGMA journal_mode = WAL")
         # It has no admin server, and reaches its conductor only when given a key.
         DBOS(
             config={
@@ -44,6 +61,15 @@ class Workflow:
         with SetWorkflowID(run_id):
             agent(run_id, TASK)
         del _scripts[run_id]
+
+    async def write_together(self, runs: dict[str, list[Step]]) -> None:
+        async def write(run_id: str) -> None:
+            _scripts[run_id] = (message for step in runs[run_id] for message in step.messages())
+            with SetWorkflowID(run_id):
+                await agent_async(run_id, TASK)
+            del _scripts[run_id]
+
+        await asyncio.gather(*map(write, runs))
 
     def read(self, run_id: str) -> int:
         return 1 + len([step for step in DBOS.list_workflow_steps(run_id) if step["output"]])

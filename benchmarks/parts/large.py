@@ -9,7 +9,7 @@ from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, se
 from benchmarks.large_stores import RUN_EVENTS, RUNS, large_store
 from firstcause.api.web.sessions import TokenSessions
 from firstcause.eventstore.queries import EventQuery
-from firstcause.projections.views import RunQuery
+from firstcause.projections.run.views import RunQuery
 from tests.support.service import Service, http_client
 
 COPIES = 100

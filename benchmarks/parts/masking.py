@@ -4,7 +4,7 @@ import functools
 import time
 
 from benchmarks.figures import Figures, Setting, Table, interleaved
-from firstcause.projections.redaction import mask
+from firstcause.projections.secrets.redaction import mask
 
 _COLUMN = "Times the cost of prose"
 _PROSE = "The order was shipped on time. "

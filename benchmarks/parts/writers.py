@@ -23,7 +23,7 @@ def measure(setting: Setting) -> Figures:
         with ExitStack() as stores:
             trials = {
                 name: functools.partial(
-                    _rate,
+                    rate,
                     functools.partial(open_at, stores.enter_context(setting.places.empty(database))),
                     writers,
                     runs,
@@ -33,8 +33,8 @@ def measure(setting: Setting) -> Figures:
             }
             rates = interleaved(trials, setting.scaled(rounds))
         load = load_of(writers)
-        for name, rate in rates.items():
-            figures.table.put(name, f"{database}, {load}", rate)
+        for name, speed in rates.items():
+            figures.table.put(name, f"{database}, {load}", speed)
         ratio = rates[OURS] / rates[YARDSTICK]
         figures.aim(f"Speed of {load}, against `{YARDSTICK}`", database, ratio, "at least", goals[database])
     return figures
@@ -44,7 +44,7 @@ def load_of(writers: int) -> str:
     return "1 writer" if writers == 1 else f"{writers} writers"
 
 
-def _rate(
+def rate(
     opened: Callable[[], AbstractContextManager[Contender]], writers: int, runs: int, steps: int
 ) -> float:
     """Every contender stores the same runs. Starting a run is part of the time."""
