@@ -5,8 +5,8 @@ from typing import Any
 
 from firstcause import Event, Refused
 from firstcause.eventstore.codec import json_safe
+from firstcause.projections.providers.history import Message, Reply
 from firstcause.projections.transcripts.fold import history_of
-from firstcause.projections.transcripts.history import Message, Reply
 
 EARLIER = "x.earlier"
 """The conversation before the run began, in the framework's own form."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from firstcause import AsyncRun, CallContext, Paused, Refused
 from firstcause.integrations._nesting import Nest, nested_in
 from firstcause.integrations._past import Past
+from firstcause.projections.providers.history import Answer
 from firstcause.projections.run.views import CallState, Next
-from firstcause.projections.transcripts.history import Answer
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.keeper import POLL_S
 

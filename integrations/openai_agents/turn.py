@@ -8,8 +8,8 @@ from typing import Any
 from firstcause.integrations._received import changed_in
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.openai_agents.context import KeptContext
-from firstcause.projections.transcripts import responses
-from firstcause.projections.transcripts.history import Answer, History, Message, Reply
+from firstcause.projections.providers import responses
+from firstcause.projections.providers.history import Answer, History, Message, Reply
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
 DISCARDED = "x.openai_agents.discarded"

@@ -21,8 +21,8 @@ from firstcause.integrations._past import Past
 from firstcause.integrations._pauses import QUESTION
 from firstcause.integrations._received import changed_in
 from firstcause.integrations.phaseo.context import LIVE, context_in
+from firstcause.projections.providers.history import Answer, Message, Reply
 from firstcause.projections.run.views import Next
-from firstcause.projections.transcripts.history import Answer, Message, Reply
 
 OUTPUT = "x.phaseo.output"
 """What the model was told of a supplied result, once `on_response_received` had changed it."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.transcripts import anthropic, gemini, openai, responses
+from firstcause.projections.providers import anthropic, gemini, openai, responses
+from firstcause.projections.providers.history import Rendering, Told
 from firstcause.projections.transcripts.fold import Conversation
-from firstcause.projections.transcripts.history import Rendering, Told
 
 Copied = TypeVar("Copied")
 

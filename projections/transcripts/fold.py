@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.transcripts.history import IMPORTED_FROM, Call, History, Message, Reply, Told
+from firstcause.projections.providers.history import IMPORTED_FROM, Call, History, Message, Reply, Told
 from firstcause.projections.transcripts.outcomes import Outcome, explain
 
 _KNOWN_VERSION = 1

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from firstcause.projections.providers.history import Answer, Call, Told
+from firstcause.projections.providers.parts import as_text
 from firstcause.projections.run.calls import AttemptStatus
-from firstcause.projections.transcripts.history import Answer, Call, Told
-from firstcause.projections.transcripts.parts import as_text
 
 _DOUBT = "may have taken effect"
 _UNKNOWN = (

@@ -11,8 +11,8 @@ from firstcause.api.importers.histories.readers import READERS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import MAX_NAME_LENGTH
 from firstcause.eventstore.stored import Event
+from firstcause.projections.providers.history import IMPORTED_FROM
 from firstcause.projections.secrets.redaction import redact
-from firstcause.projections.transcripts.history import IMPORTED_FROM
 
 _MAX_LABELS = 32
 _MAX_LABEL_LENGTH = 120

@@ -7,9 +7,9 @@ from typing import Any
 from firstcause.api.importers.format import Unreadable
 from firstcause.api.importers.histories.failures import failure_in
 from firstcause.eventstore.events import MAX_NAME_LENGTH
-from firstcause.projections.transcripts.calls import CallIds
-from firstcause.projections.transcripts.history import Reply
-from firstcause.projections.transcripts.raw import spoken
+from firstcause.projections.providers.calls import CallIds
+from firstcause.projections.providers.history import Reply
+from firstcause.projections.providers.raw import spoken
 
 
 @dataclass

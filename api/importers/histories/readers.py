@@ -7,7 +7,7 @@ from typing import Any
 from firstcause.api.importers.format import Unreadable
 from firstcause.api.importers.histories.conversation import Conversation, SentCall
 from firstcause.api.importers.histories.failures import is_flagged
-from firstcause.projections.transcripts.responses import call_id_in
+from firstcause.projections.providers.responses import call_id_in
 
 _SPEAKERS = ("system", "developer", "user")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from firstcause.projections.transcripts.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
-from firstcause.projections.transcripts.parts import PDF, Part, Text, parts_of, split_result, text_of
-from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, plain_name
+from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.parts import PDF, Part, Text, parts_of, split_result, text_of
+from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
 
 _MAX_ID_LENGTH = 40
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from firstcause.projections.transcripts.calls import CallIds, arguments_object, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
-from firstcause.projections.transcripts.parts import (
+from firstcause.projections.providers.calls import CallIds, arguments_object, in_order_sent, plain_name
+from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.parts import (
     EMPTY_MESSAGE,
     IMAGE_TYPES,
     OPENING_MESSAGE,
@@ -15,7 +15,7 @@ from firstcause.projections.transcripts.parts import (
     parts_of,
     parts_of_result,
 )
-from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
 
 _MAX_ID_LENGTH = 256
 

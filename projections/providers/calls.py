@@ -6,8 +6,8 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.transcripts.history import Call
-from firstcause.projections.transcripts.parts import as_text
+from firstcause.projections.providers.history import Call
+from firstcause.projections.providers.parts import as_text
 
 _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_NAME_LENGTH = 64

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from firstcause.projections.transcripts.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
-from firstcause.projections.transcripts.parts import (
+from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, plain_name
+from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.parts import (
     PDF,
     Part,
     Text,
@@ -13,7 +13,7 @@ from firstcause.projections.transcripts.parts import (
     parts_of_result,
     text_of,
 )
-from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
 
 _FORMAT = "openai-responses"
 _MAX_ID_LENGTH = 64

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from firstcause.projections.transcripts.calls import CallIds, arguments_object
-from firstcause.projections.transcripts.history import Call, Message, Rendering, Reply
-from firstcause.projections.transcripts.parts import (
+from firstcause.projections.providers.calls import CallIds, arguments_object
+from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.parts import (
     EMPTY_MESSAGE,
     OPENING_MESSAGE,
     Part,
@@ -17,7 +17,7 @@ from firstcause.projections.transcripts.parts import (
     split_result,
     text_of,
 )
-from firstcause.projections.transcripts.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
 
 # Gemini refuses a step whose first call has no signature, and documents this for calls that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"

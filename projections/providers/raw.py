@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from firstcause.projections.transcripts.history import Call, Reply
-from firstcause.projections.transcripts.parts import text_of
+from firstcause.projections.providers.history import Call, Reply
+from firstcause.projections.providers.parts import text_of
 
 Block = dict[str, Any]
 

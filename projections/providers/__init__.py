@@ -1,0 +1,1 @@
+"""What firstcause knows of each model provider's API."""
