@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from firstcause.api.access.roles import GRANTS, IN_WORDS, Permission, permission_to_append, roles_that_may
 from firstcause.api.access.tokens import Token
-from firstcause.api.local.appending import Append
+from firstcause.api.local.appends import Append
 from firstcause.api.local.store import LocalStore
+from firstcause.api.roles import GRANTS, IN_WORDS, Permission, permission_to_append, roles_that_may
 from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, Page

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 from sqlalchemy import Row, bindparam, select, update
 
-from firstcause.api.access.roles import Role
+from firstcause.api.roles import Role
 from firstcause.eventstore import clock
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused

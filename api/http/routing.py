@@ -10,8 +10,8 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, BeforeValidator, Field
 
 from firstcause.api.access.caller import Caller
-from firstcause.api.access.roles import Permission
 from firstcause.api.http.bodies import parse_json, read_body
+from firstcause.api.roles import Permission
 from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.events import Name
 from firstcause.eventstore.queries import MAX_PAGE, Model

@@ -4,15 +4,21 @@ import re
 from typing import Self
 
 from firstcause import migrations
-from firstcause.api.local.appending import Appending
-from firstcause.api.local.explaining import LocalExplaining
-from firstcause.api.local.following import LocalFollowing
+from firstcause.api.local import (
+    appends,
+    erasures,
+    exports,
+    feed,
+    first_causes,
+    leases,
+    rebuilds,
+    restores,
+    runs,
+    verification,
+)
+from firstcause.api.local.base import LocalBase
 from firstcause.api.local.head import Author
-from firstcause.api.local.leasing import Leasing
-from firstcause.api.local.proving import LocalProving
-from firstcause.api.local.reading import Reading
 from firstcause.api.local.writer import Writer
-from firstcause.api.store import Store
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.policy import Policy
@@ -24,7 +30,46 @@ _WINDOWS_DRIVE = re.compile(r"^([\\/]{2}[?.][\\/])?[a-zA-Z]:(?=[\\/])")
 _CREDENTIALS = re.compile(r"\b(password|dbname)=|:.*@")
 
 
-class LocalStore(Store, Appending, Leasing, Reading, LocalExplaining, LocalFollowing, LocalProving):
+class LocalStore(LocalBase):
+    """Each operation is a function in the module of its subject. mypy checks it against its declaration."""
+
+    append = appends.append
+    observe = appends.observe
+    observe_in_batches = appends.observe_in_batches
+
+    begin = leases.begin
+    claim = leases.claim
+    heartbeat = leases.heartbeat
+    heartbeats = leases.heartbeats
+    release = leases.release
+
+    event_page = runs.event_page
+    run_page = runs.run_page
+    run = runs.run
+    state = runs.state
+    call = runs.call
+    transcript = runs.transcript
+
+    causes = first_causes.causes
+    cause_groups = first_causes.cause_groups
+    cause_run_page = first_causes.cause_run_page
+    cause_buckets = first_causes.cause_buckets
+
+    feed_page = feed.feed_page
+
+    verify_steps = verification.verify_steps
+    seal = verification.seal
+
+    rebuild = rebuilds.rebuild
+
+    export_lines = exports.export_lines
+
+    restore = restores.restore
+    adopt = restores.adopt
+
+    erasure = erasures.erasure
+    hold = erasures.hold
+
     @classmethod
     def open(
         cls, target: str, tenant: str, policy: Policy, *, create: bool = True, migrate: bool = False

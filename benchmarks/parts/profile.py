@@ -13,7 +13,7 @@ import firstcause
 from benchmarks import work
 from benchmarks.figures import Figures, Setting, Table, settle_heap
 from benchmarks.parts.writers import load_of
-from firstcause.api.local import appending
+from firstcause.api.local import appends
 
 _STEPS = 2560
 
@@ -52,7 +52,7 @@ def _stages(store: firstcause.Store, writers: int, steps: int) -> dict[str, floa
     with ThreadPoolExecutor(writers) as threads:
         list(threads.map(functools.partial(write, [work.opening()]), range(writers)))
         with (
-            timed(appending, "draft_all"),
+            timed(appends, "draft_all"),
             timed(store.writer, "_guess"),
             timed(store.database, "try_commit"),
         ):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from firstcause.api.access.roles import ROLES
+from firstcause.api.roles import ROLES
 from tests.support.service import Service, http_client
 from tests.support.story import (
     answered,

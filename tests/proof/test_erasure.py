@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from firstcause import verify_export
-from firstcause.api.local import erasing
+from firstcause.api.local import erasures
 from firstcause.eventstore import scrub
 from tests.support.refunds import STACK, exported, finished, restored
 from tests.support.story import called, event, failed, refusal, run_started, said, started, succeeded
@@ -191,14 +191,14 @@ def test_an_unclear_request_erases_nothing(filled_sqlite, request_):
 
 def test_a_hold_that_is_placed_after_the_plan_still_spares_its_runs(filled, monkeypatch):
     filled.append("child", finished("Ada", **child_of("first")))
-    plan = erasing.Plan
+    plan = erasures.Plan
 
     def plan_then_hold(*given):
         made = plan(*given)
         filled.hold("first", reason="case 12")
         return made
 
-    monkeypatch.setattr(erasing, "Plan", plan_then_hold)
+    monkeypatch.setattr(erasures, "Plan", plan_then_hold)
     assert sorted(ids(filled.erase(labels={"customer": "Ada"}, reason="asked").spared)) == ["child", "first"]
     assert erased(filled) == []
 

@@ -15,7 +15,7 @@ from firstcause.api.http.bodies import parse_json, read_body
 from firstcause.api.http.limits import MAX_BATCH
 from firstcause.api.http.rounds import Rounds
 from firstcause.api.http.routing import Handler, PathName, may, new_router
-from firstcause.api.local.appending import Append
+from firstcause.api.local.appends import Append
 from firstcause.api.local.writer import Writer
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import WRITER_EVENTS, CustomEvent

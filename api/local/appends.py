@@ -58,37 +58,34 @@ class Append:
             return self.look_up_and_make(locked.change)
 
 
-class Appending(LocalBase):
-    def append(
-        self, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
-    ) -> list[Event]:
-        return Append(self.writer, self.author, run_id, draft_all(events), expected_seq, epoch).commit()
+def append(
+    store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
+) -> list[Event]:
+    return Append(store.writer, store.author, run_id, draft_all(events), expected_seq, epoch).commit()
 
-    def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
-        drafts = draft_all(events)
-        return Append(self.writer, self.author, run_id, drafts, expected_seq, None, observed=True).commit()
 
-    def observe_in_batches(
-        self,
-        run_id: str,
-        batches: Iterable[list[Draft]],
-        expected_seq: int | None,
-        on_batch: Callable[[list[Event]], None],
-    ) -> None:
-        """One transaction, with one batch in memory at a time. Nothing is stored until this returns."""
-        appends = (
-            Append(self.writer, self.author, run_id, each, expected_seq, None, True) for each in batches
-        )
-        first = next(appends, None)
-        if first is None:
-            return
-        with self.writer.locked(self.author, run_id, create=first.starts_run) as locked:
-            for append in itertools.chain([first], appends):
-                change = Change(
-                    locked.change.head, self.author, locked.change.connect, held=locked.change.held
-                )
-                if change.state.seq > locked.row.seq:
-                    append.expected_seq = None
-                on_batch(append.look_up_and_make(change))
-                if commit := change.to_commit():
-                    self.database.apply(locked.connection, commit)
+def observe(store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
+    drafts = draft_all(events)
+    return Append(store.writer, store.author, run_id, drafts, expected_seq, None, observed=True).commit()
+
+
+def observe_in_batches(
+    store: LocalBase,
+    run_id: str,
+    batches: Iterable[list[Draft]],
+    expected_seq: int | None,
+    on_batch: Callable[[list[Event]], None],
+) -> None:
+    """One transaction, with one batch in memory at a time. Nothing is stored until this returns."""
+    appends = (Append(store.writer, store.author, run_id, each, expected_seq, None, True) for each in batches)
+    first = next(appends, None)
+    if first is None:
+        return
+    with store.writer.locked(store.author, run_id, create=first.starts_run) as locked:
+        for append in itertools.chain([first], appends):
+            change = Change(locked.change.head, store.author, locked.change.connect, held=locked.change.held)
+            if change.state.seq > locked.row.seq:
+                append.expected_seq = None
+            on_batch(append.look_up_and_make(change))
+            if commit := change.to_commit():
+                store.database.apply(locked.connection, commit)

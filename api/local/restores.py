@@ -7,9 +7,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.erasing import admin_data, remove_content
+from firstcause.api.local.erasures import admin_data, remove_content
 from firstcause.api.local.writer import Locked
-from firstcause.api.surface.proving import Proving
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
@@ -33,70 +32,71 @@ _BATCH = 200
 _BATCH_BYTES = 4 * 2**20
 
 
-class Restoring(LocalBase, Proving):
-    def restore(self, run_lines: Iterable[str | bytes]) -> Restored:
-        values = _values(run_lines)
-        try:
-            first = next(values, None)
-            record, _ = lines.from_line(first)
-            if record.tenant != self.tenant:
-                # The tenant is in every hash, so the run cannot become another's.
-                detail = f"run {record.run_id} is of tenant {record.tenant}, and can be restored only there"
-                raise Refused("forbidden", detail)
-            with self.writer.locked(self.author, record.run_id, create=True) as locked:
-                restored, erased_now = self._restore(locked, itertools.chain([first], values))
-        except Damaged as damage:
-            raise Refused("invalid_event", str(damage), damage.problem.model_dump()) from None
-        if erased_now:
-            scrub(self.database)
-        return restored
+def restore(store: LocalBase, run_lines: Iterable[str | bytes]) -> Restored:
+    values = _values(run_lines)
+    try:
+        first = next(values, None)
+        record, _ = lines.from_line(first)
+        if record.tenant != store.tenant:
+            # The tenant is in every hash, so the run cannot become another's.
+            detail = f"run {record.run_id} is of tenant {record.tenant}, and can be restored only there"
+            raise Refused("forbidden", detail)
+        with store.writer.locked(store.author, record.run_id, create=True) as locked:
+            restored, erased_now = _restore(store, locked, itertools.chain([first], values))
+    except Damaged as damage:
+        raise Refused("invalid_event", str(damage), damage.problem.model_dump()) from None
+    if erased_now:
+        scrub(store.database)
+    return restored
 
-    def _restore(self, locked: Locked, values: Iterable[Any]) -> tuple[Restored, bool]:
-        connection, row, run = locked.connection, locked.row, locked.change.head.run
-        replay = Replay(self.tenant, run, restored_seq=MAX_SEQ)
-        reader = lines.RunLines(replay.chain)
-        for batch in _batches(map(reader.read, values)):
-            if replay.chain.withheld_content:
-                detail = f"the export leaves out content of run {run.run_id}: restore from an admin's export"
-                raise Refused("invalid_event", detail)
-            for record in batch:
-                replay.add(record)
-            _check_known(connection, run, [each for each in batch if each.seq <= row.seq])
-            if new := [each for each in batch if each.seq > row.seq]:
-                if locked.change.held:
-                    raise rules.run_held(locked.change.state)
-                _check_ids(connection, run, new)
-                rows = log.rows_for(run.run_no, new)
-                self.database.apply(connection, Commit(*run, row.hash, new[-1].seq, {}, rows))
-        reader.finish()
-        state = replay.state
-        if state.seq <= row.seq:
-            return Restored(run_id=run.run_id, seq=row.seq, added=0, needs_adoption=row.needs_adoption), False
 
-        _check_readable(state)
-        replay.needs_adoption = _may_have_gone_on(state)
-        if erased_now := bool(row.seq and state.erased and not row.erased):
-            remove_content(connection, self.tenant, run, until=row.seq)
-        replay.save(self.database, connection, row.hash)
-        connection.execute(
-            restores.delete().where(restores.c.run_id == run.run_id, restores.c.run_no == run.run_no)
-        )
-        connection.execute(
-            restores.insert(), {**run._asdict(), "seq": state.seq, "was_open": replay.needs_adoption}
-        )
-        added = state.seq - row.seq
-        return Restored(
-            run_id=run.run_id, seq=state.seq, added=added, needs_adoption=replay.needs_adoption
-        ), erased_now
+def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[Restored, bool]:
+    connection, row, run = locked.connection, locked.row, locked.change.head.run
+    replay = Replay(store.tenant, run, restored_seq=MAX_SEQ)
+    reader = lines.RunLines(replay.chain)
+    for batch in _batches(map(reader.read, values)):
+        if replay.chain.withheld_content:
+            detail = f"the export leaves out content of run {run.run_id}: restore from an admin's export"
+            raise Refused("invalid_event", detail)
+        for record in batch:
+            replay.add(record)
+        _check_known(connection, run, [each for each in batch if each.seq <= row.seq])
+        if new := [each for each in batch if each.seq > row.seq]:
+            if locked.change.held:
+                raise rules.run_held(locked.change.state)
+            _check_ids(connection, run, new)
+            rows = log.rows_for(run.run_no, new)
+            store.database.apply(connection, Commit(*run, row.hash, new[-1].seq, {}, rows))
+    reader.finish()
+    state = replay.state
+    if state.seq <= row.seq:
+        return Restored(run_id=run.run_id, seq=row.seq, added=0, needs_adoption=row.needs_adoption), False
 
-    def adopt(self, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
-        data = admin_data(reason, actor or self.author.name)
-        self.run(run_id)
-        with self.writer.locked(self.author, run_id) as locked:
-            if locked.row.needs_adoption:
-                locked.change.append_own(RunAdopted(data=data))
-                locked.change.columns["needs_adoption"] = False
-        return self.run(run_id)
+    _check_readable(state)
+    replay.needs_adoption = _may_have_gone_on(state)
+    if erased_now := bool(row.seq and state.erased and not row.erased):
+        remove_content(connection, store.tenant, run, until=row.seq)
+    replay.save(store.database, connection, row.hash)
+    connection.execute(
+        restores.delete().where(restores.c.run_id == run.run_id, restores.c.run_no == run.run_no)
+    )
+    connection.execute(
+        restores.insert(), {**run._asdict(), "seq": state.seq, "was_open": replay.needs_adoption}
+    )
+    added = state.seq - row.seq
+    return Restored(
+        run_id=run.run_id, seq=state.seq, added=added, needs_adoption=replay.needs_adoption
+    ), erased_now
+
+
+def adopt(store: LocalBase, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+    data = admin_data(reason, actor or store.author.name)
+    store.run(run_id)
+    with store.writer.locked(store.author, run_id) as locked:
+        if locked.row.needs_adoption:
+            locked.change.append_own(RunAdopted(data=data))
+            locked.change.columns["needs_adoption"] = False
+    return store.run(run_id)
 
 
 def _may_have_gone_on(state: RunState) -> bool:

@@ -1,0 +1,129 @@
+"""Removing runs' content, and the legal holds that forbid it."""
+
+from typing import Any
+
+from sqlalchemy import Connection
+
+from firstcause.api.local.base import LocalBase
+from firstcause.api.local.erasure_plan import Plan, why_spared
+from firstcause.eventstore import bodies, log
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.own_events import (
+    AdminData,
+    CauseLink,
+    HoldLifted,
+    HoldPlaced,
+    RunErased,
+    RunErasedData,
+)
+from firstcause.eventstore.queries import checked
+from firstcause.eventstore.records import NO_HASH, Record, read_event
+from firstcause.eventstore.scrub import scrub
+from firstcause.projections import cause_index
+from firstcause.projections.causes import links_to_keep
+from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
+from firstcause.projections.replay import drop_labels
+from firstcause.projections.run.views import RunSummary
+from firstcause.projections.secrets.redaction import redact_text
+
+_AT_ONCE = 200
+
+
+def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
+    plan = Plan(store, request)
+    if not request.dry_run and plan.spared and plan.spared[0].run_id == request.run_id:
+        raise _refusal(plan.spared[0])
+    erased, spared, already = plan.to_erase, plan.spared, plan.already_erased
+    if request.dry_run:
+        return Erasure(dry_run=True, erased=erased, spared=spared, already_erased=already)
+    data = admin_data(request.reason, request.actor or store.author.name)
+    erased = []
+    # Children first: once a parent's labels are gone, a second try after a crash would not find them.
+    for run in reversed(plan.to_erase):
+        outcome = plan.spared_since(run) or _erase_run(store, run, data)
+        if isinstance(outcome, SparedRun):
+            spared.append(outcome)
+        elif outcome:
+            erased.append(outcome)
+        else:
+            already += 1
+    warning = None
+    # Also when nothing is new, so that a second try finishes a first. Its labels match no run by then.
+    if erased or already or request.labels:
+        obstacle = scrub(store.database, vacuum=request.vacuum)
+        warning = obstacle and f"erased text may still be in the store's files ({obstacle}): erase again"
+    return Erasure(dry_run=False, erased=erased[::-1], spared=spared, already_erased=already, warning=warning)
+
+
+def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun | SparedRun | None:
+    # The analysis of a long run takes a while, so it is done before the lock, and again only if need be.
+    with store.database.snapshot() as connection:
+        row = store.run_row(connection, run.run_id)
+        key = RunKey(row.run_no, row.run_id)
+        links = _links(connection, key, row)
+    with store.writer.locked(store.author, run.run_id) as locked:
+        change = locked.change
+        if change.state.erased:
+            return None
+        if spared := why_spared(change.state):
+            return spared
+        if locked.row.seq != row.seq:
+            links = _links(locked.connection, key, locked.row)
+        remove_content(locked.connection, store.tenant, key, until=locked.row.seq)
+        drop_labels(locked.connection, key)
+        change.append_own(RunErased(data=RunErasedData(actor=data.actor, reason=data.reason, links=links)))
+        change.columns["salt"] = None
+        change.head.salt = b""
+    return run
+
+
+def hold(
+    store: LocalBase, run_id: str, *, reason: str, actor: str | None = None, lift: bool = False
+) -> RunSummary:
+    data = admin_data(reason, actor or store.author.name)
+    store.run(run_id)
+    with store.writer.locked(store.author, run_id) as locked:
+        if locked.change.state.legal_hold == lift:
+            locked.change.append_own(HoldLifted(data=data) if lift else HoldPlaced(data=data))
+    return store.run(run_id)
+
+
+def admin_data(reason: str, actor: str) -> AdminData:
+    given = checked(Justified, reason=reason, actor=actor)
+    return AdminData(actor=given.actor and redact_text(given.actor), reason=redact_text(given.reason))
+
+
+def remove_content(connection: Connection, tenant: str, run: RunKey, *, until: int) -> None:
+    """Leaves of each body only its digest. The salt goes with the text."""
+    for after in range(0, until, _AT_ONCE):
+        records = log.read_run(connection, run, after=after, until=min(after + _AT_ONCE, until))
+        log.replace_bodies(connection, run, map(_emptied, records))
+    cause_index.forget(connection, tenant, run)
+
+
+def _emptied(record: Record) -> Record:
+    record.content = _digest_alone(record.content)
+    record.restricted = record.restricted and _digest_alone(record.restricted)
+    return record
+
+
+def _digest_alone(body: bytes) -> bytes:
+    try:
+        return bodies.withheld(bodies.digest_of(body)).stored
+    except ValueError:
+        # A damaged body may still hold text, so it goes too. `verify` goes on naming its event.
+        return bodies.withheld(NO_HASH).stored
+
+
+def _links(connection: Connection, run: RunKey, row: Any) -> list[CauseLink]:
+    if not row.errors or row.erased:
+        return []
+    try:
+        return links_to_keep([read_event(record) for record in log.read_run(connection, run)])
+    except Refused:  # a damaged body
+        return []
+
+
+def _refusal(spared: SparedRun) -> Refused:
+    return Refused("not_erasable", f"run {spared.run_id} is spared: {spared.detail}", {"why": spared.why})

@@ -1,0 +1,160 @@
+"""Which error came first, in one run and across runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from firstcause.api.local.base import LocalBase
+from firstcause.api.surface.explaining import LISTED
+from firstcause.eventstore import log
+from firstcause.eventstore.clock import to_time
+from firstcause.eventstore.errors import Unavailable
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.queries import Page, check_limit
+from firstcause.eventstore.records import read_event
+from firstcause.eventstore.stored import Event
+from firstcause.eventstore.tables import runs
+from firstcause.projections import cause_index, cause_queries
+from firstcause.projections.cause_index import Change, Entry, read_entry
+from firstcause.projections.cause_queries import Total
+from firstcause.projections.causes import CauseBucket, CauseGroup, CauseRun, Causes, explain
+from firstcause.projections.causes.analysis import Tree, as_stopped_child
+from firstcause.projections.causes.children import StoppedChild
+from firstcause.projections.causes.failures import arguments_in
+from firstcause.projections.causes.fingerprint import masked
+from firstcause.projections.causes.views import CauseQuery, CauseRunQuery, ChartQuery
+
+EXAMPLES = 3
+
+
+def causes(store: LocalBase, run_id: str) -> Causes:
+    with store.database.snapshot() as connection:
+        row = store.run_row(connection, run_id)
+        if not row.errors:
+            return Causes(run_id=run_id, first_cause=None, errors=[])
+        events = _events(connection, RunKey(row.run_no, run_id))
+        return explain(events, _stopped_children(store, connection, events))
+
+
+def cause_groups(store: LocalBase, query: CauseQuery, limit: int = LISTED) -> list[CauseGroup]:
+    check_limit(limit)
+    with _caught_up(store) as (connection, pending):
+        totals = cause_queries.totals(connection, store.tenant, query, pending)
+        return [_group(store, connection, query, pending, total) for total in totals[:limit]]
+
+
+def cause_run_page(
+    store: LocalBase, query: CauseRunQuery, after: str | None = None, limit: int = LISTED
+) -> Page[CauseRun]:
+    check_limit(limit)
+    with _caught_up(store) as (connection, pending):
+        before = None if after is None else cause_queries.place_of(connection, store.tenant, after)
+        found = cause_queries.entries(connection, store.tenant, query, pending, limit + 1, before=before)
+    items = [
+        CauseRun(run_id=e.run_id, agent=e.agent or None, seen_at=to_time(e.seen_at), recovered=e.recovered)
+        for e in found[:limit]
+    ]
+    return Page(items=items, next=cause_queries.cursor_of(found[limit - 1]) if found[limit:] else None)
+
+
+def cause_buckets(store: LocalBase, query: ChartQuery) -> list[CauseBucket]:
+    with _caught_up(store) as (connection, pending):
+        return cause_queries.chart(connection, store.tenant, query, pending)
+
+
+def _stopped_children(store: LocalBase, connection: Connection, events: list[Event]) -> list[StoppedChild]:
+    top = events[0].run_id
+    failed_calls = {event.tool_call_id for event in events if event.type == "tool.failed"}
+    stopped = select(runs.c.run_no, runs.c.run_id, runs.c.parent_id, runs.c.parent_call_id, runs.c.status)
+    # A run has one parent, so a cycle can only lead back to the top.
+    stopped = stopped.where(runs.c.tenant == store.tenant, runs.c.errors > 0, runs.c.run_id != top)
+    parents = [top] if failed_calls else []
+    below = []
+    for parent_id in parents:
+        for row in connection.execute(stopped.where(runs.c.parent_id == parent_id)):
+            if row.status in ("failed", "cancelled") and (
+                parent_id != top or row.parent_call_id in failed_calls
+            ):
+                below.append(row)
+                parents.append(row.run_id)
+    children: defaultdict[str, list[StoppedChild]] = defaultdict(list)
+    for row in reversed(below):
+        child_events = _events(connection, RunKey(row.run_no, row.run_id))
+        if child := as_stopped_child(child_events, children.pop(row.run_id, [])):
+            children[row.parent_id].append(child)
+    return children[top]
+
+
+@contextmanager
+def _caught_up(store: LocalBase) -> Iterator[tuple[Connection, list[Change]]]:
+    """One moment of the store, and what its index of causes still lacks at that moment."""
+    # On a store that cannot be written to, the flagged runs are explained below and not saved.
+    with suppress(Unavailable):
+        _catch_up(store)
+    with store.database.snapshot() as connection:
+        pending: list[Change] = []
+        after = 0
+        while flagged := cause_index.flagged_runs(connection, store.tenant, after):
+            entries = [read_entry(connection, run) for run in flagged]
+            pending += cause_index.changes_for(connection, entries)
+            after = flagged[-1].run_no
+        yield connection, pending
+
+
+def _catch_up(store: LocalBase) -> None:
+    after = 0
+    while True:
+        # Explained outside the write transaction, which appends would wait for.
+        with store.database.snapshot() as connection:
+            flagged = cause_index.flagged_runs(connection, store.tenant, after)
+            entries = {run: read_entry(connection, run) for run in flagged}
+        if flagged:
+            with store.database.writing() as connection:
+                cause_index.save(connection, store.tenant, entries)
+        # Waiting for an empty batch would never end while runs keep starting.
+        if len(flagged) < cause_index.BATCH:
+            return
+        after = flagged[-1].run_no
+
+
+def _group(
+    store: LocalBase, connection: Connection, query: CauseQuery, pending: list[Change], total: Total
+) -> CauseGroup:
+    its_runs = CauseRunQuery(
+        fingerprint=total.fingerprint, agent=query.agent, since=query.since, until=query.until
+    )
+    examples = cause_queries.entries(connection, store.tenant, its_runs, pending, EXAMPLES)
+    oldest = examples[-1]
+    if total.runs > EXAMPLES:
+        [oldest] = cause_queries.entries(connection, store.tenant, its_runs, pending, 1, newest_first=False)
+    newest = examples[0]
+    return CauseGroup.model_validate(
+        {
+            **newest._asdict(),
+            **total._asdict(),
+            "message": _masked_message(connection, newest),
+            "first_seen": to_time(oldest.seen_at),
+            "last_seen": to_time(newest.seen_at),
+            "examples": [example.run_id for example in examples],
+        }
+    )
+
+
+def _events(connection: Connection, run: RunKey, **bounds: Any) -> list[Event]:
+    return [read_event(record) for record in log.read_run(connection, run, **bounds)]
+
+
+def _masked_message(connection: Connection, entry: Entry) -> str:
+    """From the error, its classification and its call, however long the run is."""
+    run, seq = RunKey(entry.run_no, entry.run_id), entry.error_seq
+    failure = Tree(_events(connection, run, after=seq - 1, until=seq + 1)).failures[0]
+    arguments = None
+    if entry.named_seq:
+        [named] = _events(connection, run, after=entry.named_seq - 1, until=entry.named_seq)
+        arguments = arguments_in(named, failure.event.tool_call_id)
+    return masked(failure.message, arguments)

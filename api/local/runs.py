@@ -1,0 +1,125 @@
+"""Reading runs, events and what follows from them."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any
+
+from sqlalchemy import Connection
+
+from firstcause.api.local.base import LocalBase
+from firstcause.api.surface.log import PAGE
+from firstcause.eventstore import audit, log
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.own_events import RestrictedRead, RestrictedReadData
+from firstcause.eventstore.queries import EventQuery, Page, check_limit, checked, to_cursor
+from firstcause.eventstore.records import Record, content_of, to_event
+from firstcause.eventstore.stored import Event
+from firstcause.projections import run_index, snapshots
+from firstcause.projections.drafts import check_name
+from firstcause.projections.run.evolve import evolve
+from firstcause.projections.run.next import call_view, state_view
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import CallState, RunQuery, RunSummary, State
+from firstcause.projections.secrets.redaction import mask
+from firstcause.projections.transcripts import build_transcript
+from firstcause.projections.transcripts.fold import TOLD_TYPES
+
+_PAGE_BYTES = 32 * 2**20
+
+
+def event_page(
+    store: LocalBase, query: EventQuery, after: str | None = None, limit: int = PAGE
+) -> Page[Event]:
+    check_limit(limit)
+    with store.database.reading() as connection:
+        records = audit.read_page(connection, store.tenant, query, after, limit + 1)
+    items: list[Event] = []
+    room = _PAGE_BYTES
+    for record in records[:limit]:
+        data, size = content_of(record, restricted=query.restricted)
+        items.append(to_event(record, data if query.exact else mask(data), erased=size is None))
+        if (room := room - (size or 0)) < 0:
+            break
+    if query.restricted:
+        _record_restricted_read(store, records[: len(items)])
+    more = len(records) > len(items)
+    return Page(items=items, next=to_cursor(items[-1].run_id, items[-1].seq) if more else None)
+
+
+def _record_restricted_read(store: LocalBase, records: list[Record]) -> None:
+    read: dict[str, list[int]] = {}
+    for record in records:
+        if record.restricted:
+            read.setdefault(record.run_id, []).append(record.seq)
+    for run_id, seqs in read.items():
+        with store.writer.locked(store.author, run_id) as locked:
+            locked.change.append_own(
+                RestrictedRead(data=RestrictedReadData(actor=store.author.name, seqs=seqs))
+            )
+
+
+def run_page(
+    store: LocalBase, query: RunQuery, after: str | None = None, limit: int = PAGE
+) -> Page[RunSummary]:
+    check_limit(limit)
+    with store.database.reading() as connection:
+        found = run_index.read_page(connection, store.database.now, store.tenant, query, after, limit + 1)
+    return Page(items=found[:limit], next=to_cursor(found[limit - 1].run_id) if len(found) > limit else None)
+
+
+def run(store: LocalBase, run_id: str) -> RunSummary:
+    with store.database.reading() as connection:
+        return run_index.to_summary(store.run_row(connection, run_id))
+
+
+def state(store: LocalBase, run_id: str, at_seq: int | None = None) -> State:
+    with store.database.snapshot() as connection:
+        row = store.run_row(connection, run_id)
+        run = RunKey(row.run_no, run_id)
+        if at_seq is None or at_seq == row.seq:
+            state = _current(connection, run)
+        elif 1 <= at_seq < row.seq:
+            state = RunState(run_id)
+            for record in log.read_run(connection, run, until=at_seq, content=False):
+                evolve(state, record)
+        else:
+            raise Refused("not_found", f"run {run_id} has the events 1 to {row.seq}")
+        return state_view(state, _stop_reason_in_words(connection, run, state))
+
+
+def call(store: LocalBase, run_id: str, tool_call_id: str, step: int | None = None) -> CallState:
+    check_name("tool_call_id", tool_call_id)
+    step = checked(EventQuery, step=step).step
+    with (
+        store.database.snapshot() as connection,
+        store.writer.state_of(connection, store.run_row(connection, run_id)) as state,
+    ):
+        if call := state.find(tool_call_id, step):
+            return call_view(state, call)
+    where = "" if step is None else f" in step {step}"
+    raise Refused("not_found", f"run {run_id} has no call {tool_call_id}{where}")
+
+
+def transcript(
+    store: LocalBase, run_id: str, format: str = "openai", *, last_steps: int | None = None
+) -> dict[str, Any]:
+    with store.database.snapshot() as connection:
+        told = log.read_gists(connection, store.run_key(connection, run_id), TOLD_TYPES)
+        return build_transcript(told, format, last_steps=last_steps)
+
+
+def _current(connection: Connection, run: RunKey) -> RunState:
+    return snapshots.load_state(connection, run, lambda: nullcontext(connection))[0]
+
+
+def _stop_reason_in_words(connection: Connection, run: RunKey, state: RunState) -> str | None:
+    if state.phase == "running" or state.stop_reason:
+        return None
+    for record in log.read_run(connection, run, after=state.stop_seq - 1, until=state.stop_seq):
+        reason: str | None = mask(
+            content_of(record)[0].get("reason" if state.phase == "cancelled" else "stop_reason")
+        )
+        return reason
+    return None
