@@ -2,6 +2,8 @@
 
 from typing import Literal, get_args
 
+from firstcause.eventstore.catalog import WRITER_EVENTS
+
 Role = Literal["writer", "approver", "auditor", "admin"]
 Permission = Literal[
     "read",
@@ -35,13 +37,10 @@ IN_WORDS: dict[Permission, str] = {
 }
 
 
-_INTERVENTIONS = ("receipt.checked", "run.cancelled", "run.reopened", "error.reclassified")
-
-
 def permission_to_append(event_type: object) -> Permission:
-    if event_type == "decision.recorded":
-        return "decide"
-    return "intervene" if event_type in _INTERVENTIONS else "write"
+    """A type that no writer may send needs `write`, and is then refused as invalid."""
+    model = WRITER_EVENTS.get(event_type) if isinstance(event_type, str) else None
+    return model.permission if model and model.permission else "write"
 
 
 def roles_that_may(permission: Permission) -> list[Role]:

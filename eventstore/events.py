@@ -1,8 +1,14 @@
-"""The events that a writer sends, one frozen model for each type."""
+"""The events that a writer sends. Each type is declared once, as a frozen model.
+
+A model's `data` is the content, which an erasure removes. Its `Facts` are what the store notes of that
+content in the envelope, for the projections. Facts are hashed, so a key is never renamed within a version.
+An absent fact means null or false.
+"""
 
 import os
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
@@ -28,6 +34,7 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Mode = Literal["guarded", "observed"]
 Verdict = Literal["approve", "reject", "supply"]
 OnError = Literal["fail-run", "return-to-model"]
+AppendPermission = Literal["write", "decide", "intervene"]
 
 
 def new_event_id() -> str:
@@ -198,6 +205,58 @@ class RunFailedData(Frozen):
     stop_reason: str | None = None
 
 
+class ToolGuards(TypedDict, total=False):
+    """What the rules need of a `ToolSpec`."""
+
+    effect: Effect
+    needs_approval: bool
+    repeatable: bool
+    key: list[str]
+    on_error: OnError
+
+
+class TakeoverFacts(TypedDict, total=False):
+    """Of an event with which a worker may take the run."""
+
+    tools: dict[str, ToolGuards]
+    """The declarations that change."""
+    deadline: int | None
+    format: int
+    epoch: int
+    worker: str | None
+
+
+class ToolNamingFacts(TypedDict, total=False):
+    effects: dict[str, Effect]
+    """What the policy said of the undeclared tools that the event names."""
+
+
+class CallFacts(ToolNamingFacts, total=False):
+    fp: str
+    """The fingerprint of the call's tool and arguments."""
+    compared_as: str | None
+    """The fingerprint by which it is compared with other writes, where that is another."""
+
+
+class FailureFacts(TypedDict, total=False):
+    sig: str
+    """The fingerprint of the error."""
+    action: Action
+    wait_s: float | None
+    as_sent: str
+    """A digest of the content as it was sent, if an echoed secret was then taken out."""
+
+
+class Upcast(NamedTuple):
+    """Turns an event of one version into the next, as it is read. What is stored never changes.
+
+    `facts` gets no content, since the state is folded from envelopes and outlives an erasure.
+    """
+
+    data: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    facts: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+
 class NewEvent(Frozen):
     """What every event has. The id is minted here, so sending one object twice stores it once."""
 
@@ -210,6 +269,16 @@ class NewEvent(Frozen):
     at: Moment | None = None
     data: Any = None
 
+    version: ClassVar[int] = 1
+    upcasts: ClassVar[Mapping[int, Upcast]] = {}
+    """For each earlier version, the step to the one after it."""
+    permission: ClassVar[AppendPermission | None] = "write"
+    """What a writer needs in order to append it. None if only the store writes it."""
+    is_intent: ClassVar[bool] = False
+    """It asks whether work may begin, so it is refused to a worker that has lost the run."""
+    is_error: ClassVar[bool] = False
+    """It counts among the run's errors, and has a place in the tree of causes."""
+
 
 class CallEvent(NewEvent):
     tool_call_id: Name
@@ -219,55 +288,126 @@ class RunStarted(NewEvent):
     type: Literal["run.started"] = "run.started"
     data: RunStartedData = Field(default_factory=RunStartedData)
 
+    class Facts(TakeoverFacts, total=False):
+        agent: str | None
+        mode: Mode
+        parent: dict[str, Any] | None
+
 
 class MessageAdded(NewEvent):
     type: Literal["message.added"] = "message.added"
     data: MessageAddedData
+
+    class Facts(TypedDict, total=False):
+        role: Literal["system", "user"]
+        repeats: bool
+        reopens: bool
+        """It is the user's word after a cancellation, which ends that."""
 
 
 class ModelRequested(NewEvent):
     type: Literal["model.requested"] = "model.requested"
     data: ModelRequestedData = Field(default_factory=ModelRequestedData)
 
+    is_intent = True
+
 
 class ModelResponded(NewEvent):
     type: Literal["model.responded"] = "model.responded"
     data: ModelRespondedData = Field(default_factory=ModelRespondedData)
+
+    class Facts(ToolNamingFacts, total=False):
+        usage: list[int]
+        """Input and output tokens."""
+        ignored: bool
+        """Its step already had a response, or its worker had lost the run."""
+        calls: list[list[str]]
+        """Each call's id, tool and `fp`, and its `compared_as` if the tool has a key."""
 
 
 class ModelFailed(NewEvent):
     type: Literal["model.failed"] = "model.failed"
     data: ModelFailedData = Field(default_factory=ModelFailedData)
 
+    is_error = True
+
+    class Facts(FailureFacts, total=False):
+        pass
+
 
 class ApprovalRequested(CallEvent):
     type: Literal["approval.requested"] = "approval.requested"
     data: ApprovalRequestedData = Field(default_factory=ApprovalRequestedData)
+
+    class Facts(CallFacts, total=False):
+        anew: bool
+        """The call was refused since its last decision, and needs another."""
 
 
 class DecisionRecorded(CallEvent):
     type: Literal["decision.recorded"] = "decision.recorded"
     data: DecisionRecordedData
 
+    permission = "decide"
+    is_intent = True
+
+    class Facts(CallFacts, total=False):
+        decision: Verdict
+        supplied: str | None
+        """A digest of the result."""
+        approval: str | None
+        """A digest of who approved, and why."""
+
 
 class ToolStarted(CallEvent):
     type: Literal["tool.started"] = "tool.started"
     data: ToolStartedData = Field(default_factory=ToolStartedData)
+
+    is_intent = True
+
+    class Facts(CallFacts, total=False):
+        attempt: int
+        operation_id: str
+        epoch: int
 
 
 class ToolSucceeded(CallEvent):
     type: Literal["tool.succeeded"] = "tool.succeeded"
     data: ToolSucceededData = Field(default_factory=ToolSucceededData)
 
+    class Facts(CallFacts, total=False):
+        attempt: int
+
 
 class ToolFailed(CallEvent):
     type: Literal["tool.failed"] = "tool.failed"
     data: ToolFailedData = Field(default_factory=ToolFailedData)
 
+    is_error = True
+
+    class Facts(CallFacts, FailureFacts, total=False):
+        attempt: int
+        unknown: bool
+        """The attempt may have taken effect."""
+        not_applied: bool
+        max_attempts: int
+        withdraws: bool
+        """The arguments went back to the model before any attempt."""
+        ignored: bool
+
 
 class ReceiptChecked(CallEvent):
     type: Literal["receipt.checked"] = "receipt.checked"
     data: ReceiptCheckedData
+
+    permission = "intervene"
+
+    class Facts(CallFacts, total=False):
+        attempt: int
+        outcome: Literal["applied", "not_applied"]
+        by_worker: bool
+        sees_to_repeat: bool
+        """A person has dealt with a write that took effect twice."""
 
 
 class ErrorReclassified(NewEvent):
@@ -277,49 +417,55 @@ class ErrorReclassified(NewEvent):
     caused_by: Name
     data: ErrorReclassifiedData
 
+    permission = "intervene"
+
+    class Facts(TypedDict, total=False):
+        error_seq: int
+        action: Action | None
+        location: Location | None
+
 
 class RunCancelled(NewEvent):
     type: Literal["run.cancelled"] = "run.cancelled"
     data: RunCancelledData = Field(default_factory=RunCancelledData)
+
+    permission = "intervene"
+    is_error = True
+
+    class Facts(TypedDict, total=False):
+        reason: str | None
+        with_parent: bool
+        voids: bool
+        """It takes away the approvals that no attempt has used."""
 
 
 class RunReopened(NewEvent):
     type: Literal["run.reopened"] = "run.reopened"
     data: RunReopenedData = Field(default_factory=RunReopenedData)
 
+    permission = "intervene"
+
+    class Facts(TypedDict, total=False):
+        deadline: int | None
+
 
 class RunCompleted(NewEvent):
     type: Literal["run.completed"] = "run.completed"
     data: RunCompletedData = Field(default_factory=RunCompletedData)
+
+    class Facts(TypedDict, total=False):
+        stop_reason: str | None
 
 
 class RunFailed(NewEvent):
     type: Literal["run.failed"] = "run.failed"
     data: RunFailedData = Field(default_factory=RunFailedData)
 
+    is_error = True
+
+    class Facts(FailureFacts, total=False):
+        stop_reason: str | None
+
 
 class CustomEvent(NewEvent):
     type: Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^x\.[^\x00]+$")]
-
-
-WRITER_EVENTS: dict[str, type[NewEvent]] = {
-    model.model_fields["type"].default: model
-    for model in (
-        RunStarted,
-        MessageAdded,
-        ModelRequested,
-        ModelResponded,
-        ModelFailed,
-        ApprovalRequested,
-        DecisionRecorded,
-        ToolStarted,
-        ToolSucceeded,
-        ToolFailed,
-        ReceiptChecked,
-        ErrorReclassified,
-        RunCancelled,
-        RunReopened,
-        RunCompleted,
-        RunFailed,
-    )
-}

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, select, update
 
-from firstcause.eventstore import codec
+from firstcause.eventstore import catalog, codec
 from firstcause.eventstore.bodies import text_of
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.firsts import Firsts
-from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, damaged, envelope_of, event_key
+from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, damaged, envelope_of, event_key, upcast
 from firstcause.eventstore.stored import Gist
 from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, events
 
@@ -36,7 +36,7 @@ def to_record(row: Sequence[Any]) -> Record:
     record.content = record.content or b""
     if record.facts_json:
         record.facts = codec.loads(record.facts_json)
-    return record
+    return upcast(record)
 
 
 def rows_for(run_no: int, records: Iterable[Record], firsts: Firsts | None = None) -> dict[Insert, list[Row]]:
@@ -92,6 +92,7 @@ _GISTS = (
 def read_gists(connection: Connection, run: RunKey, types: Sequence[str]) -> Iterator[Gist]:
     """All of the run's events of these types, in order, with their content as it was sent."""
     keys = {"first": event_key(run.run_no, 1), "last": event_key(run.run_no, MAX_SEQ)}
+    outdated = {name for name, model in catalog.EVENT_TYPES.items() if model.upcasts}
     for *envelope, facts, content in connection.execute(
         _GISTS, {"run_id": run.run_id, "types": types, **keys}
     ).all():
@@ -100,7 +101,17 @@ def read_gists(connection: Connection, run: RunKey, types: Sequence[str]) -> Ite
             data = codec.loads(text) if text else {}
         except ValueError:
             raise damaged(run.run_id, envelope[0]) from None
-        yield Gist._make((run.run_id, *envelope, codec.loads(facts) if facts else {}, data, text is None))
+        event = Gist._make((run.run_id, *envelope, codec.loads(facts) if facts else {}, data, text is None))
+        yield _upcast(event) if event.type in outdated else event
+
+
+def _upcast(event: Gist) -> Gist:
+    stored_as = event.type, event.version
+    return event._replace(
+        version=catalog.version_to_read(*stored_as),
+        facts=catalog.upcast_facts(*stored_as, event.facts),
+        data=event.data if event.erased else catalog.upcast_data(*stored_as, event.data),
+    )
 
 
 def read_by_id(connection: Connection, run: RunKey, ids: Sequence[str]) -> dict[str, Record]:

@@ -1,9 +1,9 @@
-"""The events that only the store writes."""
+"""The events that only the store writes, declared like those in `events.py`."""
 
-from typing import Literal
+from typing import Any, Literal, TypedDict
 
-from firstcause.eventstore.events import CallRef, Count, Moment, Name, NewEvent, ToolSpec
-from firstcause.eventstore.signals import Classification, Frozen
+from firstcause.eventstore.events import CallRef, Count, Moment, Name, NewEvent, TakeoverFacts, ToolSpec
+from firstcause.eventstore.signals import Action, Classification, Frozen, Location
 
 
 class RunResumedData(Frozen):
@@ -46,64 +46,73 @@ class RestrictedReadData(AdminData):
     seqs: list[int] = []
 
 
-class ErrorClassified(NewEvent):
+class OwnEvent(NewEvent):
+    permission = None
+
+
+class PermanentEvent(OwnEvent):
+    """Its data is no content of the run, so it is kept whole in the envelope, and outlives an erasure."""
+
+    class Facts(TypedDict, total=False):
+        data: dict[str, Any]
+
+
+class ErrorClassified(OwnEvent):
     type: Literal["error.classified"] = "error.classified"
     data: Classification
 
+    class Facts(TypedDict, total=False):
+        action: Action
+        location: Location | None
+        outcome_unknown: bool
+        wait_s: float | None
+        max_attempts: int
 
-class RunResumed(NewEvent):
+
+class RunResumed(OwnEvent):
     type: Literal["run.resumed"] = "run.resumed"
     data: RunResumedData
 
+    class Facts(TakeoverFacts, total=False):
+        pass
 
-class ResumeRefused(NewEvent):
+
+class ResumeRefused(PermanentEvent):
     type: Literal["resume.refused"] = "resume.refused"
     data: ResumeRefusedData
 
+    is_error = True
 
-class WriteRepeated(NewEvent):
+
+class WriteRepeated(PermanentEvent):
     """Follows the second success of one write, which `caused_by` names."""
 
     type: Literal["write.repeated"] = "write.repeated"
     data: WriteRepeatedData
 
+    is_error = True
 
-class RunErased(NewEvent):
+
+class RunErased(PermanentEvent):
     type: Literal["run.erased"] = "run.erased"
     data: RunErasedData
 
 
-class RunAdopted(NewEvent):
+class RunAdopted(PermanentEvent):
     type: Literal["run.adopted"] = "run.adopted"
     data: AdminData
 
 
-class HoldPlaced(NewEvent):
+class HoldPlaced(PermanentEvent):
     type: Literal["hold.placed"] = "hold.placed"
     data: AdminData
 
 
-class HoldLifted(NewEvent):
+class HoldLifted(PermanentEvent):
     type: Literal["hold.lifted"] = "hold.lifted"
     data: AdminData
 
 
-class RestrictedRead(NewEvent):
+class RestrictedRead(PermanentEvent):
     type: Literal["restricted.read"] = "restricted.read"
     data: RestrictedReadData
-
-
-OWN_EVENTS: dict[str, type[NewEvent]] = {
-    model.model_fields["type"].default: model
-    for model in (
-        ErrorClassified,
-        RunResumed,
-        ResumeRefused,
-        WriteRepeated,
-        RunErased,
-        RunAdopted,
-        HoldPlaced,
-        HoldLifted,
-        RestrictedRead,
-    )
-}

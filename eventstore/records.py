@@ -4,19 +4,22 @@ import dataclasses
 import hashlib
 import operator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
-from firstcause.eventstore import bodies, codec
+from typing_extensions import TypeVar
+
+from firstcause.eventstore import bodies, catalog, codec
 from firstcause.eventstore.clock import to_micros, to_time
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 
-VERSION = 1
 NO_HASH = bytes(32)
 """Stands before a run's first event, and for an absent restricted part."""
 
 SEQ_BITS = 24
 MAX_SEQ = 2**SEQ_BITS - 1
+
+Facts = TypeVar("Facts", default=dict[str, Any])
 
 
 def event_key(run_no: int, seq: int) -> int:
@@ -25,7 +28,9 @@ def event_key(run_no: int, seq: int) -> int:
 
 
 @dataclass(slots=True)
-class Record:
+class Record(Generic[Facts]):
+    """`Record[ToolStarted.Facts]` is one whose type is known. All but the last two fields are as stored."""
+
     tenant: str
     run_id: str
     seq: int
@@ -49,7 +54,25 @@ class Record:
     hash: bytes = b""
     content: bytes = b""
     restricted: bytes | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Facts = field(default_factory=dict)  # type: ignore[assignment]
+    """In the newest version of the event's type."""
+    upcast_to: int | None = None
+    """That version, if the event is stored in an older one."""
+
+    def note(self, facts: Facts) -> None:
+        """Adds those of the facts that say something: an absent fact means null or false."""
+        for name, value in facts.items():  # type: ignore[attr-defined]
+            if value:
+                self.facts[name] = value  # type: ignore[index]
+
+
+def upcast(record: Record) -> Record:
+    """For a record that has just been read, from a database or an export. What its hash covers stays."""
+    version = catalog.version_to_read(record.type, record.version)
+    if version != record.version:
+        record.upcast_to = version
+        record.facts = catalog.upcast_facts(record.type, record.version, record.facts)
+    return record
 
 
 _FIELDS = [each.name for each in dataclasses.fields(Record)]
@@ -67,7 +90,7 @@ def chain_hash(
 
 
 def content_of(record: Record, *, restricted: bool = False) -> tuple[Any, int | None]:
-    """The event's `data` as it was sent, and its size in bytes: None once it is erased."""
+    """The event's `data`, upcast if need be, and its size in bytes: None once it is erased."""
     try:
         text = bodies.text_of(record.content)
         if text is None:
@@ -77,6 +100,8 @@ def content_of(record: Record, *, restricted: bool = False) -> tuple[Any, int | 
             data["error"] |= codec.loads(extra)
     except ValueError:
         raise damaged(record.run_id, record.seq) from None
+    if record.upcast_to:
+        data = catalog.upcast_data(record.type, record.version, data)
     return data, len(text)
 
 
@@ -96,7 +121,7 @@ def to_event(record: Record, data: Any, *, erased: bool = False) -> Event:
         seq=record.seq,
         id=record.id,
         type=record.type,
-        version=record.version,
+        version=record.upcast_to or record.version,
         step=record.step,
         tool_call_id=record.tool_call_id,
         request_id=record.request_id,

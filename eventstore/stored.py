@@ -17,7 +17,7 @@ class Event(View):
     seq: int
     id: str
     type: str
-    version: int = 1
+    version: int = Field(default=1, description="An event of an older version is read as one of the newest.")
     step: int | None = None
     tool_call_id: str | None = None
     request_id: str | None = None

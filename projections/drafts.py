@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from firstcause.eventstore import codec
+from firstcause.eventstore.catalog import OWN_EVENTS, WRITER_EVENTS
 from firstcause.eventstore.errors import Refused, describe
-from firstcause.eventstore.events import MAX_NAME_LENGTH, WRITER_EVENTS, CustomEvent, NewEvent, new_event_id
-from firstcause.eventstore.own_events import OWN_EVENTS
+from firstcause.eventstore.events import MAX_NAME_LENGTH, CustomEvent, NewEvent, new_event_id
 from firstcause.projections.classification import signal_of, split_error
 from firstcause.projections.secrets.redaction import redact, redact_text
 

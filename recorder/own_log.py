@@ -3,10 +3,10 @@
 from typing import Any
 
 from firstcause.eventstore import codec
+from firstcause.eventstore.catalog import INTENTS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, each_of, message_event, plain
-from firstcause.projections.run.decide import INTENTS
 from firstcause.projections.run.views import State
 from firstcause.recorder.hold import HeldRun
 

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 
 from firstcause.api.http.gate import HEALTH_PATH
 from firstcause.api.http.problems import MEDIA_TYPE, Problem
-from firstcause.eventstore.events import WRITER_EVENTS
+from firstcause.eventstore.catalog import WRITER_EVENTS
 
 _PROBLEMS = {
     "401": "The token is missing, unknown, expired or revoked.",

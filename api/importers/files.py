@@ -12,9 +12,9 @@ from firstcause.api.importers.format import Format, Importable, Unreadable
 from firstcause.api.importers.formats import FORMATS
 from firstcause.api.importers.histories.finding import is_message
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
+from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event, View
-from firstcause.projections.run.evolve import ERRORS
 
 STDIN = "-"
 _END = "end of file"

@@ -8,16 +8,17 @@ from firstcause.api.local import echoes
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log
+from firstcause.eventstore.catalog import INTENTS
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import NewEvent, RunCancelled, RunCancelledData, RunStarted
 from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
-from firstcause.eventstore.records import MAX_SEQ, VERSION, Record, chain_hash, read_event, to_event
+from firstcause.eventstore.records import MAX_SEQ, Record, chain_hash, read_event, to_event
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
-from firstcause.projections.run.decide import INTENTS, Decider
+from firstcause.projections.run.decide import Decider
 from firstcause.projections.run.decide_base import SameAs
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve
@@ -171,7 +172,7 @@ class Change:
             seq,
             event_id,
             event.type,
-            VERSION,
+            event.version,
             event.step,
             event.tool_call_id,
             event.request_id,

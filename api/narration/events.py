@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from firstcause.eventstore import codec
+from firstcause.eventstore.catalog import ERRORS, is_newer
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.secrets.redaction import mask
@@ -11,6 +12,7 @@ from firstcause.projections.secrets.redaction import mask
 Tone = Literal["plain", "dim", "good", "warn", "bad"]
 
 BRIEF = 160
+NEWER = "from a newer release: upgrade firstcause to read it"
 _DECIDED = {"approve": "approved", "reject": "rejected", "supply": "supplied the result of"}
 _ADMINISTERED = {
     "run.erased": "content erased",
@@ -20,7 +22,7 @@ _ADMINISTERED = {
     "restricted.read": "restricted fields read",
 }
 _TONES: dict[str, Tone] = {
-    **dict.fromkeys(("tool.failed", "model.failed", "run.failed", "resume.refused", "write.repeated"), "bad"),
+    **dict.fromkeys(ERRORS, "bad"),
     **dict.fromkeys(
         ("approval.requested", "run.cancelled", "run.reopened", "run.resumed", "run.erased"), "warn"
     ),
@@ -35,8 +37,9 @@ def tone(event: Event) -> Tone:
 
 def summary(event: Event, limit: int | None = BRIEF) -> str:
     """`limit` bounds each piece of content that is quoted. With None, content is whole and as it is."""
-    notes = ["late"] * event.late + ["erased"] * event.erased
-    words = _words(event, limit) if event.version == 1 else brief(event.data, limit)
+    newer = is_newer(event.type, event.version)
+    notes = ["late"] * event.late + ["erased"] * event.erased + [NEWER] * newer
+    words = brief(event.data, limit) if newer else _words(event, limit)
     return f"{words} [{', '.join(notes)}]".lstrip() if notes else words
 
 

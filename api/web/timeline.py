@@ -10,7 +10,7 @@ from firstcause.api import narration
 from firstcause.api.local.store import LOCAL_AUTHOR, LocalStore
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
 from firstcause.api.web.text import Excerpt, excerpt
-from firstcause.eventstore.own_events import OWN_EVENTS
+from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run.views import RunSummary
@@ -122,7 +122,7 @@ def _start_before(store: LocalStore, end: Event) -> Event | None:
 
 
 def describe(event: Event) -> Entry:
-    known = event.version == 1 and isinstance(event.data, dict)
+    known = not is_newer(event.type, event.version) and isinstance(event.data, dict)
     data = {**event.facts, **event.data} if known else {}
     title, kind, parts = _told(event, data) if known else _as_it_is(event)
     continued = data.get("run_id") if event.type == "x.continued" else None

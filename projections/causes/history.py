@@ -5,11 +5,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from firstcause.eventstore.catalog import ERRORS, is_newer
 from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.failures import Call, Failure, data_of
 from firstcause.projections.causes.identifiers import words
-from firstcause.projections.run.evolve import ERRORS, cancellation_outlasts
+from firstcause.projections.run.evolve import cancellation_outlasts
 from firstcause.projections.secrets.redaction import redact_text
 
 _ACTION_OF_CATEGORY: dict[str, Action] = {
@@ -29,7 +30,7 @@ class History:
 
     def __init__(self, events: Sequence[Event]) -> None:
         # An event of a newer release is passed over.
-        self.events = [event for event in events if event.version == 1]
+        self.events = [event for event in events if not is_newer(event.type, event.version)]
         self.failures = _classified(self.events)
         self.stop: Failure | None = None
         self.erasure: Event | None = None

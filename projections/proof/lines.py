@@ -12,7 +12,7 @@ from firstcause.eventstore import bodies, codec
 from firstcause.eventstore.clock import to_micros, to_time
 from firstcause.eventstore.errors import describe
 from firstcause.eventstore.events import Count, Name
-from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, envelope_of
+from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, envelope_of, upcast
 from firstcause.eventstore.signals import Frozen
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Digest
@@ -177,6 +177,7 @@ def from_line(value: Any) -> tuple[Record, int]:
         if line.withheld and not line.digest:
             raise ValueError("content that is withheld has only a digest")
         record.restricted = _body_of(line.restricted) if line.restricted else None
+        upcast(record)
     except MALFORMED as error:
         cause = describe(error) if isinstance(error, ValidationError) else "a value is of the wrong form"
         cause = str(error) if type(error) is ValueError else cause

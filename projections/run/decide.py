@@ -6,18 +6,16 @@ from typing import Any
 
 from firstcause.eventstore import codec, own_events
 from firstcause.eventstore import events as sent
+from firstcause.eventstore.catalog import ERRORS, INTENTS, OWN_EVENTS
 from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
 from firstcause.projections.run import rules
-from firstcause.projections.run.decide_base import SameAs, note
+from firstcause.projections.run.decide_base import SameAs
 from firstcause.projections.run.decide_calls import CallDecider
-from firstcause.projections.run.evolve import ERRORS
 from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
-
-INTENTS = frozenset({"model.requested", "tool.started", "decision.recorded"})
 
 _FORMAT = 2
 # The envelope outlives an erasure, so only these reasons go there: even one word may be a name.
@@ -52,36 +50,45 @@ class Decider(CallDecider):
             record.actor = redact_text(actor)
         return describe(self, event, record)
 
-    def _run_started(self, event: sent.RunStarted, record: Record) -> None:
+    def _run_started(self, event: sent.RunStarted, record: Record[sent.RunStarted.Facts]) -> None:
         data = event.data
         if self.state.seq:
             raise Refused("invalid_event", f"run {record.run_id} has already started")
-        note(record, agent=data.agent, mode=data.mode, tools=self.stricter(data.tools))
-        note(record, deadline=_micros(data.deadline), parent=data.parent and data.parent.model_dump())
-        note(record, format=data.mode == "guarded" and _FORMAT)
+        record.note({"agent": data.agent, "mode": data.mode, "tools": self.stricter(data.tools)})
+        record.note(
+            {"deadline": _micros(data.deadline), "parent": data.parent.model_dump() if data.parent else None}
+        )
+        record.note({"format": data.mode == "guarded" and _FORMAT})
 
-    def _run_resumed(self, event: own_events.RunResumed, record: Record) -> None:
+    def _run_resumed(self, event: own_events.RunResumed, record: Record[own_events.RunResumed.Facts]) -> None:
         data = event.data
-        note(record, epoch=data.epoch, worker=data.worker, tools=self.stricter(data.tools), format=_FORMAT)
-        note(record, deadline=self._next_deadline(data.deadline, record))
+        record.note(
+            {
+                "epoch": data.epoch,
+                "worker": data.worker,
+                "tools": self.stricter(data.tools),
+                "format": _FORMAT,
+            }
+        )
+        record.note({"deadline": self._next_deadline(data.deadline, record)})
 
-    def _run_reopened(self, event: sent.RunReopened, record: Record) -> None:
+    def _run_reopened(self, event: sent.RunReopened, record: Record[sent.RunReopened.Facts]) -> None:
         rules.check_reopenable(self.state, record.recorded_at)
-        note(record, deadline=self._next_deadline(event.data.deadline, record))
+        record.note({"deadline": self._next_deadline(event.data.deadline, record)})
 
-    def _next_deadline(self, given: datetime | None, record: Record) -> int | None:
+    def _next_deadline(self, given: datetime | None, record: Record[Any]) -> int | None:
         """Whoever lets a run go on after its deadline means it to go on without."""
         state = self.state
         return _micros(given) or (None if state.is_past_deadline(record.recorded_at) else state.deadline)
 
-    def stricter(self, tools: Iterable[sent.ToolSpec]) -> dict[str, dict[str, Any]]:
+    def stricter(self, tools: Iterable[sent.ToolSpec]) -> dict[str, sent.ToolGuards]:
         """The declarations that change. A tool's guards can be tightened, never loosened."""
-        changed: dict[str, dict[str, Any]] = {}
+        changed: dict[str, Any] = {}
         for tool in tools:
             declared = "effect" in tool.model_fields_set
             effect = tool.effect if declared else self.policy.effect_of(tool.name) or tool.effect
             old = changed.get(tool.name) or self.state.tools.get(tool.name)
-            before = old or {"effect": effect, "repeatable": tool.repeatable}
+            before: sent.ToolGuards = old or {"effect": effect, "repeatable": tool.repeatable}
             spec = {
                 "effect": max(effect, before["effect"], key=STRICTNESS.__getitem__),
                 "needs_approval": tool.needs_approval or before.get("needs_approval"),
@@ -93,13 +100,13 @@ class Decider(CallDecider):
                 changed[tool.name] = spec
         return changed
 
-    def _message_added(self, event: sent.MessageAdded, record: Record) -> None:
+    def _message_added(self, event: sent.MessageAdded, record: Record[sent.MessageAdded.Facts]) -> None:
         record.facts["role"] = event.data.role
         # What the worker itself adds to the conversation is no word of the user's on the cancellation.
         reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
-        note(record, repeats=event.data.repeats, reopens=reopens)
+        record.note({"repeats": event.data.repeats, "reopens": reopens})
 
-    def _place_model_event(self, record: Record, provider: str | None, model: str | None) -> int:
+    def _place_model_event(self, record: Record[Any], provider: str | None, model: str | None) -> int:
         step = record.step = self.state.step_to_request if record.step is None else record.step
         inherits = step == self.state.step
         record.provider = provider or (self.state.provider if inherits else None)
@@ -112,7 +119,7 @@ class Decider(CallDecider):
         self._place_model_event(record, None, None)
         record.provider, record.model = event.data.provider, event.data.model
 
-    def _model_responded(self, event: sent.ModelResponded, record: Record) -> None:
+    def _model_responded(self, event: sent.ModelResponded, record: Record[sent.ModelResponded.Facts]) -> None:
         state, data = self.state, event.data
         step = self._place_model_event(record, data.provider, data.model)
         # Telemetry arrives in any order, so there an earlier step may still get its response.
@@ -128,9 +135,11 @@ class Decider(CallDecider):
                 [call.id, call.name, *self._fingerprints(call.name, call.arguments)]
                 for call in data.tool_calls
             ]
-            self._note_effects(record, [call.name for call in data.tool_calls])
+            self._note_effects(record.facts, [call.name for call in data.tool_calls])
 
-    def _model_failed(self, event: sent.ModelFailed, record: Record) -> Classification:
+    def _model_failed(
+        self, event: sent.ModelFailed, record: Record[sent.ModelFailed.Facts]
+    ) -> Classification:
         step = self._place_model_event(record, None, None)
         signal = event.data.error
         if signal.provider is None and record.provider:
@@ -138,40 +147,50 @@ class Decider(CallDecider):
         failures = self.state.model_failures + 1 if step == self.state.step else 1
         return self._classify(signal, record, "read", "model", failures=failures)
 
-    def _error_reclassified(self, event: sent.ErrorReclassified, record: Record) -> None:
+    def _error_reclassified(
+        self, event: sent.ErrorReclassified, record: Record[sent.ErrorReclassified.Facts]
+    ) -> None:
         error = self.find_event(event.caused_by)
         if error is None or error.type not in ERRORS:
             raise Refused("not_found", f"caused_by: run {record.run_id} has no error {event.caused_by}")
         record.step, record.tool_call_id, record.tool = error.step, error.tool_call_id, error.tool
         record.category = event.data.category
-        note(record, error_seq=error.seq, action=event.data.action, location=event.data.location)
+        record.note({"error_seq": error.seq, "action": event.data.action, "location": event.data.location})
 
-    def _run_cancelled(self, event: sent.RunCancelled, record: Record) -> None:
+    def _run_cancelled(self, event: sent.RunCancelled, record: Record[sent.RunCancelled.Facts]) -> None:
         record.category = "cancelled"
-        note(record, reason=_as_code(event.data.reason), with_parent=event.data.with_parent)
-        note(record, voids=self.state.guarded)
+        record.note({"reason": _as_code(event.data.reason), "with_parent": event.data.with_parent})
+        record.note({"voids": self.state.guarded})
 
-    def _write_repeated(self, event: own_events.WriteRepeated, record: Record) -> None:
+    def _write_repeated(
+        self, event: own_events.WriteRepeated, record: Record[own_events.WriteRepeated.Facts]
+    ) -> None:
         record.category = "conflict"
         self._kept_whole(event, record)
 
-    def _run_completed(self, event: sent.RunCompleted | sent.RunFailed, record: Record) -> None:
-        note(record, stop_reason=_as_code(event.data.stop_reason))
+    def _run_completed(self, event: sent.RunCompleted, record: Record[sent.RunCompleted.Facts]) -> None:
+        record.note({"stop_reason": _as_code(event.data.stop_reason)})
 
-    def _run_failed(self, event: sent.RunFailed, record: Record) -> Classification:
-        self._run_completed(event, record)
+    def _run_failed(self, event: sent.RunFailed, record: Record[sent.RunFailed.Facts]) -> Classification:
+        record.note({"stop_reason": _as_code(event.data.stop_reason)})
         effect: Effect = "write" if self.state.calls.unknown else "read"
         return self._classify(
             event.data.error or Signal(), record, effect, "tool", answered=not self.state.guarded
         )
 
-    def _error_classified(self, event: own_events.ErrorClassified, record: Record) -> None:
+    def _error_classified(
+        self, event: own_events.ErrorClassified, record: Record[own_events.ErrorClassified.Facts]
+    ) -> None:
         data = event.data
         record.category = data.category
-        note(record, action=data.action, location=data.location, outcome_unknown=data.outcome_unknown)
-        note(record, wait_s=data.wait_s, max_attempts=data.max_attempts)
+        record.note(
+            {"action": data.action, "location": data.location, "outcome_unknown": data.outcome_unknown}
+        )
+        record.note({"wait_s": data.wait_s, "max_attempts": data.max_attempts})
 
-    def _kept_whole(self, event: sent.NewEvent, record: Record) -> None:
+    def _kept_whole(
+        self, event: own_events.PermanentEvent, record: Record[own_events.PermanentEvent.Facts]
+    ) -> None:
         record.facts["data"] = codec.json_safe(event.data)
 
 
@@ -190,7 +209,12 @@ def _count(usage: dict[str, Any], names: tuple[str, ...]) -> int:
     return 0
 
 
-_DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {
+_DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {
+    **{
+        name: Decider._kept_whole
+        for name, model in OWN_EVENTS.items()
+        if issubclass(model, own_events.PermanentEvent)
+    },
     "run.started": Decider._run_started,
     "run.resumed": Decider._run_resumed,
     "run.cancelled": Decider._run_cancelled,
@@ -210,8 +234,4 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record], Outcome]] = {
     "write.repeated": Decider._write_repeated,
     "error.classified": Decider._error_classified,
     "error.reclassified": Decider._error_reclassified,
-    **dict.fromkeys(
-        ("resume.refused", "run.erased", "run.adopted", "hold.placed", "hold.lifted", "restricted.read"),
-        Decider._kept_whole,
-    ),
 }

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from firstcause.eventstore.events import FailureFacts, ToolNamingFacts
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Origin, Signal
 from firstcause.projections.classification import classify
 from firstcause.projections.policy import Policy
 from firstcause.projections.run import digests
 from firstcause.projections.run.state import RunState
+
+Failing = TypeVar("Failing", bound=FailureFacts)
 
 
 @dataclass(frozen=True)
@@ -40,28 +43,19 @@ class DeciderBase:
         has_key = "key" in self.state.spec(tool)
         return [fingerprint, self._compared_as(tool, arguments)] if has_key else [fingerprint]
 
-    def _note_effects(self, record: Record, tools: Iterable[str | None]) -> None:
+    def _note_effects(self, facts: ToolNamingFacts, tools: Iterable[str | None]) -> None:
         """Keeps what the policy says of undeclared tools, so that a later policy changes no past."""
         for tool in tools:
             if tool and tool not in self.state.tools and (effect := self.policy.effect_of(tool)):
-                record.facts.setdefault("effects", {})[tool] = effect
+                facts.setdefault("effects", {})[tool] = effect
 
     def _classify(
-        self, signal: Signal, record: Record, effect: Effect, origin: Origin, **more: Any
+        self, signal: Signal, record: Record[Failing], effect: Effect, origin: Origin, **more: Any
     ) -> Classification:
         verdict = classify(signal, effect, origin, policy=self.policy, seed=record.run_id, **more)
         record.category = verdict.category
-        note(
-            record,
-            sig=digests.error_fingerprint(self.key, signal),
-            action=verdict.action,
-            wait_s=verdict.wait_s,
-        )
+        facts: FailureFacts = record.facts
+        facts["sig"], facts["action"] = digests.error_fingerprint(self.key, signal), verdict.action
+        if verdict.wait_s:
+            facts["wait_s"] = verdict.wait_s
         return verdict
-
-
-def note(record: Record, **facts: Any) -> None:
-    """An absent fact means null or false."""
-    for name, value in facts.items():
-        if value:
-            record.facts[name] = value

@@ -1,5 +1,7 @@
 """Judges the events of a tool call, and finds the call and attempt that each one means."""
 
+from typing import Any, TypeVar
+
 from firstcause.eventstore import events as sent
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.own_events import WriteRepeatedData
@@ -7,12 +9,14 @@ from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification
 from firstcause.projections.run import digests, repeats, rules
 from firstcause.projections.run.calls import Attempt, Call
-from firstcause.projections.run.decide_base import DeciderBase, SameAs, note
+from firstcause.projections.run.decide_base import DeciderBase, SameAs
 from firstcause.projections.run.evolve_calls import counts_as_failure, new_call
+
+OfCall = TypeVar("OfCall", bound=sent.CallFacts)
 
 
 class CallDecider(DeciderBase):
-    def _place_call_event(self, record: Record) -> Call | None:
+    def _place_call_event(self, record: Record[OfCall]) -> Call | None:
         call = self.state.find(record.tool_call_id, record.step)
         if call is not None:
             record.step, record.tool, record.facts["fp"] = call.step, call.tool, call.fingerprint
@@ -21,7 +25,7 @@ class CallDecider(DeciderBase):
     def _name(
         self,
         data: sent.ToolStartedData | sent.ApprovalRequestedData,
-        record: Record,
+        record: Record[OfCall],
         call: Call | None,
         compared_as: str | None = None,
     ) -> Call:
@@ -33,25 +37,34 @@ class CallDecider(DeciderBase):
         if call is not None and fingerprint == call.fingerprint:
             return call
         step = record.step = self.state.step if record.step is None else record.step
-        record.tool, record.facts["fp"] = tool, fingerprint
-        self._note_effects(record, [tool])
+        facts: sent.CallFacts = record.facts
+        record.tool, facts["fp"] = tool, fingerprint
+        self._note_effects(facts, [tool])
         compared_as = compared_as or next(iter(by_key), None)
-        note(record, compared_as=compared_as)
+        if compared_as:
+            facts["compared_as"] = compared_as
         key = (step, record.tool_call_id or "")
         named = new_call(self.state, key, tool, fingerprint, compared_as, record.seq)
-        named.effect = record.facts.get("effects", {}).get(tool, named.effect)
+        named.effect = facts.get("effects", {}).get(tool or "", named.effect)
         return named
 
-    def _approval_requested(self, event: sent.ApprovalRequested, record: Record) -> None:
+    def _approval_requested(
+        self, event: sent.ApprovalRequested, record: Record[sent.ApprovalRequested.Facts]
+    ) -> None:
         call = self._place_call_event(record)
         if call is not None or event.data.name or self.state.guarded:
             named = self._name(event.data, record, call)
-            note(
-                record,
-                anew=named.effect == "write" and named.decision is not None and repeats.needs_proof(named),
+            record.note(
+                {
+                    "anew": named.effect == "write"
+                    and named.decision is not None
+                    and repeats.needs_proof(named)
+                }
             )
 
-    def _decision_recorded(self, event: sent.DecisionRecorded, record: Record) -> SameAs | None:
+    def _decision_recorded(
+        self, event: sent.DecisionRecorded, record: Record[sent.DecisionRecorded.Facts]
+    ) -> SameAs | None:
         data, call = event.data, self._place_call_event(record)
         supplied = digests.digest(self.key, data.result) if data.decision == "supply" else None
         approval = digests.digest(self.key, [data.actor, data.reason]) if data.decision == "approve" else None
@@ -64,10 +77,10 @@ class CallDecider(DeciderBase):
                 rules.check_names_one_call(self.state, call)
             if not rules.is_new_decision(self.state, call, data.decision, supplied, approval, data.seen_seq):
                 return SameAs(call.decision_seq)
-        note(record, decision=data.decision, supplied=supplied, approval=approval)
+        record.note({"decision": data.decision, "supplied": supplied, "approval": approval})
         return None
 
-    def _tool_started(self, event: sent.ToolStarted, record: Record) -> None:
+    def _tool_started(self, event: sent.ToolStarted, record: Record[sent.ToolStarted.Facts]) -> None:
         state, data = self.state, event.data
         known = self._place_call_event(record)
         compared_as = None
@@ -94,11 +107,11 @@ class CallDecider(DeciderBase):
             or repeats.inherited_operation_id(state, started, identity)
             or digests.operation_id(self.key, started.step, started.id, started.fingerprint)
         )
-        note(record, attempt=call.newest_attempt + 1, operation_id=operation_id)
+        record.note({"attempt": call.newest_attempt + 1, "operation_id": operation_id})
         if self.epoch is not None and started.effect == "write":
             record.facts["epoch"] = self.epoch
 
-    def _attempt(self, call: Call, given: int | None, record: Record) -> int:
+    def _attempt(self, call: Call, given: int | None, record: Record[Any]) -> int:
         if given or not call.attempts:
             return given or 1
         if record.late:
@@ -106,22 +119,24 @@ class CallDecider(DeciderBase):
             return max((each.number for each in call.attempts if each.epoch <= (self.epoch or 0)), default=0)
         return call.newest_attempt
 
-    def _tool_succeeded(self, event: sent.ToolSucceeded, record: Record) -> WriteRepeatedData | None:
+    def _tool_succeeded(
+        self, event: sent.ToolSucceeded, record: Record[sent.ToolSucceeded.Facts]
+    ) -> WriteRepeatedData | None:
         if (call := self._place_call_event(record)) is None:
             return None
         attempt = record.facts["attempt"] = self._attempt(call, event.data.attempt, record)
         first_seq = repeats.earlier_effect(self.state, call, attempt)
         return WriteRepeatedData(first_seq=first_seq) if first_seq else None
 
-    def _receipt_checked(self, event: sent.ReceiptChecked, record: Record) -> None:
+    def _receipt_checked(self, event: sent.ReceiptChecked, record: Record[sent.ReceiptChecked.Facts]) -> None:
         data = event.data
         if call := self._place_call_event(record):
             attempt = record.facts["attempt"] = self._attempt(call, data.attempt, record)
             if data.outcome == "not_applied":
                 self._check_has_ended(call, attempt)
             elif self.epoch is None:
-                note(record, sees_to_repeat=list(call.key) in self.state.repeated_writes)
-        note(record, outcome=data.outcome, by_worker=self.epoch is not None)
+                record.note({"sees_to_repeat": list(call.key) in self.state.repeated_writes})
+        record.note({"outcome": data.outcome, "by_worker": self.epoch is not None})
 
     def _check_has_ended(self, call: Call, attempt: int) -> None:
         """That a write is not there proves nothing while it may be on its way. Only its worker can know."""
@@ -130,7 +145,7 @@ class CallDecider(DeciderBase):
         if is_running and self.held and self.epoch is None:
             raise Refused("run_held", f"{state.worker or 'a worker'} is still running call {call.id}")
 
-    def _tool_failed(self, event: sent.ToolFailed, record: Record) -> Classification:
+    def _tool_failed(self, event: sent.ToolFailed, record: Record[sent.ToolFailed.Facts]) -> Classification:
         data, call = event.data, self._place_call_event(record)
         only_text = data.error.model_dump(exclude_none=True).keys() <= {"message"}
         # A tool that answered has a known outcome, unless its own status says otherwise, as a 504 does.
@@ -140,7 +155,8 @@ class CallDecider(DeciderBase):
             return self._classify(data.error, record, "write", "tool", answered=answered)
         if data.error.phase == "arguments" and not call.attempts:
             # A worker that lost the run checked a response that does not count.
-            attempt, record.facts["ignored" if record.late else "withdraws"] = 0, True
+            attempt = 0
+            record.note({"ignored": record.late, "withdraws": not record.late})
         elif call.started_at is None and data.attempt is None:
             attempt = call.newest_attempt + 1  # this writer records no starts
         else:
@@ -159,6 +175,6 @@ class CallDecider(DeciderBase):
             whole_call=self.state.guarded,
         )
         unknown = verdict.outcome_unknown or verdict.action == "query_receipt"
-        note(record, attempt=attempt, unknown=unknown, max_attempts=verdict.max_attempts)
-        note(record, not_applied=verdict.not_applied)
+        record.note({"attempt": attempt, "unknown": unknown, "max_attempts": verdict.max_attempts})
+        record.note({"not_applied": verdict.not_applied})
         return verdict

@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from firstcause.eventstore.records import VERSION, Record
+from firstcause.eventstore.catalog import ERRORS, is_newer
+from firstcause.eventstore.records import Record
 from firstcause.projections.run import evolve_calls
 from firstcause.projections.run.evolve_calls import begin_step, leave_calls, name_call, rebind, wait_until
 from firstcause.projections.run.state import STRICTNESS, RunState
-
-ERRORS = frozenset(
-    {"model.failed", "tool.failed", "run.failed", "run.cancelled", "resume.refused", "write.repeated"}
-)
 
 
 def evolve(state: RunState, event: Record) -> None:
@@ -18,11 +15,11 @@ def evolve(state: RunState, event: Record) -> None:
     state.seq = event.seq
     state.updated_at = event.recorded_at
     state.errors += event.type in ERRORS
-    if event.type.startswith("x."):
-        return
     apply = _APPLY.get(event.type)
-    if apply is None or event.version > VERSION:
+    if (apply is None or event.version > 1) and is_newer(event.type, event.version):
         state.foreign = event.type
+        return
+    if apply is None:
         return
     # Tokens were spent whether or not the response counts.
     if usage := event.facts.get("usage"):
@@ -198,10 +195,7 @@ def _sets(flag: str, value: bool) -> Callable[[RunState, Record], None]:
     return lambda state, _: setattr(state, flag, value)
 
 
-def _changes_nothing(state: RunState, event: Record) -> None:
-    """The event is a record for people. An error's own facts carry what its classification decided."""
-
-
+# The other types change nothing. An error's own facts carry what its classification decided.
 _APPLY: dict[str, Callable[[RunState, Record], None]] = {
     "run.started": _run_started,
     "run.resumed": _run_resumed,
@@ -224,7 +218,4 @@ _APPLY: dict[str, Callable[[RunState, Record], None]] = {
     "run.erased": _sets("erased", True),
     "hold.placed": _sets("legal_hold", True),
     "hold.lifted": _sets("legal_hold", False),
-    **dict.fromkeys(
-        ("error.classified", "resume.refused", "run.adopted", "restricted.read"), _changes_nothing
-    ),
 }

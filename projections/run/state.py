@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from firstcause.eventstore.events import Mode
+from firstcause.eventstore.events import Mode, ToolGuards
 from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.run.calls import Call, Calls
 from firstcause.projections.run.views import Cancellation, Status
@@ -18,7 +18,7 @@ class RunState:
     agent: str | None = None
     mode: Mode = "guarded"
     parent: dict[str, Any] | None = None
-    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tools: dict[str, ToolGuards] = field(default_factory=dict)
     deadline: int | None = None
     started_at: int = 0
     updated_at: int = 0
@@ -85,12 +85,11 @@ class RunState:
     def step_to_request(self) -> int:
         return self.step + 1 if self.responded else self.step
 
-    def spec(self, tool: str | None) -> dict[str, Any]:
+    def spec(self, tool: str | None) -> ToolGuards:
         return self.tools.get(tool or "", {})
 
     def effect_of(self, tool: str | None) -> Effect:
-        effect: Effect = self.spec(tool).get("effect", "write")
-        return effect
+        return self.spec(tool).get("effect", "write")
 
     def find(self, call_id: str | None, step: int | None) -> Call | None:
         return None if call_id is None else self.calls.find(call_id, step, newest_step=self.step)

@@ -4,11 +4,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from firstcause.eventstore.catalog import is_newer
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.providers.history import IMPORTED_FROM, Call, History, Message, Reply, Told
 from firstcause.projections.transcripts.outcomes import Outcome, explain
 
-_KNOWN_VERSION = 1
 _ABOUT_A_CALL: dict[str, Callable[[Outcome, Told], None]] = {
     "tool.started": Outcome.started,
     "tool.succeeded": Outcome.succeeded,
@@ -57,7 +57,7 @@ class Conversation:
     def add(self, event: Told) -> None:
         if event.erased:
             raise Refused("not_found", f"run {event.run_id} was erased, so it has no transcript")
-        if event.version > _KNOWN_VERSION or event.facts.get("ignored"):
+        if is_newer(event.type, event.version) or event.facts.get("ignored"):
             return
         kind = event.type
         if kind in _ABOUT_A_CALL:

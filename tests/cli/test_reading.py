@@ -3,8 +3,7 @@ import json
 import pytest
 
 from firstcause.api import narration
-from firstcause.eventstore.events import WRITER_EVENTS
-from firstcause.eventstore.own_events import OWN_EVENTS
+from firstcause.eventstore.catalog import OWN_EVENTS, WRITER_EVENTS
 from firstcause.recorder.store import Hold
 from tests.support.cli import run
 from tests.support.story import Story, answered, called, event, failed, run_started, said, started, succeeded

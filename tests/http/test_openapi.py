@@ -11,7 +11,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from firstcause.eventstore.events import WRITER_EVENTS
+from firstcause.eventstore.catalog import WRITER_EVENTS
 from tests.support.story import calls, failed, run_started, said, started
 
 EXAMPLES = int(os.environ.get("FIRSTCAUSE_TEST_EXAMPLES", "6"))

@@ -3,7 +3,6 @@
 import pytest
 
 import firstcause
-from firstcause.api.local import change
 from firstcause.eventstore import codec
 from firstcause.eventstore.events import NewEvent
 from firstcause.projections.drafts import Draft
@@ -21,7 +20,7 @@ def test_audit_passes_a_newer_event_through_and_resume_refuses_to_guess(db, monk
     event = firstcause.events.MessageAdded(data=said()["data"]) if version == 2 else NewEvent(type=kind)
     with firstcause.open(db) as store, monkeypatch.context() as newer:
         store.append("run", [run_started()])
-        newer.setattr(change, "VERSION", version)
+        newer.setattr(type(event), "version", version)
         append_unchecked(store, event, {"novel": True})
     with firstcause.open(db) as store:
         store.append("run", [said()])

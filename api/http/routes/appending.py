@@ -17,8 +17,9 @@ from firstcause.api.http.rounds import Rounds
 from firstcause.api.http.routing import Handler, PathName, may, new_router
 from firstcause.api.local.appends import Append
 from firstcause.api.local.writer import Writer
+from firstcause.eventstore.catalog import WRITER_EVENTS
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import WRITER_EVENTS, CustomEvent
+from firstcause.eventstore.events import CustomEvent
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import Event
 
