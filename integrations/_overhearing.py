@@ -5,7 +5,7 @@ from functools import cache
 from inspect import iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
-from firstcause.recorder.finishes import ENDED_EARLY
+from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
 from firstcause.recorder.streams import Gathered
 

@@ -2,8 +2,8 @@
 
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.providers.finishes import is_complete, is_to_be_continued, unfinished
 from firstcause.recorder.failures import failed_event, tell_failure
-from firstcause.recorder.finishes import is_complete, is_to_be_continued, unfinished
 from firstcause.recorder.hold import HeldRun
 from firstcause.recorder.outcomes import Failed, classification_in
 

@@ -1,4 +1,4 @@
-"""Reads the providers' own responses, by their shape, so that no SDK has to be imported."""
+"""One model turn, and how it is made from whatever a model's function returned."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -7,10 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from firstcause.eventstore.errors import Refused
-from firstcause.recorder import finishes
-
-# The SDKs' helpers add these to a block, and the APIs refuse them.
-_ADDED_BY_HELPERS = ("parsed", "parsed_arguments", "parsed_output")
+from firstcause.projections import providers
+from firstcause.projections.providers import finishes
+from firstcause.projections.providers.provider import with_usual_fields
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Reply:
             return self.error
         if not (finishes.is_complete(self.finish_reason) or self.is_to_be_continued):
             return finishes.unfinished(self.finish_reason)
-        return finishes.failure_in_items(self.raw, [call.get("id") for call in self.tool_calls])
+        return providers.failure_in(self.raw, [call.get("id") for call in self.tool_calls])
 
 
 class ProviderError(Exception):
@@ -76,94 +75,27 @@ def is_whole(response: Any) -> bool:
 
 
 def reply_of(response: Any) -> Reply:
-    """From a chat completion, a Responses response, an Anthropic message, text, or a `Reply`'s fields."""
+    """From any provider's response, text, or a `Reply`'s fields."""
     if isinstance(response, Reply):
         return Reply(**vars(response))
-    match body := as_dict(response):
-        case str():
-            return Reply(body)
-        case {"choices": [choice, *_]}:
-            reply = _of_chat(choice)
-        case {"output": list(items)}:
-            reply = _of_items(items, body)
-        case {"type": "message", "content": list(blocks)}:
-            reply = _of_blocks(blocks, body)
-        case {"error": error} if error:
-            reply = Reply()
-        case {} if body and body.keys() <= {each.name for each in fields(Reply)}:
-            return Reply(**body)
-        case _:
-            raise Refused(
-                "invalid_request", f"not a model's response: {type(response).__name__}; give a Reply"
-            )
+    body = as_dict(response)
+    if isinstance(body, str):
+        return Reply(body)
+    if not isinstance(body, Mapping):
+        raise _not_a_response(response)
+    if (read := providers.read_reply(body)) is not None:
+        reply = Reply(**read)
+    elif body.get("error"):
+        reply = Reply(**with_usual_fields({}, body))
+    elif body and body.keys() <= {each.name for each in fields(Reply)}:
+        return Reply(**body)
+    else:
+        raise _not_a_response(response)
     if body.get("error"):
         reply.error = finishes.reported(body["error"])
-    reply.usage, reply.model = body.get("usage"), body.get("model") or None
-    reply.request_id = getattr(response, "_request_id", None) or body.get("id") or None
+    reply.request_id = getattr(response, "_request_id", None) or reply.request_id
     return reply
 
 
-def _own(block: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in block.items() if name not in _ADDED_BY_HELPERS}
-
-
-def _of_chat(choice: Mapping[str, Any]) -> Reply:
-    message = _own(choice.get("message") or {})
-    calls = []
-    if message.get("tool_calls"):
-        message["tool_calls"] = list(message["tool_calls"])
-    for number, call in enumerate(message.get("tool_calls") or ()):
-        kind = "custom" if call.get("custom") else "function"
-        made = _own(call.get(kind) or {})
-        message["tool_calls"][number] = {**call, kind: made}
-        calls.append(
-            _call(number, call.get("id"), made.get("name"), made.get("arguments", made.get("input")))
-        )
-    content = message.get("content") or message.get("refusal")
-    reply = Reply(content, calls, finishes.reason_in_choice(choice), raw={"role": "assistant"} | message)
-    if choice.get("error"):
-        reply.error = finishes.reported(choice["error"])
-    elif not calls and (message.get("function_call") or {}).get("name"):  # it has no id to answer
-        reply.error = finishes.unsupported("function_call")
-    else:
-        reply.error = _lost_call(reply)
-    return reply
-
-
-def _of_items(items: list[Any], body: Mapping[str, Any]) -> Reply:
-    raw, said = [_own(item) for item in items], []
-    calls: list[dict[str, Any]] = []
-    for item in raw:
-        if item.get("type") == "message":
-            item["content"] = [_own(part) for part in item.get("content") or ()]
-            said += [part.get("text") or part.get("refusal") or "" for part in item["content"]]
-        elif item.get("type") in finishes.CALL_ITEMS:
-            arguments = item.get("arguments", item.get("input"))
-            calls.append(_call(len(calls), item.get("call_id"), item.get("name"), arguments))
-    finish = finishes.reason_in_response(body)
-    if body.get("end_turn") is False and finishes.is_complete(finish) and not calls:
-        finish = finishes.PAUSED
-    return Reply("".join(said) or None, calls, finish, raw=raw)
-
-
-def _of_blocks(blocks: list[Any], body: Mapping[str, Any]) -> Reply:
-    raw = [_own(block) for block in blocks]
-    said = "".join(block.get("text") or "" for block in raw if block.get("type") == "text")
-    uses = [block for block in raw if block.get("type") == "tool_use"]
-    calls = [
-        _call(number, use.get("id"), use.get("name"), use.get("input")) for number, use in enumerate(uses)
-    ]
-    reply = Reply(said or None, calls, body.get("stop_reason"), raw=raw)
-    reply.error = _lost_call(reply)
-    return reply
-
-
-def _lost_call(reply: Reply) -> dict[str, Any] | None:
-    """The text that announces a call is no answer, if the server could not parse the call itself."""
-    is_lost = finishes.promises_calls(reply.finish_reason) and not reply.tool_calls
-    return finishes.LOST_CALL if is_lost else None
-
-
-def _call(number: int, call_id: str | None, name: str | None, arguments: Any) -> dict[str, Any]:
-    """Some compatible servers leave the id out."""
-    return {"id": call_id or f"call_{number}", "name": name or "unnamed", "arguments": arguments}
+def _not_a_response(response: Any) -> Refused:
+    return Refused("invalid_request", f"not a model's response: {type(response).__name__}; give a Reply")

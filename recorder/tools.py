@@ -17,6 +17,7 @@ from firstcause.eventstore.events import OnError, ToolSpec
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Effect
 from firstcause.projections.drafts import present
+from firstcause.projections.providers import provider_of_format
 from firstcause.projections.run.digests import key_arguments
 from firstcause.recorder.defaults import without_defaults
 from firstcause.recorder.schemas import Mismatch, Schema, arguments_in, parameters_of, schema_of_signature
@@ -163,23 +164,7 @@ def tool_schemas(tools: Iterable[Tool], format: str) -> list[dict[str, Any]]:
     described = [
         {"name": tool.name}
         | ({"description": tool.spec.description} if tool.spec.description else {})
-        | {
-            _SCHEMA_FIELDS.get(format, "parameters"): tool.spec.schema_
-            or {"type": "object", "properties": {}}
-        }
+        | {"parameters": tool.spec.schema_ or {"type": "object", "properties": {}}}
         for tool in tools
     ]
-    match format:
-        case "openai":
-            return [{"type": "function", "function": each} for each in described]
-        case "openai-responses":
-            # Strict mode takes only schemas in which every field is required.
-            return [{"type": "function", **each, "strict": False} for each in described]
-        case "anthropic":
-            return described
-        case "gemini":
-            return [{"functionDeclarations": described}]
-    raise Refused("invalid_request", "format: expected openai, openai-responses, anthropic or gemini")
-
-
-_SCHEMA_FIELDS = {"anthropic": "input_schema", "gemini": "parametersJsonSchema"}
+    return provider_of_format(format).tool_schemas(described)

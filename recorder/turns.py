@@ -10,10 +10,11 @@ from typing import Any
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
-from firstcause.projections.transcripts import FORMATS, check_transcript
+from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_of_method
+from firstcause.projections.providers.finishes import ENDED_EARLY
+from firstcause.projections.transcripts import check_transcript
 from firstcause.recorder.calls import seconds_until
 from firstcause.recorder.failures import Error, failed_event, tell_failure
-from firstcause.recorder.finishes import ENDED_EARLY
 from firstcause.recorder.hold import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.recorder.receipts import settle
@@ -25,9 +26,7 @@ from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
 from firstcause.recorder.tools import tool_schemas
 
-_HISTORY = ("messages", "input", "contents")
 _NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
-_SDKS = {"openai.resources.responses": "openai-responses", "openai.": "openai", "anthropic.": "anthropic"}
 
 
 def model_requested(
@@ -156,17 +155,15 @@ class Asking:
         on_text: Callable[[str], Any] | None = None,
         **params: Any,
     ) -> None:
-        owner = type(getattr(getattr(create, "func", create), "__self__", None)).__module__
-        sdk = next((kind for prefix, kind in _SDKS.items() if owner.startswith(prefix)), None)
-        self._format = format or sdk or "openai"
-        if self._format not in FORMATS or not params.keys().isdisjoint(_HISTORY):
+        sdk = provider_of_method(create)
+        self._format = format or (sdk.format if sdk else "openai")
+        if self._format not in FORMATS or not params.keys().isdisjoint(HISTORY_FIELDS):
             formats = ", ".join(FORMATS)
             raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
         check_transcript(self._format, last_steps)
         self._recorded = {name: value for name, value in params.items() if name not in _NOT_RECORDED}
-        if sdk == "openai" and (params.get("stream") or getattr(create, "__name__", "") == "stream"):
-            params.setdefault("stream_options", {"include_usage": True})
-        self._provider = provider or (sdk and sdk.partition("-")[0])
+        self._keywords_for = partial(sdk.sdk_keywords, getattr(create, "__name__", "")) if sdk else dict
+        self._provider = provider or (sdk.vendor if sdk else None)
         self._schema = None if output is None else Schema(output)
         self._held, self._create, self._params = held, create, params
         self._last_steps, self._on_text = last_steps, on_text
@@ -197,7 +194,7 @@ class Asking:
             with held.journal.replica() as replica:
                 history = replica.transcript.fields(self._format, self._last_steps)
             tools = {"tools": tool_schemas(held.tools.values(), self._format)} if held.tools else {}
-            sent = partial(self._create, **history | tools | self._params)
+            sent = partial(self._create, **self._keywords_for(history | tools | self._params))
             reply, ended = yield from _receive(held, sent, self._on_text)
             reply.step = step
             error = self._error_in(reply, ended)

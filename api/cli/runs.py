@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Any, Literal, Unpack
 
 import typer
 
@@ -12,9 +12,10 @@ from firstcause.api.cli.filters import RunFilters
 from firstcause.api.cli.next_steps import print_next
 from firstcause.api.cli.options import Labels, Limit, RunId, labels_of
 from firstcause.api.cli.output import Part, Span, clock_time
+from firstcause.projections.providers import FORMATS
 from firstcause.projections.run.views import RunSummary, State
 
-Provider = Literal["openai", "openai-responses", "anthropic", "gemini"]
+Provider: Any = Literal[FORMATS]
 
 
 def runs(

@@ -15,7 +15,9 @@ from firstcause import Cancelled, Paused, Refused, Run
 from firstcause.eventstore import codec
 from firstcause.integrations._nesting import nest
 from firstcause.integrations.langgraph.questions import Questions
-from firstcause.recorder import finishes
+from firstcause.projections.providers import failure_in, finishes
+from firstcause.projections.providers.openai import reason_in_choice
+from firstcause.projections.providers.responses import reason_in_response
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 # LangChain takes a stream that merely stops for a whole answer. These providers end each with a reason.
@@ -169,11 +171,11 @@ class Callbacks(BaseCallbackHandler):
 
 def _reason_in(known: dict[str, Any]) -> str | None:
     reason = next((known[name] for name in _FINISH_REASONS if known.get(name)), None)
-    reason = finishes.reason_in_choice(known | {"finish_reason": reason})
+    reason = reason_in_choice(known | {"finish_reason": reason})
     # Other models mean other things by `status`.
     status = known.get("status")
     if finishes.is_known_as_unfinished(status) or (status == "completed" and not reason):
-        reason = finishes.reason_in_response(known)
+        reason = reason_in_response(known)
     return str(reason) if reason else None
 
 
@@ -187,7 +189,7 @@ def _error_in(message: BaseMessage, turn: _Turn, reason: str | None) -> dict[str
         return finishes.LOST_CALL
     if turn.is_cut_off:
         return finishes.unfinished("incomplete")
-    return finishes.failure_in_items(message.content, call_ids)
+    return failure_in(message.content, call_ids)
 
 
 def _request_id(message: BaseMessage, known: dict[str, Any]) -> Any:

@@ -14,8 +14,8 @@ from firstcause import Refused
 from firstcause.integrations._overhearing import Overheard
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
-from firstcause.recorder import finishes
-from firstcause.recorder.finishes import ENDED_EARLY
+from firstcause.projections.providers import finishes
+from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
 
 _REQUESTS = ("get_response", "stream_response")

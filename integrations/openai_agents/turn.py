@@ -8,7 +8,7 @@ from typing import Any
 from firstcause.integrations._received import changed_in
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.openai_agents.context import KeptContext
-from firstcause.projections.providers import responses
+from firstcause.projections.providers import render
 from firstcause.projections.providers.history import Answer, History, Message, Reply
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
@@ -31,7 +31,7 @@ class Turn:
                 if (reply.step, call.id) in replaced:
                     call.answer = Answer(replaced[reply.step, call.id])
         opening = next(n for n in reversed(range(len(turns))) if turns[n] is past.message) + 1
-        self.input: list[Any] = past.earlier + responses.InputItems.of(History(turns[:opening]))["input"]
+        self.input: list[Any] = past.earlier + render(History(turns[:opening]), "openai-responses")["input"]
         self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, Reply))
         if self.to_replay and taken.waiting:
             self._show_what_would_run(self.to_replay[-1])

@@ -11,7 +11,7 @@ from phaseo_agent import AgentMessage, AgentModelRequest, AgentModelResponse, Ga
 from firstcause import Cancelled, Run
 from firstcause.integrations.phaseo.overhearing import Overheard
 from firstcause.integrations.phaseo.results import fields_of
-from firstcause.recorder.finishes import ENDED_EARLY, is_to_be_continued
+from firstcause.projections.providers.finishes import ENDED_EARLY, is_to_be_continued
 
 
 class Client:

@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
 
 from firstcause import Refused, Reply
 from firstcause.integrations._past import Past
-from firstcause.recorder.finishes import PAUSED, unmapped
+from firstcause.projections.providers.finishes import PAUSED, unmapped
 
 REQUESTS = "x.pydantic_ai.requests"
 """What a model request adds to the history: all that follows the last response."""

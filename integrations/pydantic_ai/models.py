@@ -15,7 +15,7 @@ from pydantic_ai.settings import ModelSettings
 from firstcause.integrations._overhearing import Overheard
 from firstcause.integrations._taken import Taken
 from firstcause.integrations.pydantic_ai.messages import reply_to
-from firstcause.recorder.finishes import ENDED_EARLY, is_to_be_continued
+from firstcause.projections.providers.finishes import ENDED_EARLY, is_to_be_continued
 
 _NOT_RECORDED = ("extra_headers", "timeout")
 # Of the models for OpenAI's two APIs, which drop errors, an item's status and unknown items.

@@ -1,9 +1,13 @@
 """Anthropic's Messages: a system prompt, and turns that alternate, beginning with the user's."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
+from firstcause.projections.providers import finishes
 from firstcause.projections.providers.calls import CallIds, arguments_object, in_order_sent, plain_name
-from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
     EMPTY_MESSAGE,
     IMAGE_TYPES,
@@ -15,9 +19,33 @@ from firstcause.projections.providers.parts import (
     parts_of,
     parts_of_result,
 )
-from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.provider import (
+    Outputs,
+    Provider,
+    Rendering,
+    ReplyFields,
+    Stream,
+    logged_calls,
+    tokens,
+    with_usual_fields,
+)
+from firstcause.projections.providers.raw import Block, renamed, with_calls, without_helper_fields
+from firstcause.projections.providers.sent import (
+    Fit,
+    HistoryWriter,
+    SentCall,
+    SentHistory,
+    SentResult,
+    add_plain_message,
+    in_message,
+    is_flagged,
+    require_object,
+)
 
 _MAX_ID_LENGTH = 256
+_OUTPUT_TYPES = ("text", "thinking", "redacted_thinking", "container_upload", "mcp_tool_listing")
+_OUTPUT_ENDINGS = ("tool_use", "tool_result")
+_TELLING_TYPES = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use")
 
 
 def _system(contents: list[Any]) -> str | list[Block]:
@@ -81,9 +109,8 @@ class Turns(Rendering):
     blocks. A piece that went on in the same message has just the list of its blocks.
     """
 
-    def __init__(self, imported_from: str | None = None) -> None:
-        super().__init__(imported_from)
-        self.as_sent = imported_from == "anthropic"
+    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
+        super().__init__(outputs, as_sent)
         self.system: list[Any] = []
         self.ids = CallIds(_MAX_ID_LENGTH, plain=True)
         self.grown: list[Block] = []  # a list of our own, which may grow in place
@@ -127,8 +154,11 @@ class Turns(Rendering):
         if sent:
             own = list(filter(_is_signed, sent["content"]))
         else:
-            own = list(filter(_is_sendable, own_blocks(reply, "anthropic")))
-            if not any(block.get("type") == "text" for block in own) and (text := spoken(reply)).strip():
+            own = list(filter(_is_sendable, self.outputs.own_blocks(reply, "anthropic")))
+            if (
+                not any(block.get("type") == "text" for block in own)
+                and (text := self.outputs.spoken(reply)).strip()
+            ):
                 if not own and not reply.calls:
                     self._say("assistant", text)
                     return
@@ -166,3 +196,127 @@ class Turns(Rendering):
             assert block is not None
             blocks.append(block)
         return blocks, answered
+
+
+class Events(Stream):
+    def __init__(self) -> None:
+        self._body: Block = {}
+        self._blocks: dict[int, Block] = {}
+
+    def add(self, chunk: Mapping[str, Any]) -> str:
+        match chunk:
+            case {"type": "message_start", "message": message}:
+                self._body = dict(message)
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                self._blocks[index] = dict(block)
+            case {"type": "content_block_delta", "index": index, "delta": delta}:
+                return self._add_to(self._blocks[index], delta)
+            case {"type": "message_delta", "delta": delta}:
+                counted = {name: n for name, n in (chunk.get("usage") or {}).items() if n is not None}
+                self._body |= {**delta, "usage": (self._body.get("usage") or {}) | counted}
+                self.is_complete = bool(delta.get("stop_reason"))
+        return ""
+
+    @staticmethod
+    def _add_to(block: Block, delta: Block) -> str:
+        piece = {name: value for name, value in delta.items() if name != "type"}
+        if delta.get("type") == "compaction_delta":  # it comes whole
+            block |= piece | {"type": "compaction"}
+            return ""
+        merge(block, {"citations": [piece["citation"]]} if "citation" in piece else piece)
+        return str(piece.get("text") or "")
+
+    def response(self) -> Block | None:
+        content = [_with_input(joined(block)) for block in self._blocks.values()]
+        return self._body | {"type": "message", "content": content} if self._body else None
+
+
+def _with_input(block: Block) -> Block:
+    """Input that does not parse stays text, which no schema accepts."""
+    if text := block.pop("partial_json", None):
+        try:
+            block["input"] = json.loads(text)
+        except (ValueError, RecursionError):
+            block["input"] = text
+    return block
+
+
+class Messages(Provider):
+    format = vendor = "anthropic"
+    sdk_module = "anthropic."
+    history_field = "messages"
+    rendering = Turns
+    chunk_types = ("message_", "content_block_")
+    stream = Events
+
+    def tool_schemas(self, tools: list[Block]) -> list[Block]:
+        return [renamed(tool, "parameters", "input_schema") for tool in tools]
+
+    def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
+        if response.get("type") != "message" or not isinstance(response.get("content"), list):
+            return None
+        blocks = [without_helper_fields(block) for block in response["content"]]
+        said = "".join(block.get("text") or "" for block in blocks if block.get("type") == "text")
+        calls, finish = logged_calls([self.call_in(block) for block in blocks]), response.get("stop_reason")
+        reply: ReplyFields = {
+            "content": said or None,
+            "tool_calls": calls,
+            "finish_reason": finish,
+            "raw": blocks,
+            "error": finishes.lost_call(finish, calls),
+        }
+        return with_usual_fields(reply, response)
+
+    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
+        return tokens(usage.get("input_tokens")), tokens(usage.get("output_tokens"))
+
+    def output_in(self, holder: Block) -> Any:
+        is_message = holder.get("type") == "message" and isinstance(holder.get("content"), list)
+        return holder["content"] if is_message else None
+
+    def wrote(self, block: Block) -> bool:
+        kind = str(block.get("type"))
+        return (
+            kind in _OUTPUT_TYPES
+            or kind.endswith(_OUTPUT_ENDINGS)
+            or (kind == "compaction" and "id" not in block)
+        )
+
+    def call_in(self, block: Block) -> SentCall | None:
+        if block.get("type") != "tool_use":
+            return None
+        return SentCall(block.get("id"), block.get("name"), block.get("input"))
+
+    def result_in(self, block: Block) -> SentResult | None:
+        if block.get("type") != "tool_result":
+            return None
+        return SentResult(block.get("tool_use_id"), block.get("content", ""), is_flagged(block))
+
+    def fit(self, history: SentHistory) -> Fit:
+        """Its messages look like chat messages, so only their blocks and the system prompt tell."""
+        has_prompt = isinstance(history.holder.get(self.system_field), str | list)
+        has_blocks = any(
+            part.get("type") in _TELLING_TYPES or "source" in part or "cache_control" in part
+            for part in history.parts
+        )
+        return Fit.LIKELY if has_prompt or has_blocks else Fit.NONE
+
+    def read_history(self, messages: list[Any], writer: HistoryWriter) -> None:
+        for number, message in enumerate(messages, 1):
+            with in_message(number):
+                self._read_message(require_object(message, "it"), writer)
+
+    def _read_message(self, message: Block, writer: HistoryWriter) -> None:
+        content = message.get("content")
+        blocks = [require_object(block, "a block") for block in content] if isinstance(content, list) else []
+        results = [(result, block) for block in blocks if (result := self.result_in(block))]
+        if message.get("role") == "assistant":
+            writer.add_reply(message, list(filter(None, map(self.call_in, blocks))))
+        elif results and message.get("role") == "user":
+            # The first piece carries the message, and the others just their blocks.
+            for place, (result, block) in enumerate(results):
+                writer.add_result(result, [block] if place else {**message, "content": [block]})
+            if rest := [block for block in blocks if block.get("type") != "tool_result"]:
+                writer.add_message("user", rest, rest)
+        else:
+            add_plain_message(message, writer, "assistant")

@@ -1,11 +1,14 @@
-"""Gemini's generateContent contents, in the spelling of its REST API."""
+"""Gemini's generateContent. It is sent as its REST API spells it, and read in its SDK's spelling too."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
+from firstcause.projections.providers import finishes
 from firstcause.projections.providers.calls import CallIds, arguments_object
-from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
     EMPTY_MESSAGE,
     OPENING_MESSAGE,
@@ -17,23 +20,46 @@ from firstcause.projections.providers.parts import (
     split_result,
     text_of,
 )
-from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.provider import (
+    Outputs,
+    Provider,
+    Rendering,
+    ReplyFields,
+    Stream,
+    logged_calls,
+    tokens,
+)
+from firstcause.projections.providers.raw import Block, renamed, said_in, with_calls
+from firstcause.projections.providers.sent import SentCall, SentResult
 
 # Gemini refuses a step whose first call has no signature, and documents this for calls that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _MAX_ID_LENGTH = 256
 _USERS_OWN_KEYS = ("args", "response", "partMetadata")
+_NO_REASON = "FINISH_REASON_UNSPECIFIED"
+_CALL_IN_PIECES = {
+    "finish_reason": "unsupported_item",
+    "message": "The reply has a call's arguments in pieces. Ask without stream_function_call_arguments.",
+}
+
+
+def _in_both_spellings(*names: str) -> frozenset[str]:
+    return frozenset((*names, *map(to_snake, names)))
+
+
+_RESPONSE_KEYS = _in_both_spellings("candidates", "promptFeedback", "usageMetadata")
+_PART_KEYS = _in_both_spellings("text", "functionCall", "thoughtSignature", "inlineData", "executableCode")
 
 
 class Contents(Rendering):
-    def __init__(self, imported_from: str | None = None) -> None:
-        super().__init__(imported_from)
+    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
+        super().__init__(outputs, as_sent)
         self._ids = CallIds(_MAX_ID_LENGTH)
         self._system: list[str] = []
 
     def add(self, turn: Message | Reply) -> None:
         if isinstance(turn, Reply):
-            _add_step(self.items, turn, self._ids)
+            _add_step(self.items, turn, self._ids, self.outputs)
         elif turn.role == "user":
             _add(self.items, "user", _parts(parts_of(turn.content)) or [{"text": EMPTY_MESSAGE}])
         elif (text := text_of(turn.content)).strip():
@@ -72,8 +98,8 @@ def _part(part: Part) -> Block:
     return {"text": part.note}
 
 
-def _as_json(part: Block) -> Block:
-    """A part as the Python SDK dumps it, with snake_case, None and bytes, in the form that is sent."""
+def _as_json(part: Mapping[str, Any]) -> Block:
+    """An object as the Python SDK dumps it, with snake_case, None and bytes, in the form that is sent."""
     sent = {}
     for key, value in part.items():
         name = to_camel(key) if "_" in key else key
@@ -89,11 +115,13 @@ def _call_id_in(part: Block) -> str | None:
     return str(made.get("id") or "") if isinstance(made, dict) else None
 
 
-def _add_step(contents: list[Block], reply: Reply, ids: CallIds) -> None:
-    own = [part for part in map(_as_json, own_blocks(reply, "gemini")) if part and part != {"text": ""}]
+def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Outputs) -> None:
+    own = [
+        part for part in map(_as_json, outputs.own_blocks(reply, "gemini")) if part and part != {"text": ""}
+    ]
     if (
         not any(part.get("text") and not part.get("thought") for part in own)
-        and (text := spoken(reply)).strip()
+        and (text := outputs.spoken(reply)).strip()
     ):
         own.insert(sum(bool(part.get("thought")) for part in own), {"text": text})
 
@@ -127,3 +155,119 @@ def _response(call: Call, attached: list[Part]) -> Block:
         if attachments:
             attached += [Text(f"Attached to the result of {call.name}:"), *attachments]
     return {"error" if call.answer.is_error else "output": result}
+
+
+def _first_candidate(response: Block) -> Block:
+    return next((_as_json(each) for each in response.get("candidates") or () if not each.get("index")), {})
+
+
+def _parts_in(candidate: Block) -> list[Block]:
+    return [_as_json(part) for part in candidate.get("content", {}).get("parts", ())]
+
+
+def _reason_in(response: Block, candidate: Block) -> Any:
+    """A prompt that was blocked has no candidate."""
+    reason = candidate.get("finishReason") or response.get("promptFeedback", {}).get("blockReason")
+    return None if reason == _NO_REASON else getattr(reason, "value", reason)
+
+
+def _is_plain_text(part: Block) -> bool:
+    return "text" in part and part.keys() <= {"text", "thought"}
+
+
+class Chunks(Stream):
+    """Each chunk is a response that has the next parts, and the usage so far."""
+
+    def __init__(self) -> None:
+        self._body: Block = {}
+        self._parts: list[Block] = []
+        self._finish: str | None = None
+
+    def add(self, chunk: Mapping[str, Any]) -> str:
+        response = _as_json(chunk)
+        self._body |= {name: response[name] for name in ("responseId", "modelVersion") if name in response}
+        if "usageMetadata" in response:
+            self._body["usageMetadata"] = self._body.get("usageMetadata", {}) | response["usageMetadata"]
+        candidate = _first_candidate(response)
+        parts = _parts_in(candidate)
+        for part in parts:
+            self._add_part(part)
+        self._finish = finishes.worst_of(self._finish, _reason_in(response, candidate))
+        self.is_complete = self._finish is not None
+        return "".join(map(said_in, parts))
+
+    def _add_part(self, part: Block) -> None:
+        """A signature is valid only on the part that brought it, so such a part is joined to no other."""
+        last = self._parts[-1] if self._parts else {}
+        if _is_plain_text(part) and _is_plain_text(last) and part.get("thought") == last.get("thought"):
+            merge(last, part)
+        elif part != {"text": ""}:
+            self._parts.append(dict(part))
+
+    def response(self) -> Block:
+        candidate = {"content": {"parts": joined(self._parts)}, "finishReason": self._finish}
+        return self._body | {"candidates": [candidate]}
+
+
+class GenerateContent(Provider):
+    format = "gemini"
+    vendor = "google"
+    history_field = "contents"
+    system_field = "systemInstruction"
+    rendering = Contents
+    stream = Chunks
+
+    def tool_schemas(self, tools: list[Block]) -> list[Block]:
+        return [
+            {"functionDeclarations": [renamed(tool, "parameters", "parametersJsonSchema") for tool in tools]}
+        ]
+
+    def is_chunk(self, chunk: Mapping[str, Any]) -> bool:
+        return not _RESPONSE_KEYS.isdisjoint(chunk)
+
+    def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
+        if not self.is_chunk(response):
+            return None
+        response = _as_json(response)
+        candidate = _first_candidate(response)
+        parts = _parts_in(candidate)
+        made = [part["functionCall"] for part in parts if "functionCall" in part]
+        in_pieces = any(call.get("willContinue") or call.get("partialArgs") for call in made)
+        return {
+            "content": "".join(map(said_in, parts)) or None,
+            "tool_calls": logged_calls([self.call_in(part) for part in parts]),
+            # Without a reason, the model has not stopped.
+            "finish_reason": _reason_in(response, candidate) or _NO_REASON,
+            "raw": parts,
+            "usage": response.get("usageMetadata"),
+            "model": response.get("modelVersion"),
+            "request_id": response.get("responseId"),
+            "error": _CALL_IN_PIECES if in_pieces else None,
+        }
+
+    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
+        read = usage.get("promptTokenCount") or usage.get("prompt_token_count")
+        written = usage.get("candidatesTokenCount") or usage.get("candidates_token_count")
+        return tokens(read), tokens(written)
+
+    def output_in(self, holder: Block) -> Any:
+        match holder:
+            case {"candidates": [{"content": output}, *_]} | {"parts": list(output)}:
+                return output
+        return None
+
+    def wrote(self, block: Block) -> bool:
+        return not isinstance(block.get("type"), str) and not _PART_KEYS.isdisjoint(block)
+
+    def call_in(self, block: Block) -> SentCall | None:
+        """Its signature stays on the part, in `raw`."""
+        match block:
+            case {"functionCall": dict(call)} | {"function_call": dict(call)}:
+                return SentCall(call.get("id"), call.get("name"), call.get("args"))
+        return None
+
+    def result_in(self, block: Block) -> SentResult | None:
+        match block:
+            case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
+                return SentResult(result.get("id"), result.get("response"))
+        return None

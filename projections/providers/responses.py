@@ -1,9 +1,11 @@
-"""OpenAI's Responses input items."""
+"""OpenAI's Responses API."""
 
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from firstcause.projections.providers import finishes
 from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.providers.history import Call, Message, Rendering, Reply
+from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
     PDF,
     Part,
@@ -13,14 +15,39 @@ from firstcause.projections.providers.parts import (
     parts_of_result,
     text_of,
 )
-from firstcause.projections.providers.raw import Block, own_blocks, spoken, with_calls
+from firstcause.projections.providers.provider import (
+    Outputs,
+    Provider,
+    Rendering,
+    ReplyFields,
+    Stream,
+    logged_calls,
+    tokens,
+    with_usual_fields,
+)
+from firstcause.projections.providers.raw import Block, with_calls, without_helper_fields
+from firstcause.projections.providers.sent import (
+    Fit,
+    HistoryWriter,
+    SentCall,
+    SentHistory,
+    SentResult,
+    add_plain_message,
+    in_message,
+    is_flagged,
+    require_object,
+)
 
 _FORMAT = "openai-responses"
 _MAX_ID_LENGTH = 64
 _ANSWERED_BY_TEXT = ("function_call", "custom_tool_call")
+_HISTORY_TYPES = (*_ANSWERED_BY_TEXT, "function_call_output", "custom_tool_call_output", "reasoning")
+_PART_TYPES = ("input_text", "output_text", "input_image", "input_file")
+_OUTPUT_TYPES = ("message", "reasoning", "program", "program_output", "tool_search_output")
+_OUTPUT_ENDINGS = ("_call", "_call_output", "_list_tools", "_approval_request")
 
 
-def call_id_in(item: Block) -> str | None:
+def _call_id_in(item: Block) -> str | None:
     """The id of a call that the client answers. The provider's own tools have no `call_id`."""
     kind = item.get("type")
     if kind in _ANSWERED_BY_TEXT or (
@@ -31,15 +58,14 @@ def call_id_in(item: Block) -> str | None:
 
 
 class InputItems(Rendering):
-    def __init__(self, imported_from: str | None = None) -> None:
-        super().__init__(imported_from)
+    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
+        super().__init__(outputs, as_sent)
         self._ids = CallIds(_MAX_ID_LENGTH)
 
     def add(self, turn: Message | Reply) -> None:
-        as_sent = self.imported_from == _FORMAT
         if isinstance(turn, Reply):
-            self.items += _step(turn, self._ids, as_sent and isinstance(turn.raw, list))
-        elif as_sent and turn.raw is not None:
+            self.items += _step(turn, self._ids, self.outputs, self.as_sent and isinstance(turn.raw, list))
+        elif self.as_sent and turn.raw is not None:
             self.items.append(turn.raw)
         else:
             self.items.append({"role": turn.role, "content": _content(turn)})
@@ -68,15 +94,15 @@ def _part(part: Part) -> Block:
     return {"type": "input_text", "text": part.note}
 
 
-def _step(reply: Reply, ids: CallIds, as_sent: bool) -> list[Block]:
-    own = reply.raw if as_sent else own_blocks(reply, _FORMAT)
+def _step(reply: Reply, ids: CallIds, outputs: Outputs, as_sent: bool) -> list[Block]:
+    own = reply.raw if as_sent else outputs.own_blocks(reply, _FORMAT)
     items: list[Block] = []
-    outputs: dict[Call, Block] = {}
+    results: dict[Call, Block] = {}
     answered: list[tuple[Call, str]] = []
-    unsaid = "" if as_sent or any("role" in item for item in own) else spoken(reply)
+    unsaid = "" if as_sent or any("role" in item for item in own) else outputs.spoken(reply)
     # A hosted tool's call comes with its output, and both go back as they are.
-    hosted = {item.get("call_id") for item in own if str(item.get("type")).endswith("_output")} - {None}
-    paired = with_calls(own, reply.calls, lambda it: None if it.get("call_id") in hosted else call_id_in(it))
+    hosted = _answered_in(own)
+    paired = with_calls(own, reply.calls, lambda it: None if it.get("call_id") in hosted else _call_id_in(it))
     for item, call in paired:
         if call is None:
             assert item is not None
@@ -90,7 +116,7 @@ def _step(reply: Reply, ids: CallIds, as_sent: bool) -> list[Block]:
             item = {"type": "function_call", "name": plain_name(call), "arguments": arguments_text(call)}
         call_id = (as_sent and item.get("call_id")) or ids.take(call.id)
         items.append(item if item.get("call_id") == call_id else {**item, "call_id": call_id})
-        outputs[call] = sent or {
+        results[call] = sent or {
             "type": f"{item['type']}_output",
             "call_id": call_id,
             "output": _output(call),
@@ -102,9 +128,167 @@ def _step(reply: Reply, ids: CallIds, as_sent: bool) -> list[Block]:
             items.pop()
     if unsaid:
         items.append({"role": "assistant", "content": unsaid})
-    return items + [outputs[call] for call, _ in (in_order_sent(answered) if as_sent else answered)]
+    return items + [results[call] for call, _ in (in_order_sent(answered) if as_sent else answered)]
+
+
+def _answered_in(items: Iterable[Mapping[str, Any]]) -> list[Any]:
+    """The ids of the calls whose output is among these items. An imported id may be of any type."""
+    outputs = (item for item in items if str(item.get("type")).endswith("_output"))
+    return [item["call_id"] for item in outputs if item.get("call_id") is not None]
 
 
 def _output(call: Call) -> str | list[Block]:
     parts = parts_of_result(call.answer.content)
     return [_part(part) for part in parts] if parts else as_text(call.answer.content)
+
+
+def reason_in_response(body: Mapping[str, Any]) -> Any:
+    return finishes.worst_of((body.get("incomplete_details") or {}).get("reason"), body.get("status"))
+
+
+class Events(Stream):
+    def __init__(self) -> None:
+        self._items: list[Block] = []
+        self._whole: Block | None = None
+
+    def add(self, chunk: Mapping[str, Any]) -> str:
+        match chunk:
+            case {"type": "response.output_text.delta", "delta": str(text)}:
+                return text
+            case {"type": "response.output_item.done", "item": item}:
+                self._items.append(item)
+            case {"type": "response.completed" | "response.incomplete" | "response.failed" as kind}:
+                whole = chunk["response"]
+                self._whole = whole | {
+                    "status": finishes.worst_of(whole.get("status"), kind.removeprefix("response.")),
+                    "output": whole.get("output") or self._items,  # some servers do not repeat them
+                }
+                self.is_complete = True
+        return ""
+
+    def response(self) -> Block | None:
+        return self._whole
+
+
+class Responses(Provider):
+    format = _FORMAT
+    vendor = "openai"
+    sdk_module = "openai.resources.responses"
+    history_field = "input"
+    system_field = "instructions"
+    rendering = InputItems
+    chunk_types = ("response.",)
+    stream = Events
+
+    def tool_schemas(self, tools: list[Block]) -> list[Block]:
+        # Strict mode takes only schemas in which every field is required.
+        return [{"type": "function", **tool, "strict": False} for tool in tools]
+
+    def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
+        if not isinstance(response.get("output"), list):
+            return None
+        items, said, made = [without_helper_fields(item) for item in response["output"]], [], []
+        for item in items:
+            if item.get("type") == "message":
+                item["content"] = [without_helper_fields(part) for part in item.get("content") or ()]
+                said += [part.get("text") or part.get("refusal") or "" for part in item["content"]]
+            elif item.get("type") in _ANSWERED_BY_TEXT:  # no tool can answer another: see `failure_in`
+                made.append(self.call_in(item))
+        finish = reason_in_response(response)
+        if response.get("end_turn") is False and finishes.is_complete(finish) and not made:
+            finish = finishes.PAUSED
+        reply: ReplyFields = {
+            "content": "".join(said) or None,
+            "tool_calls": logged_calls(made),
+            "finish_reason": finish,
+            "raw": items,
+        }
+        return with_usual_fields(reply, response)
+
+    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
+        return tokens(usage.get("input_tokens")), tokens(usage.get("output_tokens"))
+
+    def output_in(self, holder: Block) -> Any:
+        return holder["output"] if isinstance(holder.get("output"), list) else None
+
+    def wrote(self, block: Block) -> bool:
+        kind = block.get("type")
+        if not isinstance(kind, str):
+            return block.get("role") == "assistant"
+        # Anthropic has a compaction too, which has no id.
+        return (
+            kind in _OUTPUT_TYPES
+            or kind.endswith(_OUTPUT_ENDINGS)
+            or (kind == "compaction" and "id" in block)
+        )
+
+    def failure_in(self, output: Any, call_ids: Collection[Any]) -> dict[str, Any] | None:
+        """An item that is unfinished, or that waits for an answer which nobody will give."""
+        if not isinstance(output, list):
+            return None
+        items = [item for item in output if isinstance(item, Mapping)]
+        # The provider's own tools have no `call_id`, or their output follows in the same reply.
+        answered = _answered_in(items)
+        for item in items:
+            kind, status, call_id = str(item.get("type")), item.get("status"), item.get("call_id")
+            if kind in (*_ANSWERED_BY_TEXT, "message"):
+                if status == "incomplete" or (kind != "message" and status not in (None, "completed")):
+                    return {"finish_reason": "incomplete", "message": f"The reply's {kind} is {status}."}
+            elif kind.endswith("_approval_request") or (
+                kind.endswith("_call")
+                and call_id
+                and call_id not in answered
+                and call_id not in call_ids
+                and item.get("execution") != "server"
+            ):
+                return finishes.unsupported(kind)
+        return None
+
+    def call_in(self, block: Block) -> SentCall | None:
+        if _call_id_in(block) is None:
+            return None
+        kind = block["type"]
+        name = block.get("name") if kind in _ANSWERED_BY_TEXT else kind.removesuffix("_call")
+        for key in ("arguments", "input", "action", "operation"):
+            if key in block:
+                return SentCall(block.get("call_id"), name, block[key])
+        return SentCall(block.get("call_id"), name, None)
+
+    def result_in(self, block: Block) -> SentResult | None:
+        if "role" in block or not str(block.get("type")).endswith("_call_output"):
+            return None
+        flagged = is_flagged(block) or block.get("status") == "failed"
+        return SentResult(block.get("call_id") or block.get("id"), block.get("output"), flagged)
+
+    def is_message(self, item: Block) -> bool:
+        """Its items that have a role look like chat messages."""
+        return item.get("type") in _HISTORY_TYPES and "parts" not in item and "messages" not in item
+
+    def fit(self, history: SentHistory) -> Fit:
+        has_items = any("role" not in item and "type" in item for item in history.objects)
+        if has_items or any(part.get("type") in _PART_TYPES for part in history.parts):
+            return Fit.CERTAIN
+        return Fit.HINTED if history.key == self.history_field else Fit.NONE
+
+    def read_history(self, messages: list[Any], writer: HistoryWriter) -> None:
+        # The items that the model wrote in a row are one reply.
+        reply: list[Block] = []
+        for number, item in enumerate(messages, 1):
+            with in_message(number):
+                by_model = _is_by_model(require_object(item, "it"))
+                if by_model:
+                    reply.append(item)
+                if reply and (not by_model or number == len(messages)):
+                    writer.add_reply(reply, list(filter(None, map(self.call_in, reply))))
+                    reply = []
+                if result := self.result_in(item):
+                    writer.add_result(result, item)
+                elif not by_model:
+                    add_plain_message(item, writer, "assistant")
+
+
+def _is_by_model(item: Block) -> bool:
+    if "role" in item:
+        return bool(item["role"] == "assistant")
+    kind = item.get("type")
+    return isinstance(kind, str) and not kind.endswith("_call_output")

@@ -11,6 +11,7 @@ from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
+from firstcause.projections.providers import count_usage
 from firstcause.projections.run import rules
 from firstcause.projections.run.decide_base import SameAs
 from firstcause.projections.run.decide_calls import CallDecider
@@ -22,14 +23,6 @@ _FORMAT = 2
 _REASONS = frozenset(
     """user deadline interrupt error completed continued tool_failed model_failed invalid_arguments max_steps
     stop end_turn stop_sequence tool_calls tool_use length max_tokens""".split()  # noqa: SIM905
-)
-_INPUT_TOKENS = ("input_tokens", "prompt_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
-_OUTPUT_TOKENS = (
-    "output_tokens",
-    "completion_tokens",
-    "candidates_token_count",
-    "candidatesTokenCount",
-    "outputTokens",
 )
 
 
@@ -124,10 +117,8 @@ class Decider(CallDecider):
         step = self._place_model_event(record, data.provider, data.model)
         # Telemetry arrives in any order, so there an earlier step may still get its response.
         answered = step < state.step_to_request and (state.guarded or step == state.step)
-        if data.usage and any(
-            counts := [_count(data.usage, _INPUT_TOKENS), _count(data.usage, _OUTPUT_TOKENS)]
-        ):
-            record.facts["usage"] = counts
+        if data.usage and any(counts := count_usage(data.usage)):
+            record.facts["usage"] = list(counts)
         if answered or record.late:
             record.facts["ignored"] = True
         if data.tool_calls:
@@ -200,13 +191,6 @@ def _micros(moment: datetime | None) -> int | None:
 
 def _as_code(reason: str | None) -> str | None:
     return reason if reason in _REASONS else None
-
-
-def _count(usage: dict[str, Any], names: tuple[str, ...]) -> int:
-    for name in names:
-        if type(count := usage.get(name)) is int and 0 <= count < 2**38:
-            return count
-    return 0
 
 
 _DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {

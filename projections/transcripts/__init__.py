@@ -4,19 +4,12 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.providers import anthropic, gemini, openai, responses
-from firstcause.projections.providers.history import Rendering, Told
+from firstcause.projections.providers import FORMATS, new_rendering, render
+from firstcause.projections.providers.history import Told
+from firstcause.projections.providers.provider import Rendering
 from firstcause.projections.transcripts.fold import Conversation
 
 Copied = TypeVar("Copied")
-
-_RENDERINGS: dict[str, type[Rendering]] = {
-    "openai": openai.ChatMessages,
-    "openai-responses": responses.InputItems,
-    "anthropic": anthropic.Turns,
-    "gemini": gemini.Contents,
-}
-FORMATS = tuple(_RENDERINGS)
 
 
 def check_transcript(format: str, last_steps: int | None) -> None:
@@ -34,7 +27,7 @@ def build_transcript(
     conversation = Conversation(events)
     if conversation.imported_from not in (None, format):
         conversation.drop_raw()
-    return _RENDERINGS[format].of(conversation.history(last_steps))
+    return render(conversation.history(last_steps), format)
 
 
 class GrowingTranscript:
@@ -42,18 +35,19 @@ class GrowingTranscript:
 
     def __init__(self) -> None:
         self.conversation = Conversation()
+        self._format: str | None = None
         self._rendering: Rendering | None = None
         self._rendered_turns = 0
         self._copies: list[dict[str, Any]] = []
 
     def fields(self, format: str, last_steps: int | None = None) -> dict[str, Any]:
         """What `build_transcript` would give. Changing it changes no later one."""
-        conversation, kind = self.conversation, _RENDERINGS[format]
+        conversation = self.conversation
         if last_steps is not None or conversation.feedback:
-            return _copy(kind.of(conversation.history(last_steps)))
-        if conversation.take_changes() < self._rendered_turns or type(self._rendering) is not kind:
-            self._rendering, self._rendered_turns = None, 0
-        rendering = self._rendering = self._rendering or kind()
+            return _copy(render(conversation.history(last_steps), format))
+        if conversation.take_changes() < self._rendered_turns or format != self._format:
+            self._rendering, self._rendered_turns, self._format = None, 0, format
+        rendering = self._rendering = self._rendering or new_rendering(format)
         for turn in conversation.turns_from(self._rendered_turns):
             rendering.add(turn)
         self._rendered_turns = len(conversation.turns)

@@ -10,7 +10,7 @@ import yaml
 import firstcause
 from firstcause.api.importers.files import Broken, Imported, import_files
 from firstcause.projections.policy import Policy
-from firstcause.projections.transcripts import FORMATS
+from firstcause.projections.providers import FORMATS
 from tests.support.provider_rules import check
 from tests.support.service import Service
 

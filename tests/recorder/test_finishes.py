@@ -12,7 +12,7 @@ from openai.types.responses import ResponseStatus
 from openai.types.responses.response import IncompleteDetails
 
 from firstcause import Failed, Refused, Reply
-from firstcause.recorder import finishes
+from firstcause.projections.providers import finishes
 from tests.recorder.test_models import Verdict, converse, server  # noqa: F401
 from tests.support import cli
 from tests.support.agents import Bank, Model, call, loop

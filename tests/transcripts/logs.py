@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 from firstcause.eventstore.codec import json_safe
 from firstcause.eventstore.stored import Event
-from firstcause.projections.transcripts import FORMATS, build_transcript
+from firstcause.projections.providers import FORMATS
+from firstcause.projections.transcripts import build_transcript
 from tests.support.provider_rules import check
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from firstcause.projections.transcripts import FORMATS, GrowingTranscript, build_transcript
+from firstcause.projections.providers import FORMATS
+from firstcause.projections.transcripts import GrowingTranscript, build_transcript
 from tests.support.provider_rules import check
 from tests.transcripts.logs import Log, call
 from tests.transcripts.test_providers import IMAGES, RAW

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.transcripts import FORMATS, build_transcript
+from firstcause.projections.providers import FORMATS
+from firstcause.projections.transcripts import build_transcript
 from tests.transcripts.logs import Log, call
 
 LATE = {"late": True}

@@ -5,7 +5,7 @@ import pytest
 import yaml
 from google.genai import types
 
-from firstcause.projections.transcripts import FORMATS
+from firstcause.projections.providers import FORMATS
 from tests.transcripts.logs import Log, call
 
 SIGNATURE = "c2ln" * 1000

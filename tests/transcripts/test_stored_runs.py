@@ -5,7 +5,7 @@ import base64
 import pytest
 
 import firstcause
-from firstcause.projections.transcripts import FORMATS
+from firstcause.projections.providers import FORMATS
 from tests.support.provider_rules import check
 from tests.transcripts.logs import TOOLS, call
 

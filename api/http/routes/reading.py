@@ -8,8 +8,8 @@ from pydantic import Field, Json
 from firstcause.api.http.routing import Paging, PathName, Reader, new_router, only
 from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.stored import Event
+from firstcause.projections.providers import FORMATS
 from firstcause.projections.run.views import CallState, RunQuery, RunSummary, State
-from firstcause.projections.transcripts import FORMATS
 
 router = new_router("reading")
 

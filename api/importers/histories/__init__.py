@@ -1,17 +1,18 @@
-"""Message histories: OpenAI chat messages, OpenAI Responses items and Anthropic messages."""
+"""Message histories in a provider's own format."""
 
 import math
 from collections.abc import Iterable
 from typing import Any
 
-from firstcause.api.importers.format import Format, ObservedRun, run_id_of
+from firstcause.api.importers.format import Format, ObservedRun, Unreadable, run_id_of
 from firstcause.api.importers.histories.conversation import Conversation
-from firstcause.api.importers.histories.finding import find_history, format_of
-from firstcause.api.importers.histories.readers import READERS
+from firstcause.api.importers.histories.finding import find_history
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import MAX_NAME_LENGTH
 from firstcause.eventstore.stored import Event
+from firstcause.projections.providers import provider_of_history
 from firstcause.projections.providers.history import IMPORTED_FROM
+from firstcause.projections.providers.sent import BrokenHistory
 from firstcause.projections.secrets.redaction import redact
 
 _MAX_LABELS = 32
@@ -37,18 +38,21 @@ class Histories(Format):
     def read(self, record: Any) -> Iterable[ObservedRun]:
         found = find_history(record)
         assert found is not None
-        format = format_of(found)
+        provider = provider_of_history(found)
         fields = {**record, **found.holder} if isinstance(record, dict) else {}
         conversation = Conversation(_name(fields.get("model")))
-        system = fields.pop("instructions" if format == "openai-responses" else "system", None)
+        system = fields.pop(provider.system_field, None)
         if isinstance(system, str | list):
             conversation.add_message("system", system, None)
-        READERS[format](found.messages, conversation)
+        try:
+            provider.read_history(found.messages, conversation)
+        except BrokenHistory as error:
+            raise Unreadable(str(error)) from None
         started = {
             "mode": "observed",
             "agent": _name(fields.get("agent")),
             "tools": [{"name": name, "effect": self.effect_of(name)} for name in conversation.tools],
-            "labels": {**_labels(fields), IMPORTED_FROM: format},
+            "labels": {**_labels(fields), IMPORTED_FROM: provider.format},
         }
         return [_History(run_id_of("import", record), conversation.events(started))]
 

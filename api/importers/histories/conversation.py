@@ -4,24 +4,18 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from firstcause.api.importers.format import Unreadable
 from firstcause.api.importers.histories.failures import failure_in
 from firstcause.eventstore.events import MAX_NAME_LENGTH
+from firstcause.projections.providers import OUTPUTS
 from firstcause.projections.providers.calls import CallIds
 from firstcause.projections.providers.history import Reply
-from firstcause.projections.providers.raw import spoken
+from firstcause.projections.providers.sent import BrokenHistory, SentCall, SentResult
 
 
 @dataclass
-class SentCall:
-    """A call as the history has it, where an id may be missing, too long, or used twice in one step."""
-
-    id: Any
-    name: Any
-    arguments: Any
-    signature: Any = None
-    step: int = 0
-    logged_id: str = ""
+class _LoggedCall:
+    step: int
+    id: str
     answered: bool = False
 
 
@@ -32,8 +26,8 @@ class Conversation:
         self._events: list[dict[str, Any]] = []
         self._step = -1
         # Providers reuse ids, so a result belongs to the newest step that has its id.
-        self._by_id: dict[str, deque[SentCall]] = {}
-        self._newest: deque[SentCall] = deque()
+        self._by_id: dict[str, deque[_LoggedCall]] = {}
+        self._newest: deque[_LoggedCall] = deque()
 
     def add_message(self, role: str, content: Any, raw: Any) -> None:
         data = {"role": "user" if role == "user" else "system", "content": content}
@@ -41,28 +35,29 @@ class Conversation:
 
     def add_reply(self, raw: Any, calls: list[SentCall]) -> None:
         self._step += 1
-        self._newest = deque(calls)
+        self._newest = deque()
         ids = CallIds(MAX_NAME_LENGTH)
-        by_id: dict[str, deque[SentCall]] = {}
+        by_id: dict[str, deque[_LoggedCall]] = {}
         named = []
         for number, call in enumerate(calls, 1):
             if not isinstance(call.name, str) or not call.name:
-                raise Unreadable(f"call {number} names no tool")
+                raise BrokenHistory(f"call {number} names no tool")
             sent_id = _id_text(call.id)
-            call.step, call.logged_id = self._step, ids.take(sent_id or f"call_{self._step}_{number}")
-            by_id.setdefault(sent_id, deque()).append(call)
+            logged = _LoggedCall(self._step, ids.take(sent_id or f"call_{self._step}_{number}"))
+            self._newest.append(logged)
+            by_id.setdefault(sent_id, deque()).append(logged)
             self.tools[call.name] = None
-            signed = {"thought_signature": call.signature} if call.signature else {}
-            named.append({"id": call.logged_id, "name": call.name, "arguments": call.arguments, **signed})
+            named.append(call.as_logged(logged.id))
         self._by_id.update(by_id)
-        data: dict[str, Any] = {"content": spoken(Reply(None, raw=raw)) or None, "raw": raw}
+        data: dict[str, Any] = {"content": OUTPUTS.spoken(Reply(None, raw=raw)) or None, "raw": raw}
         if named:
             data["tool_calls"] = named
         if self._model:
             data["model"] = self._model
         self._events.append({"type": "model.responded", "step": self._step, "data": data})
 
-    def add_result(self, call_id: Any, content: Any, raw: Any, flagged: bool) -> None:
+    def add_result(self, result: SentResult, raw: Any) -> None:
+        call_id, content, flagged = result
         sent_id = _id_text(call_id)
         candidates = self._by_id.get(sent_id) if sent_id else self._newest
         where: dict[str, Any]
@@ -70,7 +65,7 @@ class Conversation:
             while len(candidates) > 1 and candidates[0].answered:
                 candidates.popleft()
             call = candidates[0]
-            where = {"step": call.step, "tool_call_id": call.logged_id}
+            where = {"step": call.step, "tool_call_id": call.id}
             if not call.answered:
                 call.answered = True
                 self._events.append({"type": "tool.started", **where})
@@ -78,7 +73,7 @@ class Conversation:
             # No transcript can hold a result without its call, but the log keeps it.
             where = {"tool_call_id": CallIds(MAX_NAME_LENGTH).take(sent_id)}
         else:
-            raise Unreadable("a tool result names no call, and follows none")
+            raise BrokenHistory("a tool result names no call, and follows none")
         message = failure_in(content, flagged)
         if message is None:
             self._events.append({"type": "tool.succeeded", **where, "data": {"result": content, "raw": raw}})

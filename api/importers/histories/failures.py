@@ -8,10 +8,10 @@ from typing import Any
 
 from firstcause.eventstore.codec import json_safe, parse
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.providers.sent import ERROR_FLAGS, is_flagged
 
 # The second is what the OpenAI Agents SDK tells the model when a tool raises.
 _OPENINGS = ("Error", "An error occurred while running the tool")
-_FLAGS = ("isError", "is_error")
 _MAX_MESSAGE_LENGTH = 4000
 _MAX_NESTING = 16
 # Python's parser takes about a kilobyte for each.
@@ -21,10 +21,6 @@ _MOST_LITERAL_ITEMS = 200_000
 _PRINTED = re.compile(r"(?:CallToolResult\(|meta=|content=\[)")
 _PRINTED_FLAG = re.compile(r"\b(?:isError|is_error)=True\b")
 _LITERAL = re.compile(r"""(\btext=)?('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)""", re.DOTALL)
-
-
-def is_flagged(value: dict[str, Any]) -> bool:
-    return any(value.get(flag) is True for flag in _FLAGS)
 
 
 def failure_in(content: Any, flagged: bool) -> str | None:
@@ -49,7 +45,9 @@ def _flagged_within(value: Any, depth: int) -> str | None:
         return None
     if isinstance(value, str):
         return (
-            _flagged_within(_unwrapped(value), depth + 1) if any(flag in value for flag in _FLAGS) else None
+            _flagged_within(_unwrapped(value), depth + 1)
+            if any(flag in value for flag in ERROR_FLAGS)
+            else None
         )
     if not isinstance(value, dict | list):
         return None

@@ -6,6 +6,8 @@ from typing import Any
 
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import as_name, as_object, as_objects, as_text, decoded, indexed
+from firstcause.projections import providers
+from firstcause.projections.providers.sent import SentCall, SentResult
 
 _ROLES = {
     "system": "system",
@@ -136,18 +138,18 @@ def _message(fields: dict[str, Any], default_role: str) -> Iterator[Message]:
     role = _ROLES.get(str(fields.get("role") or default_role).lower(), "user")
     content = fields.get("content")
     parts = as_objects(fields.get("parts")) or (_parts_in(content) if role != "tool" else [])
-    calls = [_call(as_object(call.get("function")) | call) for call in as_objects(fields.get("tool_calls"))]
+    calls = [_call(_listed_call(call)) for call in as_objects(fields.get("tool_calls"))]
     shown: list[dict[str, Any]] = []
     thoughts, results = [], []
     for part in parts:
         match part:
-            case {"type": "tool_call" | "tool_use"}:
-                calls.append(_call(part))
-            case {"function_call": dict(call)}:
+            case {"type": "tool_call"}:
+                calls.append(_call(_conventional_call(part)))
+            case {"type": "tool_call_response"}:
+                results.append(_result(_conventional_result(part)))
+            case _ if call := providers.call_in(part):
                 calls.append(_call(call))
-            case {"type": "tool_call_response" | "tool_result"}:
-                results.append(_result(part))
-            case {"function_response": dict(result)}:
+            case _ if result := providers.result_in(part):
                 results.append(_result(result))
             case {"type": "reasoning" | "thinking"} | {"thought": True}:
                 thoughts.append(as_text(_first(part, "content", "thinking", "text")) or "")
@@ -186,11 +188,22 @@ def _first(fields: dict[str, Any], *keys: str) -> Any:
     return next((fields[key] for key in keys if fields.get(key) is not None), None)
 
 
-def _call(fields: dict[str, Any]) -> Call:
-    arguments = decoded(_first(fields, "arguments", "args", "input"))
-    return Call(as_name(fields.get("id")), as_name(fields.get("name")) or "unknown", arguments)
+def _listed_call(fields: dict[str, Any]) -> SentCall:
+    """An item of `tool_calls`: a provider's own, or one whose function was flattened or written as JSON."""
+    return providers.call_in(fields) or _conventional_call(as_object(fields.get("function")) | fields)
 
 
-def _result(fields: dict[str, Any]) -> Message:
-    call_id = as_name(_first(fields, "id", "tool_use_id"))
-    return Message("tool", _first(fields, "response", "result", "content"), answers=call_id)
+def _conventional_call(fields: dict[str, Any]) -> SentCall:
+    return SentCall(fields.get("id"), fields.get("name"), _first(fields, "arguments", "args", "input"))
+
+
+def _conventional_result(fields: dict[str, Any]) -> SentResult:
+    return SentResult(_first(fields, "id", "tool_use_id"), _first(fields, "response", "result", "content"))
+
+
+def _call(sent: SentCall) -> Call:
+    return Call(as_name(sent.id), as_name(sent.name) or "unknown", decoded(sent.arguments))
+
+
+def _result(sent: SentResult) -> Message:
+    return Message("tool", sent.content, answers=as_name(sent.call_id))

@@ -1,9 +1,10 @@
 """Judges how a reply ended. Only the reasons listed here let it run tools or end a run.
 
-The good reasons are listed and not the bad ones, since providers keep adding ways to fail.
+The good reasons are listed and not the bad ones, since providers keep adding ways to fail. They are one
+list for all providers, since gateways and frameworks pass one provider's words on in another's format.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from firstcause.projections.classification.protocols import FINISH_REASONS
@@ -14,7 +15,6 @@ _CALLED = ("tool_calls", "tool_call", "tool_use", "function_call", "requires_act
 PAUSED = "pause_turn"
 _TO_BE_CONTINUED = (PAUSED, "compaction")
 
-CALL_ITEMS = ("function_call", "custom_tool_call")
 ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
 LOST_CALL = {
     "finish_reason": "malformed_function_call",
@@ -44,6 +44,11 @@ def is_known_as_unfinished(reason: Any) -> bool:
     return _plain(reason) in FINISH_REASONS
 
 
+def lost_call(reason: Any, calls: list[Any]) -> dict[str, Any] | None:
+    """The text that announces a call is no answer, if the server could not parse the call itself."""
+    return LOST_CALL if not calls and promises_calls(reason) else None
+
+
 def worst_of(*reasons: Any) -> Any:
     """Of several reasons for one reply, the first that is not complete, or else the first."""
     given = [reason for reason in reasons if reason]
@@ -53,18 +58,6 @@ def worst_of(*reasons: Any) -> Any:
 def unmapped(mapped: Any, native: Any) -> Any:
     """Gateways and frameworks map some failures to `stop`, and keep the provider's own word beside it."""
     return native if not mapped or is_known_as_unfinished(native) else mapped
-
-
-def reason_in_choice(choice: Mapping[str, Any]) -> Any:
-    """OpenRouter has the native reason in the choice, and LiteLLM among the choice's own fields."""
-    mapped = choice.get("finish_reason")
-    if native := (choice.get("provider_specific_fields") or {}).get("native_finish_reason"):
-        return unmapped(worst_of(mapped, native), native)  # LiteLLM says `stop` for any that it does not know
-    return unmapped(mapped, choice.get("native_finish_reason"))
-
-
-def reason_in_response(body: Mapping[str, Any]) -> Any:
-    return worst_of((body.get("incomplete_details") or {}).get("reason"), body.get("status"))
 
 
 def unfinished(reason: Any) -> dict[str, Any]:
@@ -92,24 +85,3 @@ def reported(error: Any) -> dict[str, Any]:
 def unsupported(kind: str) -> dict[str, Any]:
     message = f"The reply asks the client to act on its {kind}, and only calls of declared tools can be run."
     return {"code": kind, "finish_reason": "unsupported_item", "message": message}
-
-
-def failure_in_items(items: Any, call_ids: Collection[Any]) -> dict[str, Any] | None:
-    """An output item of Responses that is unfinished, or that waits for an answer which nobody will give."""
-    items = [item for item in items if isinstance(item, Mapping)] if isinstance(items, list) else []
-    # The provider's own tools have no `call_id`, or their output follows in the same reply.
-    answered = {item.get("call_id") for item in items if str(item.get("type")).endswith("_output")}
-    for item in items:
-        kind, status, call_id = str(item.get("type")), item.get("status"), item.get("call_id")
-        if kind in (*CALL_ITEMS, "message"):
-            if status == "incomplete" or (kind != "message" and status not in (None, "completed")):
-                return {"finish_reason": "incomplete", "message": f"The reply's {kind} is {status}."}
-        elif kind.endswith("_approval_request") or (
-            kind.endswith("_call")
-            and call_id
-            and call_id not in answered
-            and call_id not in call_ids
-            and item.get("execution") != "server"
-        ):
-            return unsupported(kind)
-    return None

@@ -1,0 +1,35 @@
+"""Adds up the pieces in which a stream sends an object."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Every other text field of a delta is a piece to add to those before it.
+_SENT_WHOLE = ("id", "role", "type", "name", "format")
+
+
+class _Pieces(list[str]):
+    """Joined once at the end, since adding to a string each time is quadratic."""
+
+
+def joined(value: Any) -> Any:
+    if isinstance(value, _Pieces):
+        return "".join(value)
+    if isinstance(value, dict):
+        return {name: joined(item) for name, item in value.items()}
+    return [joined(item) for item in value] if isinstance(value, list) else value
+
+
+def merge(into: dict[str, Any], delta: Mapping[str, Any]) -> None:
+    for name, value in delta.items():
+        known = into.get(name)
+        if isinstance(value, str) and name not in _SENT_WHOLE:
+            if not isinstance(known, _Pieces):
+                known = into[name] = _Pieces([known] if isinstance(known, str) else [])
+            known.append(value)
+        elif isinstance(value, dict):
+            into[name] = known if isinstance(known, dict) else {}
+            merge(into[name], value)
+        elif isinstance(value, list) and isinstance(known, list):
+            known.extend(value)
+        elif value or known is None:
+            into[name] = list(value) if isinstance(value, list) else value
