@@ -4,18 +4,19 @@ A row of `feed` says that a run's events `first_seq` to `last_seq` stand at `pos
 after it. Positions count one tenant's events from 1, with no gaps.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, and_, bindparam, case, func, select, true, update
 
 from firstcause.eventstore import log
 from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.database import Database
+from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import MAX_SEQ, Record
 from firstcause.eventstore.tables import BODY_OF_EVENT, bodies, events, feed, runs
 
-_RUNS_AT_ONCE = 200
+RUNS_AT_ONCE = 200
 _FILTERED_WINDOW = 5000
 _STORED_BYTES_AT_ONCE = 4 * 2**20
 
@@ -37,7 +38,7 @@ _FLAGGED = (
     )
     .where(runs.c.tenant == bindparam("tenant"), runs.c.unfed == true(), runs.c.run_no > bindparam("after"))
     .order_by(runs.c.run_no)
-    .limit(_RUNS_AT_ONCE)
+    .limit(RUNS_AT_ONCE)
 )
 _same = runs.alias("same")
 _UNMOVED = (
@@ -76,7 +77,7 @@ def sequence(database: Database, tenant: str) -> int:
         if quiet:
             with database.writing() as connection:
                 connection.execute(_UNFLAG, quiet)
-        if len(flagged) < _RUNS_AT_ONCE:
+        if len(flagged) < RUNS_AT_ONCE:
             # Read anew: another sequencer may have placed these runs after the end was read.
             with database.reading() as connection:
                 return end_of(connection, tenant)
@@ -153,3 +154,80 @@ def _next_range_of(connection: Connection, tenant: str, run_id: str, start: int 
     later = select(func.min(feed.c.position)).where(feed.c.run_no == run.run_no, feed.c.position >= start)
     position: int | None = connection.scalar(later)
     return position
+
+
+class Stretch(NamedTuple):
+    """Consecutive events of one run."""
+
+    run: RunKey
+    first_seq: int
+    last_seq: int
+
+
+_RANGES = (
+    select(*feed.c["position", "run_no", "run_id", "first_seq", "last_seq"])
+    .where(_OF_TENANT, feed.c.position.between(bindparam("start"), bindparam("last")))
+    .order_by(feed.c.position)
+    .limit(RUNS_AT_ONCE)
+)
+_RUNS_RANGE_AT = (
+    select(*feed.c["position", "first_seq", "last_seq"])
+    .where(feed.c.run_no == bindparam("run_no"), feed.c.position <= bindparam("last"))
+    .order_by(_NEWEST)
+    .limit(1)
+)
+
+
+def stretches(connection: Connection, tenant: str, after: int, until: int) -> tuple[list[Stretch], int]:
+    """The next events as one stretch for each run, and the position that they reach, at most `until`."""
+    start = connection.scalar(_RANGE_AT, {"tenant": tenant, "first": after + 1}) or 0
+    ranges = connection.execute(_RANGES, {"tenant": tenant, "start": start, "last": until}).all()
+    if len(ranges) == RUNS_AT_ONCE:
+        until = min(until, ranges[-1].position + ranges[-1].last_seq - ranges[-1].first_seq)
+    clipped = (
+        Stretch(
+            RunKey(row.run_no, row.run_id),
+            row.first_seq + max(after + 1 - row.position, 0),
+            _last_seq_until(row, until),
+        )
+        for row in ranges
+    )
+    return _joined(clipped), until
+
+
+def all_after(connection: Connection, tenant: str, position: int) -> list[Stretch]:
+    """One stretch for each run with later events, even those that have no position yet. Takes a snapshot."""
+    found: list[Stretch] = []
+    end = end_of(connection, tenant)
+    while position < end:
+        some, position = stretches(connection, tenant, position, end)
+        found += some
+    after = 0
+    while flagged := connection.execute(_FLAGGED, {"tenant": tenant, "after": after}).all():
+        found += (Stretch(RunKey(run.run_no, run.run_id), run.fed + 1, run.seq) for run in flagged)
+        after = flagged[-1].run_no
+    return _joined(found)
+
+
+def seq_at(connection: Connection, run: RunKey, position: int) -> int:
+    """How many of the run's events stand at this position or before it."""
+    row = connection.execute(_RUNS_RANGE_AT, {"run_no": run.run_no, "last": position}).first()
+    return _last_seq_until(row, position) if row else 0
+
+
+def runs_of(stretches: Sequence[Stretch]) -> list[Any]:
+    """The conditions that pick their rows of `runs`."""
+    keys = [stretch.run for stretch in stretches]
+    return [runs.c.run_id.in_([key.run_id for key in keys]), runs.c.run_no.in_([key.run_no for key in keys])]
+
+
+def _last_seq_until(row: Any, position: int) -> int:
+    return int(min(row.last_seq, row.first_seq + position - row.position))
+
+
+def _joined(in_order: Iterable[Stretch]) -> list[Stretch]:
+    by_run: dict[RunKey, Stretch] = {}
+    for stretch in in_order:
+        if stretch.first_seq <= stretch.last_seq:
+            by_run[stretch.run] = by_run.get(stretch.run, stretch)._replace(last_seq=stretch.last_seq)
+    return list(by_run.values())

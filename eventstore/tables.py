@@ -26,7 +26,7 @@ runs = Table(
     *columns(Integer, "seq", "step", "epoch", "errors", "undecided", "parent_step"),
     *columns(BigInteger, "started_at", "updated_at", "lease_until"),
     *columns(LargeBinary, "hash", "salt"),
-    *columns(Boolean, "needs_person", "erased", "legal_hold", "needs_adoption", "unfed", "unexplained"),
+    *columns(Boolean, "needs_person", "erased", "legal_hold", "needs_adoption", "unfed"),
 )
 
 events = Table(

@@ -61,7 +61,7 @@ class Replay:
         """Replaces the run's projections, under its lock. `follows` is the hash that its row has now."""
         snapshots.drop(connection, self.run)
         drop_labels(connection, self.run)
-        columns = {**self.columns(), "unfed": True, "unexplained": True}
+        columns = {**self.columns(), "unfed": True}
         rows = snapshots.fresh_snapshot(self.run, self.state)
         if self._labels:
             rows[run_index.INSERT_LABELS] = self._labels

@@ -30,6 +30,13 @@ labels = Table(
     Column("run_id", Text),
 )
 
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    *columns(Text, "tenant", "name"),
+    Column("position", BigInteger),
+)
+
 first_causes = Table(
     "first_causes",
     metadata,

@@ -140,7 +140,7 @@ def rebuild(cli: Cli) -> None:
     def readable(result: Rebuilt) -> None:
         cli.out.line(f"Rebuilt {counted(result.runs, 'run')}, of which {result.mended:,} needed it.")
         if result.recounted:
-            cli.out.line("Counted runs and first causes again.")
+            cli.out.line("Made an index across runs again.")
         if result.problem_count:
             cli.out.line(Span(f"Left {counted(result.problem_count, 'run')} with a damaged log:", "bad"))
             _print_problems(cli, result)

@@ -229,8 +229,6 @@ class Change:
         summary = run_index.run_columns(state)
         columns = {name: value for name, value in summary.items() if head.columns.get(name) != value}
         columns.update(self.columns, hash=head.hash)
-        # The feed and the index of causes catch up later, and clear their flags.
-        flags = ("unfed", "unexplained") if state.errors or self._records[0].seq == 1 else ("unfed",)
         head.columns = summary
         rows = log.rows_for(head.run.run_no, self._records, head.firsts)
         if self._labels:
@@ -238,4 +236,4 @@ class Change:
         if snapshots.is_due(state, head.saved_seq):
             rows.update(snapshots.take_snapshot(head.run, state))
             head.saved_seq = state.seq
-        return Commit(*head.run, self._follows, state.seq, columns, rows, flags)
+        return Commit(*head.run, self._follows, state.seq, columns, rows, flags=("unfed",))

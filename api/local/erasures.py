@@ -20,8 +20,8 @@ from firstcause.eventstore.own_events import (
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.records import NO_HASH, Record, read_event
 from firstcause.eventstore.scrub import scrub
-from firstcause.projections import cause_index
 from firstcause.projections.causes import links_to_keep
+from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
 from firstcause.projections.replay import drop_labels
 from firstcause.projections.run.views import RunSummary
@@ -99,7 +99,7 @@ def remove_content(connection: Connection, tenant: str, run: RunKey, *, until: i
     for after in range(0, until, _AT_ONCE):
         records = log.read_run(connection, run, after=after, until=min(after + _AT_ONCE, until))
         log.replace_bodies(connection, run, map(_emptied, records))
-    cause_index.forget(connection, tenant, run)
+    upkeep.forget(connection, tenant, run)
 
 
 def _emptied(record: Record) -> Record:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -13,21 +11,20 @@ from firstcause.api.local.base import LocalBase
 from firstcause.api.surface.explaining import LISTED
 from firstcause.eventstore import log
 from firstcause.eventstore.clock import to_time
-from firstcause.eventstore.errors import Unavailable
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import Page, check_limit
 from firstcause.eventstore.records import read_event
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
-from firstcause.projections import cause_index, cause_queries
-from firstcause.projections.cause_index import Change, Entry, read_entry
-from firstcause.projections.cause_queries import Total
 from firstcause.projections.causes import CauseBucket, CauseGroup, CauseRun, Causes, explain
 from firstcause.projections.causes.analysis import Tree, as_stopped_child
 from firstcause.projections.causes.children import StoppedChild
 from firstcause.projections.causes.failures import arguments_in
 from firstcause.projections.causes.fingerprint import masked
 from firstcause.projections.causes.views import CauseQuery, CauseRunQuery, ChartQuery
+from firstcause.projections.indexes.first_causes import queries as cause_queries
+from firstcause.projections.indexes.first_causes.entries import Change, Entry
+from firstcause.projections.indexes.first_causes.queries import Total
 
 EXAMPLES = 3
 
@@ -43,7 +40,7 @@ def causes(store: LocalBase, run_id: str) -> Causes:
 
 def cause_groups(store: LocalBase, query: CauseQuery, limit: int = LISTED) -> list[CauseGroup]:
     check_limit(limit)
-    with _caught_up(store) as (connection, pending):
+    with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):
         totals = cause_queries.totals(connection, store.tenant, query, pending)
         return [_group(store, connection, query, pending, total) for total in totals[:limit]]
 
@@ -52,7 +49,7 @@ def cause_run_page(
     store: LocalBase, query: CauseRunQuery, after: str | None = None, limit: int = LISTED
 ) -> Page[CauseRun]:
     check_limit(limit)
-    with _caught_up(store) as (connection, pending):
+    with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):
         before = None if after is None else cause_queries.place_of(connection, store.tenant, after)
         found = cause_queries.entries(connection, store.tenant, query, pending, limit + 1, before=before)
     items = [
@@ -63,7 +60,7 @@ def cause_run_page(
 
 
 def cause_buckets(store: LocalBase, query: ChartQuery) -> list[CauseBucket]:
-    with _caught_up(store) as (connection, pending):
+    with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):
         return cause_queries.chart(connection, store.tenant, query, pending)
 
 
@@ -88,38 +85,6 @@ def _stopped_children(store: LocalBase, connection: Connection, events: list[Eve
         if child := as_stopped_child(child_events, children.pop(row.run_id, [])):
             children[row.parent_id].append(child)
     return children[top]
-
-
-@contextmanager
-def _caught_up(store: LocalBase) -> Iterator[tuple[Connection, list[Change]]]:
-    """One moment of the store, and what its index of causes still lacks at that moment."""
-    # On a store that cannot be written to, the flagged runs are explained below and not saved.
-    with suppress(Unavailable):
-        _catch_up(store)
-    with store.database.snapshot() as connection:
-        pending: list[Change] = []
-        after = 0
-        while flagged := cause_index.flagged_runs(connection, store.tenant, after):
-            entries = [read_entry(connection, run) for run in flagged]
-            pending += cause_index.changes_for(connection, entries)
-            after = flagged[-1].run_no
-        yield connection, pending
-
-
-def _catch_up(store: LocalBase) -> None:
-    after = 0
-    while True:
-        # Explained outside the write transaction, which appends would wait for.
-        with store.database.snapshot() as connection:
-            flagged = cause_index.flagged_runs(connection, store.tenant, after)
-            entries = {run: read_entry(connection, run) for run in flagged}
-        if flagged:
-            with store.database.writing() as connection:
-                cause_index.save(connection, store.tenant, entries)
-        # Waiting for an empty batch would never end while runs keep starting.
-        if len(flagged) < cause_index.BATCH:
-            return
-        after = flagged[-1].run_no
 
 
 def _group(

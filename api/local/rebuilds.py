@@ -11,7 +11,7 @@ from firstcause.eventstore.firsts import first_with
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import NO_HASH
 from firstcause.eventstore.tables import events, runs
-from firstcause.projections import cause_repair
+from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof.chain import Damaged, Findings
 from firstcause.projections.proof.views import Rebuilt
 from firstcause.projections.replay import Inspection
@@ -25,23 +25,19 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
         extent = select(func.count(), func.max(runs.c.run_no)).where(runs.c.tenant == store.tenant)
         total, newest = connection.execute(extent).one()
     mended = 0
+    wrong_indexes: set[str] = set()
     for run, has_row in _runs_to_rebuild(store, newest):
         try:
-            mended += _rebuild_run(store, run, has_row=has_row)
+            mended += _rebuild_run(store, run, wrong_indexes, has_row=has_row)
             findings.runs += 1
         except Damaged as damage:
             findings.add(damage.problem)
         if on_progress:
             on_progress(findings.runs, max(total, findings.runs))
-    with store.database.snapshot() as connection:
-        miscounted = any(cause_repair.wrong_totals(connection, store.tenant))
-    if miscounted:
-        with store.database.writing() as connection:
-            cause_repair.recount(connection, store.tenant)
     return Rebuilt(
         runs=findings.runs,
         mended=mended,
-        recounted=miscounted,
+        recounted=upkeep.rebuild(store.database, store.tenant, wrong_indexes),
         problem_count=findings.problem_count,
         problems=findings.problems,
     )
@@ -65,26 +61,29 @@ def _runs_to_rebuild(store: LocalBase, newest: int | None) -> Iterator[tuple[Run
         key = max(lost)
 
 
-def _rebuild_run(store: LocalBase, run: RunKey, *, has_row: bool) -> bool:
-    """Whether anything was wrong. Locks by itself: a writer would load what may be damaged."""
+def _rebuild_run(store: LocalBase, run: RunKey, wrong_indexes: set[str], *, has_row: bool) -> bool:
+    """Whether anything was wrong. Adds to `wrong_indexes` those that are wrong about the run.
+
+    Locks by itself: a writer would load what may be damaged.
+    """
     this = (runs.c.run_id == run.run_id, runs.c.run_no == run.run_no, runs.c.tenant == store.tenant)
     with store.database.writing() as connection:
         connection.execute(select(runs.c.run_no).where(*this).with_for_update()).all()
         inspection = Inspection(connection, store.tenant, run)
         inspection.check()
-        if wrong := inspection.disagreement or cause_repair.wrong_entry(connection, store.tenant, run):
-            cause_repair.drop_entry(connection, run)
         if not has_row:
             row = {**run._asdict(), "tenant": store.tenant, "seq": 0, "hash": NO_HASH}
             connection.execute(store.database.insert(runs).on_conflict_do_nothing(), row)
         if not connection.execute(runs.update().where(*this).values(hash=NO_HASH)).rowcount:
             raise Damaged(run.run_id, 1, "another run's row has taken this run's id or number")
         inspection.replay.save(store.database, connection, NO_HASH)
+        problems = upkeep.check_run(connection, store.tenant, run)
+    wrong_indexes.update(problems)
     if inspection.disagreement:
         # A change that adds nothing makes this process forget the state that it had loaded.
         with store.writer.locked(store.author, run.run_id):
             pass
-    return wrong is not None
+    return bool(inspection.disagreement or problems)
 
 
 def _without_a_row(connection: Connection, tenant: str, after_key: int) -> dict[int, RunKey]:

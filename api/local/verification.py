@@ -16,7 +16,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import SEQ_BITS
 from firstcause.eventstore.tables import events, runs
-from firstcause.projections import cause_repair
+from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof.chain import MALFORMED, Damaged, Findings
 from firstcause.projections.proof.heads import Head
 from firstcause.projections.proof.seals import SealCheck, make_seal
@@ -63,7 +63,7 @@ def _verify(store: LocalBase, sealed: SealCheck | None) -> Iterator[Verification
     with store.database.snapshot() as connection:
         for run_id, seq, placed in connection.execute(_strays(store.tenant)):
             findings.add(_stray(run_id, seq, placed=bool(placed)))
-        for problem in cause_repair.wrong_totals(connection, store.tenant):
+        for problem in upkeep.check_totals(connection, store.tenant):
             findings.add(problem)
     for problem in sealed.problems(partial(_find_nearest, store)) if sealed else ():
         findings.add(problem)
@@ -89,8 +89,11 @@ def _verify_run(
     inspection = Inspection(connection, store.tenant, run)
     try:
         inspection.check(sealed.see if sealed else None)
-        if wrong := inspection.disagreement or cause_repair.wrong_entry(connection, store.tenant, run):
-            findings.add(wrong)
+        if inspection.disagreement:
+            findings.add(inspection.disagreement)
+        else:
+            for problem in upkeep.check_run(connection, store.tenant, run).values():
+                findings.add(problem)
     except Damaged as damage:
         findings.add(damage.problem)
     findings.count(inspection.replay.chain)

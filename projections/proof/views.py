@@ -51,7 +51,7 @@ class Verification(View):
 class Rebuilt(View):
     runs: int
     mended: int = Field(description="How many runs had projections that disagreed with the log.")
-    recounted: bool = Field(description="The counts of runs and first causes had to be made again.")
+    recounted: bool = Field(description="An index across runs had to be made again.")
     problem_count: int
     problems: list[Problem] = Field(description="Runs whose log is damaged. They were left as they were.")
 

@@ -8,6 +8,7 @@ from alembic import command
 
 import firstcause
 from firstcause.eventstore import tables
+from firstcause.projections.tables import checkpoints
 from tests.support.story import called, event, failed, run_started, said, started
 
 WORDS = ("ledger", "printer", "mailbox")
@@ -20,7 +21,10 @@ def first_format(url):
     with patch.object(command, "upgrade", lambda config, _: upgrade(config, "0001")):
         store = firstcause.open(url)
     with store:
+        # Today's code fills it, and needs this table for as long as it does.
+        checkpoints.create(store.database.engine)
         yield store
+        checkpoints.drop(store.database.engine)
 
 
 def fill(store):

@@ -5,6 +5,7 @@ Each query takes `pending`: the changes that are not saved, as on a read-only st
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -12,10 +13,23 @@ from sqlalchemy import BigInteger, Connection, Table, func, literal, select, tup
 
 from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.clock import to_micros, to_time
+from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import read_run
 from firstcause.eventstore.queries import bad_cursor, from_cursor, to_cursor
-from firstcause.projections.cause_index import DAY, ENTRIES, HOUR, MINUTE, SPANS, Change, Entry, signed
 from firstcause.projections.causes.views import CauseBucket, CauseQuery, CauseRunQuery, ChartQuery, RunsQuery
+from firstcause.projections.indexes import consumer
+from firstcause.projections.indexes.first_causes import INDEX
+from firstcause.projections.indexes.first_causes.entries import (
+    DAY,
+    ENTRIES,
+    HOUR,
+    MINUTE,
+    SPANS,
+    Change,
+    Entry,
+    changes_for,
+    signed,
+)
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
 _EARLIEST = to_micros(datetime.min.replace(tzinfo=UTC))
@@ -26,6 +40,13 @@ _WIDTHS = (
     *(days * DAY for days in (1, 2, 7, 14)),
     *(30 * DAY * 2**power for power in range(18)),
 )
+
+
+@contextmanager
+def caught_up(database: Database, tenant: str) -> Iterator[tuple[Connection, list[Change]]]:
+    """The connection and `pending` for the queries below."""
+    with consumer.caught_up(database, tenant, INDEX) as (connection, unsaved):
+        yield connection, [change for batch in unsaved for change in changes_for(connection, batch)]
 
 
 def _window(query: RunsQuery) -> range:

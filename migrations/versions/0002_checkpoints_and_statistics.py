@@ -1,4 +1,4 @@
-"""Keeps what an erasure removes out of PostgreSQL's planner statistics."""
+"""Adds the indexes' checkpoints, and keeps erasable values out of PostgreSQL's planner statistics."""
 
 from alembic import op
 from sqlalchemy import Connection, text
@@ -7,6 +7,18 @@ from firstcause.eventstore.errors import Unavailable
 
 revision = "0002"
 down_revision = "0001"
+
+SQLITE = {"s": "", "big": "INTEGER", "text": "TEXT", "clustered": "WITHOUT ROWID"}
+POSTGRESQL = {"s": "firstcause.", "big": "BIGINT", "text": 'TEXT COLLATE "C"', "clustered": ""}
+
+# With no checkpoint yet, the index of causes reads the feed from its start and corrects the entries it has.
+# The column `unexplained` stays, unused: dropping it would fail the appends of a worker that still runs.
+CHECKPOINTS = (
+    """CREATE TABLE {s}checkpoints (
+        tenant {text} NOT NULL, name {text} NOT NULL, position {big} NOT NULL, PRIMARY KEY (tenant, name)
+    ) {clustered}""",
+    "DROP INDEX {s}runs_unexplained",
+)
 
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
 ERASABLE = {
@@ -20,8 +32,11 @@ ERASABLE = {
 
 def upgrade() -> None:
     connection = op.get_bind()
-    if connection.dialect.name == "postgresql":
+    sqlite = connection.dialect.name == "sqlite"
+    if not sqlite:
         _stop_sampling(connection)
+    for statement in CHECKPOINTS:
+        op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
 
 
 def _stop_sampling(connection: Connection) -> None:

@@ -1,15 +1,13 @@
-"""Finds where the index of causes disagrees with the log, and puts it right."""
+"""Finds where the index of causes disagrees with the log."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, Select, Table, bindparam, exists, func, literal_column, select, true
 
-from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.tables import runs
-from firstcause.projections.cause_index import SPANS, Flagged, read_entry
+from firstcause.projections.indexes.first_causes.entries import RUNS, SPANS, read_entry
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
@@ -20,8 +18,7 @@ def _of_run(table: Table) -> list[Any]:
     return [table.c.run_id == bindparam("run_id"), table.c.run_no == bindparam("run_no")]
 
 
-_EXPLAINED = select(*(runs.c[name] for name in Flagged._fields))
-_EXPLAINED = _EXPLAINED.where(*_of_run(runs), runs.c.unexplained != true())
+_RUN = RUNS.where(*_of_run(runs))
 # Compared in the database, since a SQLite column may hold what cannot be read.
 _HAS_ENTRY = select(first_causes.c.run_no).where(
     *_of_run(first_causes),
@@ -29,25 +26,18 @@ _HAS_ENTRY = select(first_causes.c.run_no).where(
 )
 
 
-def wrong_entry(connection: Connection, tenant: str, run: RunKey) -> Problem | None:
-    """For a run whose log and row have been checked. A flagged run's entry is replaced before it is read."""
-    row = connection.execute(_EXPLAINED, run._asdict()).first()
-    if row is None:
+def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
+    row = connection.execute(_RUN, run._asdict()).first()
+    # The entry of a run with newer events is replaced before any query reads it.
+    if row is None or row.seq > consumed_seq:
         return None
-    with suppress(Refused):  # content that has its hash, but is not JSON
-        due = read_entry(connection, Flagged(*row))
-        if connection.execute(_HAS_ENTRY, {"tenant": tenant, **due._asdict()}).first():
-            return None
+    if connection.execute(_HAS_ENTRY, {"tenant": tenant, **read_entry(connection, row)._asdict()}).first():
+        return None
     return Problem(kind="projection", run_id=run.run_id, detail=f"its entry in the index of causes {_ADVICE}")
 
 
-def drop_entry(connection: Connection, run: RunKey) -> None:
-    """Unlike `forget`, this leaves the counts, which may never have held a wrong entry. `recount` follows."""
-    connection.execute(first_causes.delete().where(*_of_run(first_causes)), run._asdict())
-
-
-def wrong_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
-    """Entries without a run, and counts that are not those of the entries. Takes a snapshot."""
+def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
+    """Entries without a run, and counts that are not those of the entries."""
     strays = select(first_causes.c.run_id).where(*_strays(tenant)).limit(PROBLEMS_NAMED)
     for run_id in connection.scalars(strays).all():
         detail = "it is in the index of causes, and not in the store: run firstcause rebuild"
@@ -59,18 +49,6 @@ def wrong_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
             if connection.execute(select(true()).select_from(differing.subquery()).limit(1)).first():
                 yield Problem(kind="projection", detail=f"the count of runs and first causes {_ADVICE}")
                 return
-
-
-def recount(connection: Connection, tenant: str) -> None:
-    """Within one write transaction."""
-    if connection.dialect.name == "postgresql":
-        # Whoever changes the counts has changed an entry first, and so waits here.
-        connection.exec_driver_sql(f"LOCK TABLE {first_causes.fullname} IN EXCLUSIVE MODE")
-    connection.execute(first_causes.delete().where(*_strays(tenant)))
-    for table in (run_counts, cause_counts):
-        connection.execute(table.delete().where(table.c.tenant == tenant))
-    for table, _, due in _due_counts(tenant):
-        connection.execute(table.insert().from_select(due.selected_columns.keys(), due))
 
 
 def _strays(tenant: str) -> list[Any]:

@@ -1,18 +1,18 @@
-"""Keeps one row for each run's first cause, and counts of those rows by minute, hour, day and month.
-
-An append only flags its run. Readers bring the flagged runs up to date, so appends stay cheap.
-"""
+"""Works out each run's entry in the index of first causes, and keeps the counts in step with the entries."""
 
 import importlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, bindparam, select, true, tuple_
+from sqlalchemy import Connection, Row, Table, bindparam, select
 
 from firstcause.eventstore.clock import to_micros
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.feed import Stretch, runs_of
 from firstcause.eventstore.log import RunKey, read_run
-from firstcause.eventstore.records import read_event
+from firstcause.eventstore.records import Record, read_event, to_event
+from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections.causes.analysis import Tree
 from firstcause.projections.causes.fingerprint import fingerprint, masked
@@ -23,17 +23,6 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 # Each divides the one before it.
 SPANS = (30 * DAY, DAY, HOUR, MINUTE)
-
-BATCH = 200
-
-
-class Flagged(NamedTuple):
-    run_no: int
-    run_id: str
-    seq: int
-    errors: int
-    agent: str | None
-    started_at: int
 
 
 class Entry(NamedTuple):
@@ -61,15 +50,23 @@ class Change(NamedTuple):
     new: Entry | None
 
 
+RUNS = select(*runs.c["run_no", "run_id", "seq", "errors", "agent", "started_at"])
 ENTRIES = select(*(first_causes.c[name] for name in Entry._fields))
 
 
-def read_entry(connection: Connection, run: Flagged) -> Entry:
+def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
+    """An entry is made from the whole run, so a run that goes on after its stretch is left to a later one."""
+    last_seqs = {stretch.run.run_no: stretch.last_seq for stretch in stretches}
+    rows = connection.execute(RUNS.where(*runs_of(stretches))).all()
+    return [read_entry(connection, run) for run in rows if run.seq <= last_seqs[run.run_no]]
+
+
+def read_entry(connection: Connection, run: Row[Any]) -> Entry:
     """From the run's own events alone, so that a child run's appends never touch its parent's row."""
     entry = Entry(run.run_no, run.run_id, run.agent or "", run.started_at)
     if not run.errors:
         return entry
-    tree = Tree([read_event(record) for record in read_run(connection, RunKey(run.run_no, run.run_id))])
+    tree = Tree([_event(record) for record in read_run(connection, RunKey(run.run_no, run.run_id))])
     first = tree.first_cause
     failure = first or next((failure for failure in tree.failures if failure.cause is None), None)
     if failure is None:
@@ -89,11 +86,12 @@ def read_entry(connection: Connection, run: Flagged) -> Entry:
     )
 
 
-def flagged_runs(connection: Connection, tenant: str, after: int) -> list[Flagged]:
-    """The next batch of runs whose row is missing or may be out of date."""
-    found = select(*(runs.c[name] for name in Flagged._fields))
-    found = found.where(runs.c.tenant == tenant, runs.c.unexplained == true(), runs.c.run_no > after)
-    return [Flagged(*row) for row in connection.execute(found.order_by(runs.c.run_no).limit(BATCH))]
+def _event(record: Record) -> Event:
+    try:
+        return read_event(record)
+    except Refused:
+        # One damaged body must not hold up every run after it in the feed. `verify` names it.
+        return to_event(record, {}, erased=True)
 
 
 def changes_for(connection: Connection, entries: Sequence[Entry]) -> list[Change]:
@@ -104,15 +102,8 @@ def changes_for(connection: Connection, entries: Sequence[Entry]) -> list[Change
     return [change for change in changes if change.old != change.new]
 
 
-def save(connection: Connection, tenant: str, entries: dict[Flagged, Entry]) -> None:
-    """Within one write transaction. A run that has moved since it was read keeps its flag."""
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL lock_timeout = '1s'")
-    # Clearing the flag locks the run, so of two readers only one counts it.
-    unmoved = tuple_(runs.c.run_no, runs.c.seq).in_([(run.run_no, run.seq) for run in entries])
-    claim = runs.update().where(*_of(runs, list(entries.values())), unmoved, runs.c.unexplained)
-    claimed = set(connection.scalars(claim.values(unexplained=False).returning(runs.c.run_no)))
-    changes = changes_for(connection, [entry for entry in entries.values() if entry.run_no in claimed])
+def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
+    changes = changes_for(connection, entries)
     if not changes:
         return
     changed = [change.new for change in changes if change.new]
@@ -122,11 +113,16 @@ def save(connection: Connection, tenant: str, entries: dict[Flagged, Entry]) -> 
 
 
 def forget(connection: Connection, tenant: str, run: RunKey) -> None:
-    """Takes out an erased run's error, whose fingerprint could confirm a guess. Its next append flags it."""
+    """The fingerprint could confirm a guess. The run gets a new entry when `run.erased` is consumed."""
     its_own = (first_causes.c.run_id == run.run_id, first_causes.c.run_no == run.run_no)
     dropped = first_causes.delete().where(*its_own, first_causes.c.fingerprint.is_not(None))
     if row := connection.execute(dropped.returning(*ENTRIES.selected_columns)).first():
         _count(connection, tenant, [Change(Entry(*row), None)])
+
+
+def clear(connection: Connection, tenant: str) -> None:
+    for table in (first_causes, cause_counts, run_counts):
+        connection.execute(table.delete().where(table.c.tenant == tenant))
 
 
 def signed(changes: Sequence[Change]) -> list[tuple[int, Entry]]:
@@ -152,14 +148,13 @@ def _count(connection: Connection, tenant: str, changes: Sequence[Change]) -> No
         if entry.fingerprint:
             described[entry.fingerprint] = {n: getattr(entry, n) for n in ("tool", "provider", "category")}
 
-    # In the order of their keys, so that two readers cannot deadlock.
     key_names = ("span", "start", "agent")
-    rows = [(dict(zip(key_names, key, strict=True)), by_start[key]) for key in sorted(by_start)]
+    rows = [(dict(zip(key_names, key, strict=True)), added) for key, added in by_start.items()]
     _add(connection, run_counts, tenant, key_names, ("runs", "with_first_cause"), rows)
     cause_names = (*key_names, "fingerprint")
     rows = [
-        ({**dict(zip(cause_names, key, strict=True)), **described[key[-1]]}, by_cause[key])
-        for key in sorted(by_cause)
+        ({**dict(zip(cause_names, key, strict=True)), **described[key[-1]]}, added)
+        for key, added in by_cause.items()
     ]
     _add(connection, cause_counts, tenant, cause_names, ("runs", "recovered_runs"), rows)
 

@@ -1,0 +1,1 @@
+"""Indexes across runs, and the one consumer of the feed that keeps them."""

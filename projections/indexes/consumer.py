@@ -1,0 +1,84 @@
+"""Brings an index up to the end of the feed when it is queried, so that an append does no work for it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import Connection, select
+
+from firstcause.eventstore import feed
+from firstcause.eventstore.database import Database
+from firstcause.eventstore.errors import Unavailable
+from firstcause.eventstore.feed import Stretch
+from firstcause.eventstore.tables import runs
+from firstcause.projections.indexes import checkpoints
+from firstcause.projections.indexes.index import Entry, Index
+
+EVENTS_AT_ONCE = 5000
+
+
+def catch_up(
+    database: Database,
+    tenant: str,
+    index: Index[Entry],
+    on_progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Saves the entries of every event that committed before this call. Any number may call it at once.
+
+    `on_progress` gets the events done and the events to do. A store that cannot be written to is left behind.
+    """
+    with suppress(Unavailable):
+        end = feed.sequence(database, tenant)
+        with database.reading() as connection:
+            start = reached = checkpoints.position(connection, tenant, index.name)
+        while reached < end:
+            reached = _consume_batch(database, tenant, index, end)
+            if on_progress:
+                on_progress(max(min(reached, end) - start, 0), end - start)
+        if start < end:
+            # Clears the flags of the runs that have stayed quiet, or the next query would look at them all.
+            feed.sequence(database, tenant)
+
+
+@contextmanager
+def caught_up(
+    database: Database, tenant: str, index: Index[Entry]
+) -> Iterator[tuple[Connection, Iterator[list[Entry]]]]:
+    """One moment of the store, and in batches the entries that the index's tables lack at that moment.
+
+    Those are few, unless the store cannot be written to. With them, a query sees every acknowledged event.
+    """
+    catch_up(database, tenant, index)
+    with database.snapshot() as connection:
+        yield connection, _unsaved(connection, tenant, index)
+
+
+def _consume_batch(database: Database, tenant: str, index: Index[Entry], end: int) -> int:
+    """Returns the checkpoint, wherever it now stands."""
+    # Read outside the write transaction, which on SQLite every append would wait for.
+    with database.snapshot() as connection:
+        after = checkpoints.position(connection, tenant, index.name)
+        if after >= end:
+            return after
+        stretches, reached = feed.stretches(connection, tenant, after, min(after + EVENTS_AT_ONCE, end))
+        erased = _erased(connection, stretches)
+        entries = index.read(connection, tenant, stretches)
+    with database.writing() as connection:
+        checkpoints.lock(connection, tenant)
+        current = checkpoints.position(connection, tenant, index.name)
+        # Another consumer was quicker, or the entries hold content that has been erased since it was read.
+        if current != after or _erased(connection, stretches) != erased:
+            return current
+        index.save(connection, tenant, entries)
+        checkpoints.move(connection, tenant, index.name, reached)
+    return reached
+
+
+def _erased(connection: Connection, stretches: Sequence[Stretch]) -> set[int]:
+    named = select(runs.c.run_no).where(*feed.runs_of(stretches), runs.c.erased)
+    return set(connection.scalars(named))
+
+
+def _unsaved(connection: Connection, tenant: str, index: Index[Entry]) -> Iterator[list[Entry]]:
+    behind = feed.all_after(connection, tenant, checkpoints.position(connection, tenant, index.name))
+    for start in range(0, len(behind), feed.RUNS_AT_ONCE):
+        yield index.read(connection, tenant, behind[start : start + feed.RUNS_AT_ONCE])

@@ -1,0 +1,14 @@
+"""The index of first causes: one row for each run, and their counts by minute, hour, day and month."""
+
+from firstcause.projections.indexes.first_causes import checks, entries
+from firstcause.projections.indexes.index import Index
+
+INDEX = Index(
+    name="first_causes",
+    read=entries.read,
+    save=entries.save,
+    forget=entries.forget,
+    clear=entries.clear,
+    check_run=checks.check_run,
+    check_totals=checks.check_totals,
+)

@@ -1,0 +1,10 @@
+"""Every index across runs. Erasure, `verify` and `rebuild` reach those that are listed here."""
+
+from typing import Any
+
+from firstcause.projections.indexes import first_causes
+from firstcause.projections.indexes.index import Index
+
+INDEXES: list[Index[Any]] = [
+    first_causes.INDEX,
+]

@@ -1,0 +1,62 @@
+"""What erasure, `verify` and `rebuild` do to every index."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sqlalchemy import Connection
+
+from firstcause.eventstore import feed
+from firstcause.eventstore.database import Database
+from firstcause.eventstore.log import RunKey
+from firstcause.projections.indexes import checkpoints
+from firstcause.projections.indexes.consumer import catch_up
+from firstcause.projections.indexes.index import Index
+from firstcause.projections.indexes.registry import INDEXES
+from firstcause.projections.proof.views import Problem
+
+
+def forget(connection: Connection, tenant: str, run: RunKey) -> None:
+    """In the transaction that erases the run. A consumer that waits for the lock then finds it erased."""
+    checkpoints.lock(connection, tenant)
+    for index in INDEXES:
+        index.forget(connection, tenant, run)
+
+
+def check_run(connection: Connection, tenant: str, run: RunKey) -> dict[str, Problem]:
+    """By the name of each index that is wrong about a run whose log and row have been checked."""
+    problems = {}
+    for index in INDEXES:
+        consumed_seq = feed.seq_at(connection, run, checkpoints.position(connection, tenant, index.name))
+        if problem := index.check_run(connection, tenant, run, consumed_seq):
+            problems[index.name] = problem
+    return problems
+
+
+def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
+    """Takes a snapshot."""
+    for index in INDEXES:
+        yield from _check_totals(connection, tenant, index)
+
+
+def rebuild(database: Database, tenant: str, known_wrong: Collection[str]) -> bool:
+    """Makes again each index that is named or has wrong totals. Returns whether there was any."""
+    with database.snapshot() as connection:
+        wrong = [
+            index
+            for index in INDEXES
+            if index.name in known_wrong or any(_check_totals(connection, tenant, index))
+        ]
+    for index in wrong:
+        with database.writing() as connection:
+            checkpoints.lock(connection, tenant)
+            index.clear(connection, tenant)
+            checkpoints.move(connection, tenant, index.name, 0)
+        catch_up(database, tenant, index)
+    return bool(wrong)
+
+
+def _check_totals(connection: Connection, tenant: str, index: Index[Any]) -> Iterator[Problem]:
+    if checkpoints.position(connection, tenant, index.name) > feed.end_of(connection, tenant):
+        detail = f"the checkpoint of {index.name} is past the end of the feed: run firstcause rebuild"
+        yield Problem(kind="projection", detail=detail)
+    yield from index.check_totals(connection, tenant)
