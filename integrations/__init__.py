@@ -1,1 +1,1 @@
-"""One module for each agent framework, built on the public Python API alone."""
+"""One module for each agent framework, built on `firstcause` and `firstcause.adapter` alone."""

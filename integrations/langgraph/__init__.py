@@ -1,6 +1,6 @@
 """Records LangGraph threads. See docs/langgraph.md."""
 
-from firstcause.integrations._extras import needs_extra
+from firstcause.adapter import needs_extra
 
 with needs_extra("langgraph", "langgraph"):
     import langgraph  # noqa: F401 - before langchain_core, so that the missing name is the extra's

@@ -15,12 +15,10 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 
 from firstcause import CallContext, Failed, NotApplied, Paused, Refused, Rejected, Stopped, Tool, Unavailable
-from firstcause.integrations._nesting import Nest, nested_in
+from firstcause.adapter import CallState, ErrorResult, ParentCall, inside_call
 from firstcause.integrations.langgraph.checked_tool import CheckedTool, known_of
+from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.values import Values
-from firstcause.integrations.langgraph.visit import Visit
-from firstcause.projections.run.views import CallState
-from firstcause.recorder.error_results import ErrorResult
 
 OUTPUT = "x.langgraph.output"
 """All that a tool returned, when that was more than content: an artifact, or a `Command`."""
@@ -39,8 +37,8 @@ class UnknownTool(LookupError):
 
 
 class NodeCall:
-    def __init__(self, visit: Visit, request: ToolCallRequest, inject: Inject) -> None:
-        self.visit, self.run, self.request, self._inject = visit, visit.run, request, inject
+    def __init__(self, recording: GraphRecording, request: ToolCallRequest, inject: Inject) -> None:
+        self.recording, self.run, self.request, self._inject = recording, recording.run, request, inject
         self.id, self.name = request.tool_call["id"] or "", request.tool_call["name"]
         self.logged: CallState | None = None
         self.output: Any = None
@@ -82,7 +80,7 @@ class NodeCall:
             if refusal.code != "not_found":
                 raise
         if self.logged and self.logged.settled == "rejected":
-            return self.message(self.visit.past.answers[self.logged.step, self.id].content, "error")
+            return self.message(self.recording.log.answers[self.logged.step, self.id].content, "error")
         self._is_replayed = bool(self.logged and self.logged.settled and self._is_as_the_model_made_it())
         return None
 
@@ -96,7 +94,7 @@ class NodeCall:
     def own_interrupts(self) -> Iterator[None]:
         """The calls of one node share LangGraph's list of answers, so any of them could take another's."""
         if self.logged:
-            self._answers = list(self.visit.questions.answers_for((self.logged.step, self.id)))
+            self._answers = list(self.recording.questions.answers_for((self.logged.step, self.id)))
         token = var_child_runnable_config.set(self._answering_from(self._answers))
         try:
             yield
@@ -157,11 +155,11 @@ class NodeCall:
         if self._checked is None:
             raise NotApplied("its arguments are not valid") from self._mismatch
         self.abandoned = request if self.writes else None
-        raised = self.visit.callbacks.raised
+        raised = self.recording.callbacks.raised
         raised.pop(self.id, None)
         # Each attempt gets the same answers: those that the user's wrapper has left.
         self._answering_from(self._answers.copy())
-        with nested_in(Nest(context, self.visit.setup)):
+        with inside_call(ParentCall(context, self.recording.adapter)):
             try:
                 yield request.override(tool=self._checked.for_an_attempt())
             except ToolException as error:  # the node's own wrapping of a ValidationError
@@ -170,7 +168,7 @@ class NodeCall:
     def result_of(self, output: Any) -> Any:
         """What the log keeps of the node's output. Raises what the tool raised, if the node hid that."""
         if isinstance(output, ToolMessage) and output.status == "error":
-            raised = self.visit.callbacks.raised.pop(self.id, self._checked and self._checked.raised)
+            raised = self.recording.callbacks.raised.pop(self.id, self._checked and self._checked.raised)
             # That is how LangChain, and its MCP adapters, say that a result is an error for the model.
             is_a_result = isinstance(raised, ToolException) and not (raised.__cause__ or raised.__context__)
             error = raised if raised and not is_a_result else ErrorResult(str(raised or output.text))
@@ -202,13 +200,13 @@ class NodeCall:
         """A pause, or the tool's own question, as the interrupt that asks it. Any other stop as it is."""
         try:
             if isinstance(stop, Paused):
-                return GraphInterrupt(self.visit.questions.about(stop))
+                return GraphInterrupt(self.recording.questions.about(stop))
             if isinstance(stop, GraphInterrupt) and stop.args[0]:
                 if self.logged is None:
                     self.run.request_approval(
                         self.id, name=self.name, arguments=self.request.tool_call["args"]
                     )
-                return GraphInterrupt([self.visit.questions.asked_in(self._state(), stop.args[0][0])])
+                return GraphInterrupt([self.recording.questions.asked_in(self._state(), stop.args[0][0])])
         except (Stopped, Refused, Unavailable) as failure:
             return failure
         return stop

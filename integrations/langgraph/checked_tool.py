@@ -8,8 +8,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from firstcause.integrations._validated import own_copy, validated
-from firstcause.recorder.error_results import unless_an_error
+from firstcause.adapter import own_copy, unless_an_error, validated
 
 
 def known_of(tool: BaseTool) -> dict[str, Any]:

@@ -12,16 +12,13 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Interrupt, StateSnapshot
 
 from firstcause import AsyncStore, Paused, Refused, Store
-from firstcause.integrations._pauses import QUESTION, pause_of
-from firstcause.integrations._setup import Setup
+from firstcause.adapter import QUESTION, Adapter, StartOptions, in_a_thread, pause_of
 from firstcause.integrations.langgraph.checked_tool import known_of
-from firstcause.integrations.langgraph.invocation import Graph, Invocation, Recording, begin
+from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin
 from firstcause.integrations.langgraph.questions import Answers, interrupts_for
+from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.saver import Saver
 from firstcause.integrations.langgraph.tools import ToolNode
-from firstcause.integrations.langgraph.visit import Visit
-from firstcause.recorder.awaiting import to_the_end
-from firstcause.recorder.opening import StartOptions
 
 
 def record(
@@ -39,10 +36,10 @@ def record(
     """
     if not isinstance(graph, CompiledStateGraph):
         raise TypeError(f"record() takes a compiled StateGraph, not {type(graph).__name__}")
-    setup = Setup(store, approver, **options)
+    adapter = Adapter(store, approver, **options)
     found = {QUESTION.name: QUESTION.spec.model_dump(exclude_unset=True)} | _tools_in(graph)
     saver = Saver(store)
-    own = {"checkpointer": saver, "recording": Recording(setup, found, answers or Answers(), saver)}
+    own = {"checkpointer": saver, "settings": GraphSettings(adapter, found, answers or Answers(), saver)}
     recorded = RecordedGraph.__new__(RecordedGraph)
     vars(recorded).update(vars(graph) | own)
     return recorded
@@ -66,25 +63,25 @@ def _tools_in(graph: Any) -> dict[str, dict[str, Any]]:
 class RecordedGraph(Graph):
     """Made by `record`. Invoking and streaming also take `actor`: who gave the answers of a `Command`."""
 
-    recording: Recording
+    settings: GraphSettings
 
     def copy(self, update: dict[str, Any] | None = None) -> "RecordedGraph":
         copied = super().copy(update)
-        copied.recording = self.recording
+        copied.settings = self.settings
         return copied
 
     def paused(self, config: RunnableConfig) -> Paused | None:
         """The calls, of this thread or a sub-agent's, for which a person must decide or record a receipt."""
-        return pause_of(self.recording.setup.store, str(config["configurable"]["thread_id"]))
+        return pause_of(self.settings.adapter.store, str(config["configurable"]["thread_id"]))
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, *, actor: str | None = None, **options: Any
     ) -> Iterator[Any]:
-        begun = begin(self, self.recording, input, config, actor)
+        begun = begin(self, self.settings, input, config, actor)
         if begun.paused:
             yield from self._still_waiting(begun, begun.paused, options)
             return
-        if (visit := begun.visit) is None:
+        if (recording := begun.recording) is None:
             yield from super().stream(begun.input, begun.config, **options)
             return
         try:
@@ -94,61 +91,63 @@ class RecordedGraph(Graph):
                     try:
                         yield chunk
                     except GeneratorExit:
-                        visit.callbacks.is_abandoned = True
+                        recording.callbacks.is_abandoned = True
                         raise
-                    if visit.run.must_stop:
-                        visit.run.check()
+                    if recording.run.must_stop:
+                        recording.run.check()
         except BaseException as error:
-            self._end(begun, visit, error)
+            self._end(begun, recording, error)
             raise
-        self._end(begun, visit, None)
+        self._end(begun, recording, None)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, *, actor: str | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        begun = await to_the_end(partial(begin, self, self.recording, input, config, actor), undo=_let_go)
+        begun = await in_a_thread(partial(begin, self, self.settings, input, config, actor), undo=_let_go)
         if begun.paused:
-            for chunk in await to_the_end(partial(self._still_waiting, begun, begun.paused, options)):
+            for chunk in await in_a_thread(partial(self._still_waiting, begun, begun.paused, options)):
                 yield chunk
             return
-        visit = begun.visit
+        recording = begun.recording
         try:
-            inner: Any = super().astream(begun.input, begun.config, **_durably(options) if visit else options)
+            inner: Any = super().astream(
+                begun.input, begun.config, **_durably(options) if recording else options
+            )
             async with aclosing(inner):
                 async for chunk in inner:
                     yield chunk
-                    if visit and visit.run.must_stop:
-                        await visit.run.aio.check()
+                    if recording and recording.run.must_stop:
+                        await recording.run.aio.check()
         except BaseException as error:
-            if visit:
-                await self._end_async(begun, visit, error)
+            if recording:
+                await self._end_async(begun, recording, error)
             raise
-        if visit:
-            await self._end_async(begun, visit, None)
+        if recording:
+            await self._end_async(begun, recording, None)
 
-    async def _end_async(self, begun: Invocation, visit: Visit, error: BaseException | None) -> None:
+    async def _end_async(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> None:
         try:
-            await to_the_end(partial(self._end, begun, visit, error))
+            await in_a_thread(partial(self._end, begun, recording, error))
         finally:
-            await visit.outlast_its_writes()
+            await recording.outlast_its_writes()
 
-    def _end(self, begun: Invocation, visit: Visit, error: BaseException | None) -> None:
+    def _end(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> None:
         try:
             # A caller may leave the stream at its last chunk, or at an interrupt, which cancels nothing.
             snapshot = self.get_state(begun.thread) if isinstance(error, GeneratorExit | None) else None
         except BaseException as failure:
-            visit.end_by(failure)
+            recording.end_by(failure)
             raise
         if snapshot and (error is None or _has_stopped(snapshot)):
-            visit.end_at(snapshot)
+            recording.end_at(snapshot)
             if begun.is_child and (paused := self.paused(begun.thread)):
                 raise paused
         elif error:
-            visit.end_by(error)
+            recording.end_by(error)
 
-    def _still_waiting(self, begun: Invocation, paused: Paused, options: dict[str, Any]) -> list[Any]:
+    def _still_waiting(self, begun: Launch, paused: Paused, options: dict[str, Any]) -> list[Any]:
         """The chunks with which the graph would stop, though no node runs."""
-        snapshot, store = self.get_state(begun.thread), self.recording.setup.store
+        snapshot, store = self.get_state(begun.thread), self.settings.adapter.store
         interrupts = snapshot.interrupts
         # A checkpoint still shows a question that was answered before a crash.
         if not (interrupts and any(due.action == "await_decision" for due in paused.calls)):
@@ -179,9 +178,9 @@ def _durably(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"durability": "sync"}
 
 
-def _let_go(begun: Invocation) -> None:
-    if begun.visit:
-        begun.visit.run.close()
+def _let_go(begun: Launch) -> None:
+    if begun.recording:
+        begun.recording.run.close()
 
 
 def _has_stopped(snapshot: StateSnapshot) -> bool:

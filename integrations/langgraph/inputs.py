@@ -10,11 +10,10 @@ from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from firstcause import Event
-from firstcause.eventstore.codec import json_safe
-from firstcause.integrations._past import Past
+from firstcause.adapter import RunLog, json_safe
+from firstcause.integrations.langgraph.recording import messages_in
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, INPUT, WRITES
 from firstcause.integrations.langgraph.values import Values
-from firstcause.integrations.langgraph.visit import messages_in
 
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 """Under this task, LangGraph saves what a `Command` changes."""
@@ -53,11 +52,11 @@ def _input_in(event: Event, values: Values) -> Input:
     return Input(values.decode(event.data["input"]), event.data["checkpoint"])
 
 
-def unread_in(past: Past, values: Callable[[], Values], sent: Input, *, is_new: bool) -> Input | None:
+def unread_in(log: RunLog, values: Callable[[], Values], sent: Input, *, is_new: bool) -> Input | None:
     """What the log has and the thread has not. `is_new` says that `sent` has only now been stored."""
-    read = max(newest_seq(past, CHECKPOINT), newest_seq(past, DELETED))
-    changed = max((each.seq for each in past.of_type(WRITES) if each.data["task"] == _NO_TASK), default=0)
-    logged = {each.seq: each for each in past.sent(INPUT) if each.seq > read}
+    read = max(log.newest_seq(CHECKPOINT), log.newest_seq(DELETED))
+    changed = max((each.seq for each in log.of_type(WRITES) if each.data["task"] == _NO_TASK), default=0)
+    logged = {each.seq: each for each in log.sent(INPUT) if each.seq > read}
     unread: dict[int, Input] = {}
     for seq, event in logged.items():
         # The caller's own objects are better than those that the log can rebuild.
@@ -65,7 +64,7 @@ def unread_in(past: Past, values: Callable[[], Values], sent: Input, *, is_new: 
         own = sent if is_own else _input_in(event, values())
         if own.is_state or seq > changed:
             unread[seq] = own
-    for each in past.of_type("message.added"):
+    for each in log.of_type("message.added"):
         if each.seq > read and each.data["role"] == "user" and each.seq - 1 not in logged:
             said = each.data["content"]  # it came from elsewhere, such as `store.resume`
             unread[each.seq] = Input(said if isinstance(said, dict) else {"messages": [HumanMessage(said)]})
@@ -79,18 +78,14 @@ def _one_after(first: Input, second: Input) -> Input:
     return replace(second, given=first.given | second.given | ({"messages": messages} if messages else {}))
 
 
-def newest_seq(past: Past, kind: str) -> int:
-    return next((event.seq for event in reversed(past.events) if event.type == kind), 0)
-
-
-def with_open_calls_answered(sent: Input, held: list[Any], past: Past) -> Input:
+def with_open_calls_answered(sent: Input, held: list[Any], log: RunLog) -> Input:
     """New input ends the step that was under way. The model must still hear what became of its calls."""
     last = next((each for each in reversed(held) if not isinstance(each, ToolMessage)), None)
     if not (isinstance(last, AIMessage) and isinstance(sent.given, dict) and (new := _listed(sent.given))):
         return sent
     following = [*held[held.index(last) :], *convert_to_messages(new)]
     answered = {each.tool_call_id for each in following if isinstance(each, ToolMessage)}
-    answers, told = {call_id: answer for (_, call_id), answer in past.answers.items()}, []
+    answers, told = {call_id: answer for (_, call_id), answer in log.answers.items()}, []
     for call in last.tool_calls:
         if call["id"] not in answered and (answer := answers.get(call["id"] or "")):
             content: Any = msg_content_output(answer.content)

@@ -12,12 +12,8 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from firstcause import Cancelled, Paused, Refused, Run
-from firstcause.eventstore import codec
-from firstcause.integrations._nesting import nest
+from firstcause.adapter import codec, failure_in, finishes, parent_call, reason_in_choice, reason_in_response
 from firstcause.integrations.langgraph.questions import Questions
-from firstcause.projections.providers import failure_in, finishes
-from firstcause.projections.providers.openai import reason_in_choice
-from firstcause.projections.providers.responses import reason_in_response
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 # LangChain takes a stream that merely stops for a whole answer. These providers end each with a reason.
@@ -74,7 +70,7 @@ class Callbacks(BaseCallbackHandler):
 
     def __init__(self, run: Run, questions: Questions) -> None:
         self._run, self._questions = run, questions
-        self._outside = nest.get()
+        self._outside = parent_call()
         self._turns: dict[UUID, _Turn] = {}
         self.handlers: list[BaseCallbackHandler] = [self, _Tokens(self._turns)]
         self._recording = threading.Lock()
@@ -86,7 +82,7 @@ class Callbacks(BaseCallbackHandler):
 
     @property
     def is_inside_a_call(self) -> bool:
-        return nest.get() is not self._outside
+        return parent_call() is not self._outside
 
     def on_chat_model_start(
         self,

@@ -9,11 +9,7 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from firstcause import Event, Paused, Refused, Run
-from firstcause.eventstore import codec
-from firstcause.integrations._past import Past
-from firstcause.integrations._pauses import ask_a_person
-from firstcause.projections.run.views import CallState, Next
-from firstcause.recorder.store import RunStore
+from firstcause.adapter import CallState, Next, RunLog, RunStore, ask_a_person, codec
 
 ASKED = "x.langgraph.asked"
 
@@ -77,15 +73,15 @@ def _calls_in(asked: Event) -> list[Call]:
 
 
 def decisions_in(
-    resume: Any, store: RunStore, run_id: str, past: Past, answers: Answers, actor: str | None
+    resume: Any, store: RunStore, run_id: str, log: RunLog, answers: Answers, actor: str | None
 ) -> list[dict[str, Any]]:
     """What `Command(resume=...)` decides."""
-    if resume is None or not past.events:
+    if resume is None or not log.events:
         return []
     open_calls = [due for due in store.state(run_id).next if due.tool_call_id]
     waiting = [due for due in open_calls if due.action == "await_decision"]
     asked_last = {(due.step, due.tool_call_id or ""): _gate_id(store, run_id, due) for due in waiting}
-    for asked in past.of_type(ASKED):
+    for asked in log.of_type(ASKED):
         asked_last |= dict.fromkeys(_calls_in(asked), asked.data["id"])
     about: dict[str, list[Call]] = {}
     for call, interrupt_id in asked_last.items():
@@ -96,7 +92,7 @@ def decisions_in(
         named = ", ".join(due.tool_call_id or "" for due in waiting)
         if len(open_ids) > 1:
             raise Refused("decision_required", f"calls {named} wait: answer each by its interrupt's id")
-        has_been_answered = bool(waiting and past.of_type("decision.recorded"))
+        has_been_answered = bool(waiting and log.of_type("decision.recorded"))
         if has_been_answered and any(answers.verdict(each) for each in _one_each(resume, len(waiting))):
             calls_due = (store.call(run_id, due.tool_call_id or "", due.step) for due in open_calls)
             if any(call.effect != "read" for call in calls_due):
@@ -141,10 +137,10 @@ def _decision(call: CallState, interrupt_id: str, answer: Any, answers: Answers)
 class Questions:
     """What a held run has asked, and been answered."""
 
-    def __init__(self, run: Run, past: Past, answers: Answers) -> None:
+    def __init__(self, run: Run, log: RunLog, answers: Answers) -> None:
         self._run, self._answers = run, answers
-        self._asked = {event.data["id"]: event for event in past.of_type(ASKED)}
-        self._decisions = {(each.step, each.tool_call_id): each for each in past.of_type("decision.recorded")}
+        self._asked = {event.data["id"]: event for event in log.of_type(ASKED)}
+        self._decisions = {(each.step, each.tool_call_id): each for each in log.of_type("decision.recorded")}
         self._gates: set[str] = set()
 
     def _answer(self, interrupt_id: str) -> Any:
@@ -197,13 +193,13 @@ class Questions:
     def _calls_meant_by(self, question: Any) -> list[Call]:
         """Of the calls still to run: those that it names by id, else by tool, else the writes."""
         run, text = self._run, codec.dumps(codec.json_safe(question)).decode()
-        taken = {call for asked in self._asked.values() for call in _calls_in(asked)}
+        bound = {call for asked in self._asked.values() for call in _calls_in(asked)}
         calls = [
             run.store.call(run.run_id, due.tool_call_id, due.step)
             for due in run.state().next
             if due.tool_call_id and due.action in ("run_tool", "await_decision")
         ]
-        calls = [call for call in calls if not call.decision and (call.step, call.tool_call_id) not in taken]
+        calls = [call for call in calls if not call.decision and (call.step, call.tool_call_id) not in bound]
         meant = (
             [call for call in calls if f'"{call.tool_call_id}"' in text]
             or [call for call in calls if f'"{call.tool}"' in text]

@@ -22,12 +22,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR
 
 from firstcause import AsyncStore, Run, Store
+from firstcause.adapter import in_a_thread, redact
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, WRITES, Place, Thread
 from firstcause.integrations.langgraph.values import Values
-from firstcause.projections.secrets.redaction import redact
-from firstcause.recorder.awaiting import to_the_end
 
-VISIT = "__firstcause"
+RECORDING = "__firstcause"
 """In an invocation's `configurable`: what holds the run. LangGraph stores no key that begins so."""
 _SEEN = "__firstcause_seen"
 """In the config of an older checkpoint: which was the newest when it was read. A fork may follow that."""
@@ -149,7 +148,7 @@ class Saver(BaseCheckpointSaver[int]):
                 thread.append(DELETED, {}, None)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await to_the_end(partial(self.get_tuple, config))
+        return await in_a_thread(partial(self.get_tuple, config))
 
     async def alist(
         self,
@@ -160,7 +159,7 @@ class Saver(BaseCheckpointSaver[int]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, filter=filter, before=before, limit=limit)
-        while each := await to_the_end(lambda: next(found, None)):
+        while each := await in_a_thread(lambda: next(found, None)):
             yield each
 
     async def aput(
@@ -170,15 +169,15 @@ class Saver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await to_the_end(partial(self.put, config, checkpoint, metadata, new_versions))
+        return await in_a_thread(partial(self.put, config, checkpoint, metadata, new_versions))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await to_the_end(partial(self.put_writes, config, writes, task_id, task_path))
+        await in_a_thread(partial(self.put_writes, config, writes, task_id, task_path))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await to_the_end(partial(self.delete_thread, thread_id))
+        await in_a_thread(partial(self.delete_thread, thread_id))
 
 
 def _namespace(config: RunnableConfig) -> str:
@@ -186,8 +185,8 @@ def _namespace(config: RunnableConfig) -> str:
 
 
 def _run_in(config: RunnableConfig) -> Run | None:
-    visit = config["configurable"].get(VISIT)
-    return visit.run if visit else None
+    recording = config["configurable"].get(RECORDING)
+    return recording.run if recording else None
 
 
 def _write(channel: str, value: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firstcause import Event, Refused, Run, Store
-from firstcause.eventstore.codec import json_safe
+from firstcause.adapter import json_safe
 from firstcause.integrations.langgraph.values import Values
 
 CHECKPOINT = "x.langgraph.checkpoint"

@@ -13,11 +13,10 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from firstcause import CallContext, Failed, Rejected
-from firstcause.integrations._threads import outlasting_its_threads
+from firstcause.adapter import in_a_thread, outlasting_its_threads
 from firstcause.integrations.langgraph.call import STOPS, Inject, NodeCall
-from firstcause.integrations.langgraph.saver import VISIT
-from firstcause.integrations.langgraph.visit import Visit
-from firstcause.recorder.awaiting import to_the_end
+from firstcause.integrations.langgraph.recording import GraphRecording
+from firstcause.integrations.langgraph.saver import RECORDING
 
 _stops: ContextVar[list[Exception]] = ContextVar("firstcause_stops")
 
@@ -73,15 +72,15 @@ def _directly(request: ToolCallRequest, execute: Execute) -> Any:
     return execute(request)
 
 
-def _visit_of(request: ToolCallRequest) -> Visit | None:
-    visit: Visit | None = request.runtime.config.get("configurable", {}).get(VISIT)
-    return None if visit is None or visit.callbacks.is_inside_a_call else visit
+def _recording_of(request: ToolCallRequest) -> GraphRecording | None:
+    recording: GraphRecording | None = request.runtime.config.get("configurable", {}).get(RECORDING)
+    return None if recording is None or recording.callbacks.is_inside_a_call else recording
 
 
 def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
-    if (visit := _visit_of(request)) is None:
+    if (recording := _recording_of(request)) is None:
         return own(request, execute)
-    call = NodeCall(visit, request, inject)
+    call = NodeCall(recording, request, inject)
 
     def guarded(request: ToolCallRequest) -> Any:
         def act(context: CallContext) -> Any:
@@ -90,7 +89,7 @@ def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execu
 
         with call.answering():
             try:
-                return call.output_for(visit.run.guard(call.id, act, **call.screened(request)))
+                return call.output_for(recording.run.guard(call.id, act, **call.screened(request)))
             except (Failed, Rejected) as ending:
                 return call.message_for(ending)
 
@@ -108,29 +107,29 @@ def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execu
 
 
 async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
-    if (visit := _visit_of(request)) is None:
+    if (recording := _recording_of(request)) is None:
         return await own(request, execute)
-    call = NodeCall(visit, request, inject)
+    call = NodeCall(recording, request, inject)
 
     async def attempt(context: CallContext, request: ToolCallRequest) -> Any:
         with call.running(context, request) as checked:
-            return await to_the_end(partial(call.result_of, await execute(checked)))
+            return await in_a_thread(partial(call.result_of, await execute(checked)))
 
     async def guarded(request: ToolCallRequest) -> Any:
         async def act(context: CallContext) -> Any:
             work = attempt(context, request)
             return await (outlasting_its_threads(work, None, TimeoutError) if call.writes else work)
 
-        with call.answering(), visit.awaited_at_the_end() if call.writes else nullcontext():
+        with call.answering(), recording.awaited_at_the_end() if call.writes else nullcontext():
             try:
-                named = await to_the_end(partial(call.screened, request))
-                result = await visit.run.aio.guard(call.id, act, **named)
-                return await to_the_end(partial(call.output_for, result))
+                named = await in_a_thread(partial(call.screened, request))
+                result = await recording.run.aio.guard(call.id, act, **named)
+                return await in_a_thread(partial(call.output_for, result))
             except (Failed, Rejected) as ending:
-                return await to_the_end(partial(call.message_for, ending))
+                return await in_a_thread(partial(call.message_for, ending))
 
     try:
-        if rejection := await to_the_end(call.find):
+        if rejection := await in_a_thread(call.find):
             return rejection
         with call.own_interrupts():
             with _unless_overruled(call):
@@ -139,7 +138,7 @@ async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute
                 return await guarded(call.abandoned)
             return output
     except STOPS as stop:
-        return await to_the_end(partial(_stopped_by, call, stop))
+        return await in_a_thread(partial(_stopped_by, call, stop))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A graph's values as plain JSON, which masking can read, and in which nothing large is written twice.
 
-LangGraph's serializer says how each object is taken apart and rebuilt. Its binary form is never stored.
+LangGraph's serializer says how each object is opened apart and rebuilt. Its binary form is never stored.
 An object, and the beginning of a long list or dict, is a *piece*: stored once, and then named by its id.
 """
 
@@ -21,8 +21,7 @@ from langgraph.types import Send
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from firstcause import Refused
-from firstcause.eventstore import codec
-from firstcause.projections.secrets.redaction import mask, redact, redact_text
+from firstcause.adapter import codec, mask, redact, redact_text
 
 _SERDE = JsonPlusSerializer(pickle_fallback=False, allowed_msgpack_modules=None)
 _SHORTEST_SHARED: dict[type, int] = {list: 8, dict: 24}

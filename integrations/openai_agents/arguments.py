@@ -8,10 +8,8 @@ from agents.function_schema import FuncSchema, function_schema
 from agents.tool_context import ToolContext
 from pydantic import ValidationError
 
-from firstcause.integrations._received import Received, as_object, received
+from firstcause.adapter import Mismatch, Received, arguments_in, as_object, received, signal_of
 from firstcause.integrations.openai_agents.turn import readable
-from firstcause.projections.classification import signal_of
-from firstcause.recorder.schemas import Mismatch, arguments_in
 
 
 class Arguments:

@@ -6,30 +6,27 @@ from typing import Any
 from agents import Agent, RunState
 
 from firstcause import Refused
-from firstcause.integrations._past import Past
-from firstcause.integrations._received import all_changes_in, as_object, changed_in
-from firstcause.integrations._setup import Setup, Wish
-from firstcause.integrations.openai_agents.twins import tools_known_to
-from firstcause.recorder.replies import as_dict
+from firstcause.adapter import Adapter, Invocation, LoggedCall, LoggedReply, RunLog, as_dict, as_object
+from firstcause.integrations.openai_agents.copies import tools_known_to
 
 Input = str | list[Any] | RunState[Any] | None
 
 
-def wish_of(setup: Setup, agent: Agent[Any], given: Input, actor: str | None = None) -> Wish:
+def invocation_of(adapter: Adapter, agent: Agent[Any], given: Input, actor: str | None = None) -> Invocation:
     system = agent.instructions if isinstance(agent.instructions, str) else None
-    wish = Wish(agent.name, setup.declare(tools_known_to(agent)), system)
+    invocation = Invocation(agent.name, adapter.declare(tools_known_to(agent)), system)
     if isinstance(given, RunState):
-        wish.decisions = partial(_decisions_in, given, actor)
+        invocation.decisions = partial(_decisions_in, given, actor)
         given = given.pending_input or None
     if isinstance(given, list):
         match [as_dict(item) for item in given]:
             case [*earlier, {"role": "user", "content": content}]:
-                wish.earlier, wish.message = earlier, content
+                invocation.earlier, invocation.message = earlier, content
             case _:
                 raise Refused("invalid_request", "a list of input items must end with the user's message")
     else:
-        wish.message = given
-    return wish
+        invocation.message = given
+    return invocation
 
 
 def context_in(state: RunState[Any]) -> Any:
@@ -37,7 +34,7 @@ def context_in(state: RunState[Any]) -> Any:
     return state._context
 
 
-def _decisions_in(state: RunState[Any], actor: str | None, past: Past) -> list[dict[str, Any]]:
+def _decisions_in(state: RunState[Any], actor: str | None, log: RunLog) -> list[dict[str, Any]]:
     context, decisions = context_in(state), []
     for item in state.get_interruptions():
         call, about = (
@@ -47,8 +44,8 @@ def _decisions_in(state: RunState[Any], actor: str | None, past: Past) -> list[d
         approved = context.get_approval_status(item.tool_name, item.call_id, **about)
         if approved is None:
             continue
-        step = _step_of(call, past)
-        if changed_in(past.events, step, call["call_id"]) not in (None, as_object(call.get("arguments"))):
+        step = _step_of(call, log)
+        if log.changed_arguments(call["call_id"], step) not in (None, as_object(call.get("arguments"))):
             continue  # the state is from before a hook changed them
         reason = None if approved else context.get_rejection_message(item.tool_name, item.call_id, **about)
         decision = {"decision": "approve" if approved else "reject", "actor": actor, "reason": reason}
@@ -56,15 +53,12 @@ def _decisions_in(state: RunState[Any], actor: str | None, past: Past) -> list[d
     return decisions
 
 
-def _step_of(call: dict[str, Any], past: Past) -> int | None:
-    """The oldest that fits, so that a stale state cannot approve a later call that reuses the id."""
-    seen = as_object(call.get("arguments"))
-    for reply in past.replies:
-        for each in reply.calls:
-            if (each.id, each.name) == (call.get("call_id"), call.get("name")):
-                versions = [each.arguments, *all_changes_in(past.events, reply.step, each.id)]
-                if seen in map(as_object, versions):
-                    return reply.step
-    raise Refused(
-        "not_pending", f"this state is not of this run, which has no such call {call.get('call_id')}"
-    )
+def _step_of(call: dict[str, Any], log: RunLog) -> int:
+    def was_shown(reply: LoggedReply, logged: LoggedCall) -> bool:
+        versions = [as_object(logged.arguments), *log.argument_changes(logged.id, reply.step)]
+        return logged.name == call.get("name") and as_object(call.get("arguments")) in versions
+
+    call_id = call.get("call_id") or ""
+    if (step := log.step_meant_by(call_id, was_shown)) is None:
+        raise Refused("not_pending", f"this state is not of this run, which has no such call {call_id}")
+    return step

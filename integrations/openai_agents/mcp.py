@@ -8,7 +8,7 @@ from typing import Any
 from agents import FunctionTool
 from agents.mcp import util
 
-from firstcause.recorder.error_results import ErrorResult, error_in
+from firstcause.adapter import ErrorResult, error_in
 
 _errors: ContextVar[list[ErrorResult | None] | None] = ContextVar("firstcause_mcp_errors", default=None)
 

@@ -10,13 +10,10 @@ from typing import Any, cast
 from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseFunctionToolCall
 
-from firstcause import Refused
-from firstcause.integrations._overhearing import Overheard
+from firstcause import Refused, Reply
+from firstcause.adapter import Overheard, ProviderError, as_dict, finishes, reply_of
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
-from firstcause.projections.providers import finishes
-from firstcause.projections.providers.finishes import ENDED_EARLY
-from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
 
 _REQUESTS = ("get_response", "stream_response")
 _PARAMETERS = ("system_instructions", "input", "model_settings", "tools")
@@ -41,7 +38,7 @@ class RecordedModel(Model):
         try:
             answer = await overheard.model.get_response(*args, **keywords)
         except BaseException as error:
-            await self._turn.taken.run.model_failed(_failure_behind(error, overheard), step=step)
+            await self._turn.recording.run.model_failed(_failure_behind(error, overheard), step=step)
             raise
         answer.output = _with_new_ids(answer.output, self._turn.used_ids, step)
         body = {
@@ -61,11 +58,11 @@ class RecordedModel(Model):
             event = ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
             yield self.with_turn_decision(event, end_turn=end_turn)
             return
-        step, run = await self._requested(request), self._turn.taken.run
+        step, run = await self._requested(request), self._turn.recording.run
         said: list[str] = []
         items: list[Any] = []
         request_id, overheard = None, Overheard(self.wrapped, _FETCHES)
-        failure: Any = ENDED_EARLY
+        failure: Any = finishes.ENDED_EARLY
         try:
             stream = cast(AsyncGenerator[Any, None], overheard.model.stream_response(*args, **keywords))
             async with aclosing(stream):
@@ -88,7 +85,7 @@ class RecordedModel(Model):
                         response.output = _readable(response.output)
                     yield event
         except BaseException as error:
-            if failure is ENDED_EARLY:
+            if failure is finishes.ENDED_EARLY:
                 is_left = isinstance(error, GeneratorExit)
                 failure = asyncio.CancelledError() if is_left else _failure_behind(error, overheard)
             raise
@@ -104,7 +101,9 @@ class RecordedModel(Model):
             return None
         reply = turn.to_replay.popleft()
         if not (isinstance(reply.raw, dict) and "output" in reply.raw):
-            raise Refused("not_resumable", f"run {turn.taken.run_id} was not recorded from this framework")
+            raise Refused(
+                "not_resumable", f"run {turn.recording.run_id} was not recorded from this framework"
+            )
         turn.at(
             reply.step,
             [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.calls],
@@ -117,9 +116,9 @@ class RecordedModel(Model):
 
     async def _requested(self, request: dict[str, Any]) -> int:
         turn = self._turn
-        await turn.taken.instruct(request["system_instructions"])
+        await turn.recording.instruct(request["system_instructions"])
         params = request["model_settings"].to_traceable_dict()
-        return await turn.taken.run.model_requested(
+        return await turn.recording.run.model_requested(
             *_names_of(self.wrapped),
             params={name: value for name, value in params.items() if value is not None},
             context={"agent": turn.agent},
@@ -141,7 +140,7 @@ class RecordedModel(Model):
         reply = replace(reply, raw=raw, finish_reason=reason, request_id=request_id or reply.request_id)
         if goes_on or reply.is_to_be_continued:
             raw["end_turn"] = False
-        await self._turn.taken.run.model_responded(reply, step=step, error=error)
+        await self._turn.recording.run.model_responded(reply, step=step, error=error)
         self._turn.at(step, reply.tool_calls)
         return reply.is_to_be_continued and not goes_on
 

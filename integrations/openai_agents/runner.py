@@ -8,11 +8,9 @@ from agents import Agent, Runner, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from firstcause import AsyncStore, Store
-from firstcause.integrations._nesting import nest
-from firstcause.integrations._setup import Setup
-from firstcause.integrations.openai_agents.inputs import Input, context_in, wish_of
+from firstcause.adapter import Adapter, StartOptions, parent_call, take_run, take_run_async
+from firstcause.integrations.openai_agents.inputs import Input, context_in, invocation_of
 from firstcause.integrations.openai_agents.running import Running, config_in
-from firstcause.recorder.opening import StartOptions
 
 
 class RecordedRunner:
@@ -28,7 +26,7 @@ class RecordedRunner:
         approver: Store | AsyncStore | None = None,
         **options: Unpack[StartOptions],
     ) -> None:
-        self._setup = Setup(store, approver, **options)
+        self._adapter = Adapter(store, approver, **options)
 
     async def run(
         self,
@@ -83,13 +81,15 @@ class RecordedRunner:
         config_in(options)
         if not isinstance(installed := get_default_agent_runner(), _Nesting):
             set_default_agent_runner(_Nesting(installed))
-        wish = wish_of(self._setup, agent, given, actor)
-        wish.message_id = None if wish.message is None else message_id
+        invocation = invocation_of(self._adapter, agent, given, actor)
+        invocation.message_id = None if invocation.message is None else message_id
         if isinstance(given, RunState) and options.get("context") is None:
             options["context"] = context_in(given).context
         if (session := options.get("session")) is not None:
-            wish.earlier = [*await session.get_items(), *wish.earlier]
-        return Running(await self._setup.take_async(run_id, wish), agent, options, is_child=False)
+            invocation.earlier = [*await session.get_items(), *invocation.earlier]
+        return Running(
+            await take_run_async(self._adapter, run_id, invocation), agent, options, is_child=False
+        )
 
 
 def _id_of(message_id: str | None, new_turn: bool) -> str | None:
@@ -106,18 +106,20 @@ class _Nesting(AgentRunner):
         self._usual = usual
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        if (parent := nest.get()) is None:
+        if (parent := parent_call()) is None:
             return await self._usual.run(starting_agent, input, **options)
-        taken = await parent.setup.take_async(parent, wish_of(parent.setup, starting_agent, input))
-        return await Running(taken, starting_agent, options, is_child=True).whole(self._usual)
+        recording = await take_run_async(
+            parent.adapter, parent, invocation_of(parent.adapter, starting_agent, input)
+        )
+        return await Running(recording, starting_agent, options, is_child=True).whole(self._usual)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        if nest.get() is None:
+        if parent_call() is None:
             return self._usual.run_sync(starting_agent, input, **options)
         return asyncio.run(self.run(starting_agent, input, **options))
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
-        if (parent := nest.get()) is None:
+        if (parent := parent_call()) is None:
             return self._usual.run_streamed(starting_agent, input, **options)
-        taken = parent.setup.take(parent, wish_of(parent.setup, starting_agent, input))
-        return Running(taken, starting_agent, options, is_child=True).streamed(self._usual)
+        recording = take_run(parent.adapter, parent, invocation_of(parent.adapter, starting_agent, input))
+        return Running(recording, starting_agent, options, is_child=True).streamed(self._usual)

@@ -9,13 +9,10 @@ import agents
 from agents import Agent, AgentsException, RunConfig, RunContextWrapper, RunResult, RunResultStreaming
 
 from firstcause import Paused, Refused
-from firstcause.integrations._nesting import nested_in
-from firstcause.integrations._past import Past
-from firstcause.integrations._taken import Taken
+from firstcause.adapter import Recording, RunLog, in_a_thread, inside_call
 from firstcause.integrations.openai_agents.context import KeptContext
+from firstcause.integrations.openai_agents.copies import AgentCopies, reachable_from
 from firstcause.integrations.openai_agents.turn import DISCARDED, STOPPED, Turn
-from firstcause.integrations.openai_agents.twins import Twins, reachable_from
-from firstcause.recorder.awaiting import to_the_end
 
 _STOP_REASONS = {
     agents.MaxTurnsExceeded: "max_turns",
@@ -44,8 +41,10 @@ def config_in(options: dict[str, Any]) -> RunConfig:
 
 
 class Running:
-    def __init__(self, taken: Taken, agent: Agent[Any], options: dict[str, Any], *, is_child: bool) -> None:
-        self._taken, self._is_child = taken, is_child
+    def __init__(
+        self, recording: Recording, agent: Agent[Any], options: dict[str, Any], *, is_child: bool
+    ) -> None:
+        self._recording, self._is_child = recording, is_child
         try:
             config, context = config_in(options), options.get("context")
             self._given: tuple[Agent[Any], dict[str, Any]] = (
@@ -53,10 +52,10 @@ class Running:
                 options | {"run_config": config, "session": None},
             )
             self._begin(
-                KeptContext(taken, context.context if isinstance(context, RunContextWrapper) else context)
+                KeptContext(recording, context.context if isinstance(context, RunContextWrapper) else context)
             )
         except BaseException:
-            taken.let_go()
+            recording.let_go()
             raise
         # The SDK closes a provider only if it made that itself, and here it is given one.
         self._own_provider = None if options.get("run_config") else config.model_provider
@@ -64,11 +63,11 @@ class Running:
 
     def _begin(self, context: KeptContext) -> None:
         agent, options = self._given
-        turn = self._turn = Turn(self._taken, context)
-        twins = Twins(turn)
+        turn = self._turn = Turn(self._recording, context)
+        copies = AgentCopies(turn)
         first = next((each for each in reachable_from(agent) if each.name == turn.first_agent), agent)
-        self._agent = twins.agent(first)
-        self._options = options | {"run_config": twins.config(options["run_config"])}
+        self._agent = copies.agent(first)
+        self._options = options | {"run_config": copies.config(options["run_config"])}
         self._input = turn.input[-1:] if any(map(options.get, _SERVER_KEEPS_HISTORY)) else turn.input
 
     def _must_replay(self, error: BaseException | None) -> bool:
@@ -77,9 +76,11 @@ class Running:
         return self._turn.asks_about_more and is_ours and not self._turn.stop
 
     async def _begin_again(self) -> None:
-        taken = self._taken
-        taken.waiting = [each for each in (await taken.run.state()).next if each.action == "await_decision"]
-        taken.past = await to_the_end(lambda: Past(taken.run.store.events(taken.run_id, exact=True)))
+        recording = self._recording
+        recording.waiting = [
+            each for each in (await recording.run.state()).next if each.action == "await_decision"
+        ]
+        recording.log = await in_a_thread(lambda: RunLog.read(recording.run.store, recording.run_id))
         self._begin(self._turn.context)
 
     async def _run(self, runner: Any) -> RunResult:
@@ -97,8 +98,8 @@ class Running:
     async def whole(self, runner: Any) -> RunResult:
         try:
             limit = asyncio.timeout(None)
-            async with self._taken.watched(lambda: limit.reschedule(0)), limit:
-                with nested_in(None):
+            async with self._recording.watched(lambda: limit.reschedule(0)), limit:
+                with inside_call(None):
                     result = await self._run(runner)
         except BaseException as error:
             failure = await self._failed(error)
@@ -109,10 +110,10 @@ class Running:
 
     def streamed(self, runner: Any) -> RunResultStreaming:
         try:
-            with nested_in(None):
+            with inside_call(None):
                 result: RunResultStreaming = runner.run_streamed(self._agent, self._input, **self._options)
         except BaseException:
-            self._taken.let_go()
+            self._recording.let_go()
             raise
         # A task of its own, for the run goes on whether or not anyone reads its events.
         ending = asyncio.create_task(self._stream_ended(runner, result))
@@ -149,7 +150,7 @@ class Running:
 
     async def _streamed_to_its_end(self, result: RunResultStreaming) -> BaseException | None:
         loop = cast(asyncio.Task[Any], result.run_loop_task)
-        async with self._taken.watched(result.cancel):
+        async with self._recording.watched(result.cancel):
             await asyncio.wait([loop])
         return asyncio.CancelledError() if loop.cancelled() else loop.exception()
 
@@ -158,7 +159,7 @@ class Running:
         try:
             while self._must_replay(error := await self._streamed_to_its_end(result)):
                 await self._begin_again()
-                with nested_in(None):
+                with inside_call(None):
                     result = runner.run_streamed(self._agent, self._input, **self._options)
         except BaseException as stop:
             raise await self._failed(stop) from None
@@ -170,20 +171,20 @@ class Running:
         if error is None:
             await self._ended(result)
             return result
-        if isinstance(error, asyncio.CancelledError) and self._taken.is_held and not self._turn.stop:
-            await self._taken.run.cancel()
+        if isinstance(error, asyncio.CancelledError) and self._recording.is_held and not self._turn.stop:
+            await self._recording.run.cancel()
         await self._failed(error)
         return result
 
     async def _ended(self, result: RunResult | RunResultStreaming) -> None:
-        taken = self._taken
+        recording = self._recording
         try:
             if _is_paused(result):
-                waiting = await taken.pause()
+                waiting = await recording.pause()
                 if self._is_child:
-                    raise Paused(taken.run_id, waiting)
-            elif taken.is_held:
-                await taken.complete(result.final_output)
+                    raise Paused(recording.run_id, waiting)
+            elif recording.is_held:
+                await recording.complete(result.final_output)
                 if self._session is not None:
                     await self._session.add_items(result.to_input_list()[len(self._input) - 1 :])
         finally:
@@ -191,18 +192,18 @@ class Running:
 
     async def _failed(self, error: BaseException) -> BaseException:
         """The error to raise."""
-        turn, taken = self._turn, self._taken
+        turn, recording = self._turn, self._recording
         error = turn.stop if turn.stop and isinstance(error, Exception) else error
         try:
             if isinstance(error, _ABOUT_THE_RESPONSE) and not (turn.has_acted or turn.is_past):
-                await taken.run.append({"type": DISCARDED, "step": turn.step})
+                await recording.run.append({"type": DISCARDED, "step": turn.step})
         finally:
             await self._leave(error)
         return error
 
     async def _leave(self, error: BaseException | None) -> None:
         stop_reason = next((word for kind, word in _STOP_REASONS.items() if isinstance(error, kind)), None)
-        await self._taken.leave(error, stop_reason)
+        await self._recording.leave(error, stop_reason)
         if self._own_provider:
             await self._own_provider.aclose()
 

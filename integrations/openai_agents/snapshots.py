@@ -18,7 +18,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from firstcause.projections.secrets.redaction import mask
+from firstcause.adapter import mask
 
 Change = Any
 """A JSON scalar, or an object with a `type` and one of `value`, `items`, `fields` and `left_out`.

@@ -21,19 +21,19 @@ from agents.util._approvals import evaluate_function_tool_approval
 from pydantic import TypeAdapter
 
 from firstcause import Failed, Paused, Refused, Rejected
-from firstcause.eventstore.codec import json_safe
-from firstcause.integrations._received import (
+from firstcause.adapter import (
     Confirm,
     as_object,
     ask_about,
     guard_as_received,
+    json_safe,
+    needs_approval,
+    outlasting_its_threads,
+    unless_an_error,
 )
-from firstcause.integrations._threads import outlasting_its_threads
 from firstcause.integrations.openai_agents.arguments import Arguments
 from firstcause.integrations.openai_agents.mcp import as_one_request
 from firstcause.integrations.openai_agents.turn import REPLACED, STOPPED, Turn, readable
-from firstcause.recorder.error_results import unless_an_error
-from firstcause.recorder.screening import needs_approval
 
 _RUN_BY_THE_PROVIDER = (
     agents.WebSearchTool,
@@ -75,12 +75,12 @@ def check_guarded(tools: list[Any]) -> None:
 
 def guarded(tool: FunctionTool, turn: Turn) -> FunctionTool:
     guard = _Guard(tool, turn)
-    twin = set_function_tool_failure_error_function(copy.copy(tool), None)
-    twin.on_invoke_tool, twin.needs_approval = guard.invoke, guard.needs_approval
-    twin.timeout_seconds = None  # it bounds each attempt, and not the look for a receipt
-    twin.tool_input_guardrails = [_noted(each, turn) for each in tool.tool_input_guardrails or ()]
-    twin.tool_output_guardrails = [_noted(each, turn) for each in tool.tool_output_guardrails or ()]
-    return twin
+    copied = set_function_tool_failure_error_function(copy.copy(tool), None)
+    copied.on_invoke_tool, copied.needs_approval = guard.invoke, guard.needs_approval
+    copied.timeout_seconds = None  # it bounds each attempt, and not the look for a receipt
+    copied.tool_input_guardrails = [_noted(each, turn) for each in tool.tool_input_guardrails or ()]
+    copied.tool_output_guardrails = [_noted(each, turn) for each in tool.tool_output_guardrails or ()]
+    return copied
 
 
 def _noted(guardrail: Any, turn: Turn) -> Any:
@@ -89,7 +89,7 @@ def _noted(guardrail: Any, turn: Turn) -> Any:
         if verdict.behavior["type"] != "allow" and not turn.is_past:
             call = {"step": turn.step, "tool_call_id": data.context.tool_call_id}
             message = verdict.behavior.get("message", "A guardrail stopped this call.")
-            await turn.taken.run.append({"type": REPLACED, **call, "data": {"message": message}})
+            await turn.recording.run.append({"type": REPLACED, **call, "data": {"message": message}})
         return verdict
 
     return replace(guardrail, guardrail_function=judge, name=guardrail.get_name())
@@ -104,7 +104,7 @@ class _Guard:
         turn = self.turn
         if turn.is_past or turn.waits_for(turn.step, call_id):
             return turn.waits_for(turn.step, call_id)
-        call = await turn.taken.call(call_id, turn.step)
+        call = await turn.recording.call(call_id, turn.step)
         if call.action == "await_decision":
             return True
         if call.decision or call.attempts or call.answer_seq:
@@ -113,12 +113,12 @@ class _Guard:
             return False
         arguments = readable(turn.arguments_of(call_id))
         approval = await evaluate_function_tool_approval(self.tool, context, arguments, call_id)
-        own = turn.taken.run.tools.get(call.tool or "")
+        own = turn.recording.run.tools.get(call.tool or "")
         if approval.outcome == "invoke" and not needs_approval(own, arguments):
             return False
         shown = self.arguments.received(arguments, arguments).shown
         is_changed = shown != as_object(arguments)
-        await ask_about(turn.taken, call, shown if is_changed else None)
+        await ask_about(turn.recording, call, shown if is_changed else None)
         turn.asks_about_more |= is_changed
         return True
 
@@ -130,7 +130,7 @@ class _Guard:
         turn.in_flight.add(ended)
         try:
             if turn.is_past:
-                return (await turn.taken.told(context.tool_call_id, turn.step)).content
+                return (await turn.recording.told(context.tool_call_id, turn.step)).content
             return await self._answer(context, arguments)
         except Exception as error:
             stop = error
@@ -146,8 +146,8 @@ class _Guard:
         raise AgentsException(STOPPED)
 
     async def _answer(self, context: ToolContext[Any], arguments: str) -> Any:
-        taken, step, call_id = self.turn.taken, self.turn.step, context.tool_call_id
-        call, given = await taken.call(call_id, step), self.turn.arguments_of(call_id)
+        recording, step, call_id = self.turn.recording, self.turn.step, context.tool_call_id
+        call, given = await recording.call(call_id, step), self.turn.arguments_of(call_id)
         fresh: list[Any] = []
         changes: list[dict[str, Any]] = []
         timed_out = False
@@ -166,11 +166,13 @@ class _Guard:
             return _as_recorded(result)
 
         if (mismatch := self.arguments.mismatch(given)) and not (call.settled or call.attempts):
-            failed = await taken.run.refuse_arguments(call_id, mismatch, step=step)
+            failed = await recording.run.refuse_arguments(call_id, mismatch, step=step)
         else:
             try:
                 first = self.arguments.received(given, arguments)
-                recorded = await guard_as_received(taken, call, given, first, act, with_outcome=changes.copy)
+                recorded = await guard_as_received(
+                    recording, call, given, first, act, with_outcome=changes.copy
+                )
                 return fresh[0] if fresh else recorded
             except Rejected as rejected:
                 return str(rejected)
@@ -207,7 +209,7 @@ class _Guard:
 
 def _is_a_new_question(stop: Exception, turn: Turn) -> bool:
     """Found only as the call was to start, when the SDK can no longer make an interruption of it."""
-    if not (isinstance(stop, Paused) and stop.run_id == turn.taken.run_id and turn.taken.is_held):
+    if not (isinstance(stop, Paused) and stop.run_id == turn.recording.run_id and turn.recording.is_held):
         return False
     call = stop.calls[0]
     return call.action == "await_decision" and not turn.waits_for(call.step, call.tool_call_id)

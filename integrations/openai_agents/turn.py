@@ -5,12 +5,17 @@ import json
 from collections import deque
 from typing import Any
 
-from firstcause.integrations._received import changed_in
-from firstcause.integrations._taken import Taken
+from firstcause.adapter import (
+    Answer,
+    History,
+    LoggedMessage,
+    LoggedReply,
+    Mismatch,
+    Recording,
+    arguments_in,
+    render,
+)
 from firstcause.integrations.openai_agents.context import KeptContext
-from firstcause.projections.providers import render
-from firstcause.projections.providers.history import Answer, History, Message, Reply
-from firstcause.recorder.schemas import Mismatch, arguments_in
 
 DISCARDED = "x.openai_agents.discarded"
 """The SDK failed the run over this step's response, so a resume asks the model again."""
@@ -20,20 +25,20 @@ STOPPED = "firstcause stopped the run"
 
 
 class Turn:
-    def __init__(self, taken: Taken, context: KeptContext) -> None:
-        self.taken, self.context = taken, context
-        past = taken.past
-        discarded = {event.step for event in past.of_type(DISCARDED)}
-        turns = [turn for turn in past.turns if _counts(turn, discarded)]
-        replaced = {(each.step, each.tool_call_id): each.data["message"] for each in past.of_type(REPLACED)}
-        for reply in past.replies:
+    def __init__(self, recording: Recording, context: KeptContext) -> None:
+        self.recording, self.context = recording, context
+        log = recording.log
+        discarded = {event.step for event in log.of_type(DISCARDED)}
+        turns = [turn for turn in log.turns if _counts(turn, discarded)]
+        replaced = {(each.step, each.tool_call_id): each.data["message"] for each in log.of_type(REPLACED)}
+        for reply in log.replies:
             for call in reply.calls:
                 if (reply.step, call.id) in replaced:
                     call.answer = Answer(replaced[reply.step, call.id])
-        opening = next(n for n in reversed(range(len(turns))) if turns[n] is past.message) + 1
-        self.input: list[Any] = past.earlier + render(History(turns[:opening]), "openai-responses")["input"]
-        self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, Reply))
-        if self.to_replay and taken.waiting:
+        opening = next(n for n in reversed(range(len(turns))) if isinstance(turns[n], LoggedMessage)) + 1
+        self.input: list[Any] = log.earlier + render(History(turns[:opening]), "openai-responses")["input"]
+        self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, LoggedReply))
+        if self.to_replay and recording.waiting:
             self._show_what_would_run(self.to_replay[-1])
         self.step: int | None = None
         """Of the response that the SDK is working on."""
@@ -47,7 +52,7 @@ class Turn:
         """A call waits that the SDK does not show, or shows with other arguments than would run."""
         self.has_acted = False
         """Whether any call of this step got as far as its tool."""
-        asked = past.of_type("model.requested")
+        asked = log.of_type("model.requested")
         self._left_behind = asked[-1].step or 0 if asked else 0
         first = next((each for each in asked if self.to_replay and each.step == self.to_replay[0].step), None)
         self.first_agent: str | None = (first.data.get("context") or {}).get("agent") if first else None
@@ -55,16 +60,16 @@ class Turn:
     @property
     def is_past(self) -> bool:
         """Whether the calls at hand are answered from the log, whatever became of them."""
-        return not self.taken.is_held or (self.step is not None and self.step < self._left_behind)
+        return not self.recording.is_held or (self.step is not None and self.step < self._left_behind)
 
     def waits_for(self, step: int | None, call_id: str | None) -> bool:
         """Whether the call was waiting as the SDK began."""
-        return any((each.step, each.tool_call_id) == (step, call_id) for each in self.taken.waiting)
+        return any((each.step, each.tool_call_id) == (step, call_id) for each in self.recording.waiting)
 
-    def _show_what_would_run(self, reply: Reply) -> None:
+    def _show_what_would_run(self, reply: LoggedReply) -> None:
         for item in reply.raw.get("output", ()) if isinstance(reply.raw, dict) else ():
             if item.get("type") == "function_call" and self.waits_for(reply.step, item["call_id"]):
-                changed = changed_in(self.taken.past.events, reply.step, item["call_id"])
+                changed = self.recording.log.changed_arguments(item["call_id"], reply.step)
                 item["arguments"] = item["arguments"] if changed is None else json.dumps(changed)
 
     def at(self, step: int | None, calls: list[dict[str, Any]]) -> None:
@@ -83,6 +88,6 @@ def readable(arguments: str) -> str:
         return "{}"
 
 
-def _counts(turn: Message | Reply, discarded: set[int | None]) -> bool:
+def _counts(turn: LoggedMessage | LoggedReply, discarded: set[int | None]) -> bool:
     """The SDK sends instructions beside the input."""
-    return turn.role == "user" if isinstance(turn, Message) else turn.step not in discarded
+    return turn.role == "user" if isinstance(turn, LoggedMessage) else turn.step not in discarded

@@ -9,9 +9,9 @@ from typing import Any
 from phaseo_agent import AgentMessage, AgentModelRequest, AgentModelResponse, GatewayAgentClient
 
 from firstcause import Cancelled, Run
+from firstcause.adapter import finishes
 from firstcause.integrations.phaseo.overhearing import Overheard
 from firstcause.integrations.phaseo.results import fields_of
-from firstcause.projections.providers.finishes import ENDED_EARLY, is_to_be_continued
 
 
 class Client:
@@ -49,7 +49,7 @@ class Client:
 
     def _goes_on_after(self, response: AgentModelResponse, request: AgentModelRequest) -> bool:
         """Phaseo's loop would take a paused reply for the answer, so it never sees one."""
-        if not is_to_be_continued(response.finish_reason) or response.message.tool_calls:
+        if not finishes.is_to_be_continued(response.finish_reason) or response.message.tool_calls:
             return False
         self.check()
         self._paused.append((len(request.messages), response.message))
@@ -89,7 +89,7 @@ class Client:
                 yield event
             if completed is None:
                 self.check()
-                raise ConnectionError(ENDED_EARLY["message"])
+                raise ConnectionError(finishes.ENDED_EARLY["message"])
         self._run.model_responded(**fields_of(completed["response"]), error=overheard.failure)
         return completed
 

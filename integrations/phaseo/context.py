@@ -6,33 +6,32 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from firstcause import Refused, Run, Unavailable
-from firstcause.eventstore.codec import json_safe
-from firstcause.integrations._past import Past
+from firstcause.adapter import RunLog, json_safe
 
 CONTEXT = "x.phaseo.context"
 LIVE: Any = object()
 """Stands for a context that is not JSON, such as one that holds a connection, and so is not in the log."""
 
 
-def context_in(past: Past) -> Any:
+def context_in(log: RunLog) -> Any:
     context, as_of = None, {0: None}
-    for event in past.sent(CONTEXT):
+    for event in log.sent(CONTEXT):
         base = as_of[event.data["after"]] if "after" in event.data else context
         context = as_of[event.seq] = _changed(base, json_safe(event.data))
     return context
 
 
-def events_for(context: Any, past: Past) -> list[dict[str, Any]]:
-    """For a context that comes with a message or a decision. A worker may yet change the one in `past`."""
-    if context is None or (now := _as_logged(context)) == (logged := context_in(past)):
+def events_for(context: Any, log: RunLog) -> list[dict[str, Any]]:
+    """For a context that comes with a message or a decision. A worker may yet change the one in `log`."""
+    if context is None or (now := _as_logged(context)) == (logged := context_in(log)):
         return []
-    after = max((event.seq for event in past.sent(CONTEXT)), default=0)
+    after = max((event.seq for event in log.sent(CONTEXT)), default=0)
     return [{"type": CONTEXT, "data": _change(logged, now) | {"after": after}}]
 
 
 class ContextLog:
-    def __init__(self, run: Run, past: Past) -> None:
-        self._run, self._logged = run, context_in(past)
+    def __init__(self, run: Run, log: RunLog) -> None:
+        self._run, self._logged = run, context_in(log)
         self._current: Any = None
         self._lock = threading.RLock()
 

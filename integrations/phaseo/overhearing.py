@@ -8,7 +8,7 @@ from typing import Any
 
 from phaseo_agent import GatewayAgentClient
 
-from firstcause.recorder.replies import reply_of
+from firstcause.adapter import reply_of
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 

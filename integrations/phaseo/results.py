@@ -17,12 +17,8 @@ from phaseo_agent import (
 )
 
 from firstcause import Event
-from firstcause.integrations._past import Past
-from firstcause.integrations._pauses import QUESTION
-from firstcause.integrations._received import changed_in
+from firstcause.adapter import QUESTION, Answer, LoggedMessage, LoggedReply, Next, RunLog
 from firstcause.integrations.phaseo.context import LIVE, context_in
-from firstcause.projections.providers.history import Answer, Message, Reply
-from firstcause.projections.run.views import Next
 
 OUTPUT = "x.phaseo.output"
 """What the model was told of a supplied result, once `on_response_received` had changed it."""
@@ -68,34 +64,34 @@ def response_in(event: Event) -> AgentModelResponse:
     )
 
 
-def is_review(turn: Message | Reply) -> bool:
-    return isinstance(turn, Reply) and [call.name for call in turn.calls] == [QUESTION.name]
+def is_review(turn: LoggedMessage | LoggedReply) -> bool:
+    return isinstance(turn, LoggedReply) and [call.name for call in turn.calls] == [QUESTION.name]
 
 
-class Story:
+class PhaseoLog:
     """A run's log in Phaseo's terms."""
 
-    def __init__(self, past: Past) -> None:
-        self.past = past
-        self.responses = {e.step: e for e in past.of_type("model.responded") if not e.facts.get("ignored")}
+    def __init__(self, log: RunLog) -> None:
+        self.log = log
+        self.responses = {e.step: e for e in log.of_type("model.responded") if not e.facts.get("ignored")}
         self.reviews = {
             event.step: event.data
-            for event in past.of_type("decision.recorded")
+            for event in log.of_type("decision.recorded")
             if event.tool == QUESTION.name
         }
-        self._outputs = {(e.step, e.tool_call_id): e.data["output"] for e in past.of_type(OUTPUT)}
+        self._outputs = {(e.step, e.tool_call_id): e.data["output"] for e in log.of_type(OUTPUT)}
 
     @property
     def open_step(self) -> int | None:
         """The step whose response is the last word, so that its calls or its answer may still be due."""
         kinds = ("model.requested", "model.responded", "message.added")
-        last = next((event for event in reversed(self.past.events) if event.type in kinds), None)
+        last = next((event for event in reversed(self.log.events) if event.type in kinds), None)
         if last is None or last is not self.responses.get(last.step):
             return None
         return last.step if self.reviews.get(last.step, {}).get("decision") in (None, "approve") else None
 
     def result(self, *, before: int | None = None, waiting: Sequence[Next] = ()) -> AgentRunResult:
-        events, context = self.past.events, context_in(self.past)
+        events, context = self.log.events, context_in(self.log)
         messages = self._messages(before, {(due.step, due.tool_call_id) for due in waiting})
         steps, usage = [], AgentUsageSummary()
         for step, event in self.responses.items():
@@ -117,15 +113,15 @@ class Story:
         return AgentRunResult(record, steps, None, messages, usage)
 
     def _input(self, messages: list[AgentMessage]) -> Any:
-        if not (marks := self.past.of_type(INPUT)):
+        if not (marks := self.log.of_type(INPUT)):
             return next((message.content for message in messages if message.role == "user"), None)
-        said = next(each for each in self.past.of_type("message.added") if each.seq > marks[-1].seq)
+        said = next(each for each in self.log.of_type("message.added") if each.seq > marks[-1].seq)
         return json.loads(said.data["content"]) if marks[-1].data["is_json"] else said.data["content"]
 
     def _messages(self, before: int | None, waiting: set[Any]) -> list[AgentMessage]:
         messages = []
-        for turn in self.past.turns:
-            if isinstance(turn, Message):
+        for turn in self.log.turns:
+            if isinstance(turn, LoggedMessage):
                 messages.append(AgentMessage(turn.role, as_text(turn.content)))
             elif is_review(turn):
                 if self.reviews.get(turn.step, {}).get("decision") in ("supply", "reject"):
@@ -142,9 +138,9 @@ class Story:
 
     def pause(self, waiting: Sequence[Next]) -> AgentHumanPause:
         """Two kinds are ours: `receipt`, a write of unknown outcome, and `child`, a sub-agent that waits."""
-        calls = {(reply.step, call.id): call for reply in self.past.replies for call in reply.calls}
-        asked = {(event.step, event.tool_call_id): event for event in self.past.of_type("approval.requested")}
-        at, pending = _time_of(self.past.events[-1]), []
+        calls = {(reply.step, call.id): call for reply in self.log.replies for call in reply.calls}
+        asked = {(event.step, event.tool_call_id): event for event in self.log.of_type("approval.requested")}
+        at, pending = _time_of(self.log.events[-1]), []
         for due in waiting:
             key = due.step, due.tool_call_id or ""
             call = calls[key]
@@ -153,7 +149,7 @@ class Story:
                 return AgentHumanPause(question["reason"], question["payload"], at)
             reason = asked[key].data.get("reason") if key in asked else None
             kind = {"await_decision": _KINDS.get(reason or "", "approval"), "query_receipt": "receipt"}
-            changed = changed_in(self.past.events, *key)
+            changed = self.log.changed_arguments(call.id, due.step)
             named = AgentToolCall(call.id, call.name, call.arguments if changed is None else changed)
             pending.append(AgentPendingToolCall(named, kind.get(due.action, "child"), reason))
         kinds = [each.kind for each in pending]

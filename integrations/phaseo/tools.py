@@ -11,14 +11,19 @@ from phaseo_agent import AgentDefinition, AgentRuntimeContext, AgentTool, AgentT
 from pydantic import BaseModel
 
 from firstcause import CallContext, Failed, NotApplied, Rejected, Run
-from firstcause.eventstore.codec import json_safe
-from firstcause.integrations._nesting import Nest, nested_in
-from firstcause.integrations._setup import Setup
-from firstcause.integrations._validated import Validated, own_copy, validated
+from firstcause.adapter import (
+    Adapter,
+    CallState,
+    ParentCall,
+    Validated,
+    inside_call,
+    json_safe,
+    own_copy,
+    unless_an_error,
+    validated,
+)
 from firstcause.integrations.phaseo.context import ContextLog
 from firstcause.integrations.phaseo.results import OUTPUT, REASONS
-from firstcause.projections.run.views import CallState
-from firstcause.recorder.error_results import unless_an_error
 
 _UNANSWERED = {
     "code": "bad_argument",
@@ -60,12 +65,12 @@ class Tools:
     def __init__(
         self,
         run: Run,
-        setup: Setup,
+        adapter: Adapter,
         definition: AgentDefinition,
         context: ContextLog,
         check: Callable[[], None],
     ) -> None:
-        self._run, self._setup, self._definition = run, setup, definition
+        self._run, self._adapter, self._definition = run, adapter, definition
         self._context, self._check = context, check
         self._own = all_tools(definition.tools)
         self._prefetched: dict[tuple[int, str], Any] = {}
@@ -206,7 +211,7 @@ class Tools:
             runtime.set_context(value)
 
         work = partial(_run_through, tool, input, replace(runtime, set_context=set_context))
-        with nested_in(Nest(context, self._setup)), self._context.kept_afterwards():
+        with inside_call(ParentCall(context, self._adapter)), self._context.kept_afterwards():
             # A thread cannot be stopped. A write that was given up on could land after its receipt said no.
             output = unless_an_error(_within(tool, work) if only_reads and tool.timeout_ms else work())
         try:

@@ -17,11 +17,17 @@ from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 
 from firstcause import AsyncStore, Paused, Store
-from firstcause.integrations._nesting import nest
-from firstcause.integrations._past import Past
-from firstcause.integrations._setup import Setup, Wish
-from firstcause.integrations._taken import Taken
-from firstcause.integrations.pydantic_ai.capability import Recording
+from firstcause.adapter import (
+    Adapter,
+    Invocation,
+    Recording,
+    RunLog,
+    StartOptions,
+    digest,
+    parent_call,
+    take_run_async,
+)
+from firstcause.integrations.pydantic_ai.capability import RecordingCapability
 from firstcause.integrations.pydantic_ai.decisions import decisions_in
 from firstcause.integrations.pydantic_ai.messages import (
     as_recorded,
@@ -29,8 +35,6 @@ from firstcause.integrations.pydantic_ai.messages import (
     dumped,
     history_in,
 )
-from firstcause.projections.run.digests import digest
-from firstcause.recorder.opening import StartOptions
 
 Deps = TypeVar("Deps")
 Output = TypeVar("Output")
@@ -51,7 +55,7 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
         **options: Unpack[StartOptions],
     ) -> None:
         super().__init__(wrapped)
-        self._setup = Setup(store, approver, **options)
+        self._adapter = Adapter(store, approver, **options)
 
     async def run(self, user_prompt: Any = None, **options: Any) -> AgentRunResult[Any]:
         return await super().run(user_prompt, **_passed_on(options))
@@ -65,8 +69,8 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
     ) -> AsyncIterator[StreamedRunResult[Deps, Any]]:
         caller = _Caller.of(options)
         async with super().run_stream(user_prompt, **options) as result:
-            assert caller.recording
-            caller.recording.follow(result)
+            assert caller.capability
+            caller.capability.follow(result)
             yield result
 
     def run_stream_sync(self, user_prompt: Any = None, **options: Any) -> StreamedRunResultSync[Deps, Any]:
@@ -90,40 +94,42 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
         named = options.pop("conversation_id", None) or (conversation and conversation.conversation_id)
         named = str(uuid4()) if named == "new" else named
         run_id = options.pop("run_id", None)
-        parent = None if run_id else nest.get()
+        parent = None if run_id else parent_call()
 
-        wish = Wish(
-            self.name, self._setup.declare({}), message=content_of(user_prompt), earlier=dumped(given)
+        invocation = Invocation(
+            self.name, self._adapter.declare({}), message=content_of(user_prompt), earlier=dumped(given)
         )
-        wish.message_id = None if user_prompt is None else caller.message_id
-        wish.implied_id = partial(_id_after, given, wish.message)
+        invocation.message_id = None if user_prompt is None else caller.message_id
+        invocation.implied_id = partial(_id_after, given, invocation.message)
         if results := options.pop("deferred_tool_results", None):
-            wish.decisions = partial(decisions_in, results, given)
+            invocation.decisions = partial(decisions_in, results, given)
         run_id = run_id or named or (given and given[-1].conversation_id) or str(uuid4())
-        taken = await self._setup.take_async(parent or run_id, wish)
+        recording = await take_run_async(self._adapter, parent or run_id, invocation)
 
         try:
-            history, prompt = history_in(taken.past)
-            recording = caller.recording = Recording(taken, None if prompt else _take_answer(history))
+            history, prompt = history_in(recording.log)
+            capability = caller.capability = RecordingCapability(
+                recording, None if prompt else _take_answer(history)
+            )
             options |= {
                 "message_history": history,
-                "conversation_id": taken.run_id,
-                "capabilities": [recording, *options["capabilities"][1:]],
+                "conversation_id": recording.run_id,
+                "capabilities": [capability, *options["capabilities"][1:]],
                 "infer_name": False,
             }
             begun: list[AgentRun[Deps, Any]] = []
-            watched = taken.watched(lambda: begun[0].cancel() if begun else None)
+            watched = recording.watched(lambda: begun[0].cancel() if begun else None)
             async with watched, self.wrapped.iter(prompt, **options) as run:
                 begun.append(run)
                 yield run
-            await _end(taken, recording, run, is_child=parent is not None)
+            await _end(recording, capability, run, is_child=parent is not None)
         except BaseException as error:
             with anyio.CancelScope(shield=True):
-                await _stop(taken, error)
+                await _stop(recording, error)
             raise
         finally:
             with anyio.CancelScope(shield=True):
-                await taken.leave(None)
+                await recording.leave(None)
 
 
 @dataclass
@@ -131,7 +137,7 @@ class _Caller(AbstractCapability[Any]):
     """What the method that was called shares with `iter`. Each method passes the capabilities on."""
 
     message_id: str | None = None
-    recording: Recording | None = None
+    capability: RecordingCapability | None = None
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "_Caller":
@@ -157,40 +163,42 @@ def _take_answer(history: list[ModelMessage]) -> ModelResponse | None:
     return None
 
 
-def _id_after(given: Sequence[ModelMessage], prompt: Any, past: Past) -> str | None:
+def _id_after(given: Sequence[ModelMessage], prompt: Any, log: RunLog) -> str | None:
     """Whoever sends the same words after the answer to them means them again, and means them once."""
     answer = next((each for each in reversed(given) if isinstance(each, ModelResponse)), None)
-    if answer is None or prompt is None or not past.replies:
+    if answer is None or prompt is None or not log.replies:
         return None
     made_at = dumped([answer])[0]["timestamp"]
     # An id outlasts erasure. The answer's text does not, and without it the id confirms no guess.
     implied = "after-" + digest(b"", [made_at, answer.text, prompt], 16)
-    is_newest = past.turns[-1] is past.replies[-1] and made_at == past.replies[-1].raw["timestamp"]
-    return implied if is_newest or past.may_hold(prompt, implied) else None
+    is_newest = log.turns[-1] is log.replies[-1] and made_at == log.replies[-1].raw["timestamp"]
+    return implied if is_newest or log.may_hold(prompt, implied) else None
 
 
-async def _end(taken: Taken, recording: Recording, run: AgentRun[Any, Any], *, is_child: bool) -> None:
-    if not taken.is_held:
+async def _end(
+    recording: Recording, capability: RecordingCapability, run: AgentRun[Any, Any], *, is_child: bool
+) -> None:
+    if not recording.is_held:
         return
-    if run.result is None or recording.was_cut_off:
-        await taken.run.cancel()
+    if run.result is None or capability.was_cut_off:
+        await recording.run.cancel()
         return
-    await recording.close(run.result.all_messages(), run.result.output)
+    await capability.close(run.result.all_messages(), run.result.output)
     if not isinstance(run.result.output, DeferredToolRequests):
-        await taken.complete(as_recorded(run.result.output))
+        await recording.complete(as_recorded(run.result.output))
         return
-    waiting = await taken.pause()
+    waiting = await recording.pause()
     if is_child:
-        raise Paused(taken.run_id, waiting)
+        raise Paused(recording.run_id, waiting)
 
 
-async def _stop(taken: Taken, error: BaseException) -> None:
+async def _stop(recording: Recording, error: BaseException) -> None:
     if isinstance(error, UserError):
         # It is what an agent raises when a call must wait, and its output type cannot say so.
-        due = (await taken.run.state()).next if taken.is_held else taken.waiting
+        due = (await recording.run.state()).next if recording.is_held else recording.waiting
         if waiting := [each for each in due if each.action == "await_decision"]:
-            raise Paused(taken.run_id, waiting) from None
-    if isinstance(error, RunCancelled) and taken.is_held:
-        await taken.run.cancel("deadline" if isinstance(error, RunTimedOut) else "user")
+            raise Paused(recording.run_id, waiting) from None
+    if isinstance(error, RunCancelled) and recording.is_held:
+        await recording.run.cancel("deadline" if isinstance(error, RunTimedOut) else "user")
     error = asyncio.CancelledError() if isinstance(error, GeneratorExit) else error
-    await taken.leave(error, "usage_limit" if isinstance(error, UsageLimitExceeded) else None)
+    await recording.leave(error, "usage_limit" if isinstance(error, UsageLimitExceeded) else None)

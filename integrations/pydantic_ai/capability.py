@@ -15,8 +15,7 @@ from pydantic_ai.result import StreamedRunResult
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_graph import End
 
-from firstcause.integrations._received import as_object, ask_about, changed_now
-from firstcause.integrations._taken import Taken
+from firstcause.adapter import Recording, as_object, ask_about, changed_now
 from firstcause.integrations.pydantic_ai.messages import (
     CLOSING,
     as_recorded,
@@ -30,11 +29,11 @@ from firstcause.integrations.pydantic_ai.models import RecordedModel
 from firstcause.integrations.pydantic_ai.tools import GuardedToolset, Step, received_by
 
 
-class Recording(AbstractCapability[Any]):
-    def __init__(self, taken: Taken, answer: ModelResponse | None) -> None:
-        self._taken = taken
+class RecordingCapability(AbstractCapability[Any]):
+    def __init__(self, recording: Recording, answer: ModelResponse | None) -> None:
+        self._recording = recording
         self._answer = answer
-        self._step = Step(taken)
+        self._step = Step(recording)
         self._is_asking = self._is_closed = False
         self.was_cut_off = False
         """The newest response was cancelled as it streamed, which raises nothing."""
@@ -48,7 +47,7 @@ class Recording(AbstractCapability[Any]):
         return CapabilityOrdering(position="outermost")
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return RecordedModel(model, self._taken)
+        return RecordedModel(model, self._recording)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return GuardedToolset(toolset, self._step)
@@ -63,9 +62,9 @@ class Recording(AbstractCapability[Any]):
         if answer := self._answer:
             self._answer = None
             return answer
-        run, requests = self._taken.run, trailing_requests(request_context.messages)
+        run, requests = self._recording.run, trailing_requests(request_context.messages)
         await self.record_unguarded(requests)
-        await self._taken.instruct(requests[-1].instructions if requests else None)
+        await self._recording.instruct(requests[-1].instructions if requests else None)
         await run.append(requests_event(requests))
         self._is_asking = True
         try:
@@ -80,7 +79,7 @@ class Recording(AbstractCapability[Any]):
         self.was_cut_off = response.state in ("interrupted", "incomplete")
         if self._is_asking and not self.was_cut_off:
             self._is_asking = False
-            reply = await self._taken.run.model_responded(reply_to(response))
+            reply = await self._recording.run.model_responded(reply_to(response))
             self._step.move_to(reply.step, {call["id"]: call["arguments"] for call in reply.tool_calls})
 
     def follow(self, stream: StreamedRunResult[Any, Any]) -> None:
@@ -89,7 +88,7 @@ class Recording(AbstractCapability[Any]):
         It also keeps their answers out of the run's own messages.
         """
         complete = stream._on_complete
-        if complete is None or not self._taken.is_held:
+        if complete is None or not self._recording.is_held:
             return
 
         async def on_complete() -> None:
@@ -107,11 +106,11 @@ class Recording(AbstractCapability[Any]):
         self._is_closed = True
         await self.record_unguarded(messages)
         if (closing := trailing_requests(messages)) and not isinstance(output, DeferredToolRequests):
-            await self._taken.run.append({"type": CLOSING, "data": {"messages": dumped(closing)}})
+            await self._recording.run.append({"type": CLOSING, "data": {"messages": dumped(closing)}})
 
     async def record_unguarded(self, messages: Sequence[ModelMessage]) -> None:
         """The calls that the framework answered by itself: bad arguments, output tools, its own handlers."""
-        taken, step = self._taken, self._step
+        recording, step = self._recording, self._step
         for part in (part for request in trailing_requests(messages) for part in request.parts):
             if isinstance(part, ToolReturnPart) and part.tool_call_id in step.calls:
                 if part.tool_call_id not in step.guarded or part.tool_call_id in step.deferred:
@@ -119,25 +118,25 @@ class Recording(AbstractCapability[Any]):
             elif isinstance(part, RetryFeedbackPart) and step.is_fresh:
                 message = part.content if isinstance(part.content, str) else "The output is not valid."
                 signal = {"code": "model_format", "phase": "output", "message": message}
-                await taken.run.model_failed(signal, step=step.number)
+                await recording.run.model_failed(signal, step=step.number)
 
     async def _record_answer(self, part: ToolReturnPart) -> None:
-        taken, step, call_id = self._taken, self._step.number, part.tool_call_id
-        call = await taken.call(call_id, step)
+        recording, step, call_id = self._recording, self._step.number, part.tool_call_id
+        call = await recording.call(call_id, step)
         if call.answer_seq:
             return
         if part.outcome == "retried" and not call.attempts and call_id not in self._step.deferred:
-            await taken.run.refuse_arguments(call_id, _complaint_in(part), step=step)
+            await recording.run.refuse_arguments(call_id, _complaint_in(part), step=step)
         elif call.action == "await_decision":
             decision = (
                 {"decision": "supply", "result": as_recorded(part.content)}
                 if part.outcome == "success"
                 else {"decision": "reject", "reason": part.model_response_str(wrap_if_error=False)}
             )
-            await taken.decide(call_id, step, actor=part.answered_by, **decision)
+            await recording.decide(call_id, step, actor=part.answered_by, **decision)
         elif part.outcome == "success":
             result = {"result": as_recorded(part.content)}
-            await taken.run.append(
+            await recording.run.append(
                 {"type": "tool.succeeded", "step": step, "tool_call_id": call_id, "data": result}
             )
 
@@ -145,16 +144,16 @@ class Recording(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
         """Answers those that the log has decided, and makes the others wait."""
-        taken, step, results = self._taken, self._step.number, DeferredToolResults()
+        recording, step, results = self._recording, self._step.number, DeferredToolResults()
         approvals = {part.tool_call_id for part in requests.approvals}
         for call_id in (part.tool_call_id for part in (*requests.approvals, *requests.calls)):
             self._step.deferred.add(call_id)
-            call = await taken.call(call_id, step)
+            call = await recording.call(call_id, step)
             if call.decision is None and call.settled is None:
-                if taken.is_held:
-                    await ask_about(taken, call, self._changed_by_validation(call_id))
+                if recording.is_held:
+                    await ask_about(recording, call, self._changed_by_validation(call_id))
                 continue
-            told = await taken.told_now(call_id, step) if call.settled else None
+            told = await recording.told_now(call_id, step) if call.settled else None
             if call_id not in approvals and told:
                 results.calls[call_id] = (
                     ToolFailed(told.content) if told.is_error else as_returned(told.content)
@@ -192,8 +191,8 @@ class Recording(AbstractCapability[Any]):
 
     async def _show_what_would_run(self, requests: DeferredToolRequests) -> None:
         for place, part in enumerate(requests.approvals):
-            call = await self._taken.call(part.tool_call_id, self._step.number)
-            if (changed := await changed_now(self._taken, call)) is None:
+            call = await self._recording.call(part.tool_call_id, self._step.number)
+            if (changed := await changed_now(self._recording, call)) is None:
                 continue
             requests.validated_args[part.tool_call_id] = changed
             requests.approvals[place] = replace(part, args=changed)
@@ -217,8 +216,8 @@ class Recording(AbstractCapability[Any]):
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
         """An output function may act, so a run that has completed gives what that returned."""
-        if self._taken.was_complete and output_context.has_function:
-            return self._taken.past.of_type("run.completed")[-1].data.get("output")
+        if self._recording.was_complete and output_context.has_function:
+            return self._recording.log.of_type("run.completed")[-1].data.get("output")
         return await handler(output)
 
 

@@ -15,7 +15,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from firstcause import Refused
-from firstcause.integrations._threads import outlasting_its_threads
+from firstcause.adapter import outlasting_its_threads
 
 Arguments = dict[str, Any]
 

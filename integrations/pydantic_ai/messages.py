@@ -17,8 +17,7 @@ from pydantic_ai.messages import (
 )
 
 from firstcause import Refused, Reply
-from firstcause.integrations._past import Past
-from firstcause.projections.providers.finishes import PAUSED, unmapped
+from firstcause.adapter import RunLog, finishes
 
 REQUESTS = "x.pydantic_ai.requests"
 """What a model request adds to the history: all that follows the last response."""
@@ -73,12 +72,12 @@ def requests_event(requests: list[ModelRequest]) -> dict[str, Any]:
     return {"type": REQUESTS, "data": {"messages": saved}}
 
 
-def history_in(past: Past) -> tuple[list[ModelMessage], Any]:
+def history_in(log: RunLog) -> tuple[list[ModelMessage], Any]:
     """The history, and the user's prompt if the model has not been sent it yet."""
-    saved, instructions = list(past.earlier), None
+    saved, instructions = list(log.earlier), None
     unsent: list[Any] = []
     closing: list[Any] = []
-    for event in past.events:
+    for event in log.events:
         data = event.data
         if event.type == "message.added" and data["role"] == "user":
             unsent.append(data["content"])
@@ -101,7 +100,7 @@ def history_in(past: Past) -> tuple[list[ModelMessage], Any]:
     history = _loaded(saved + closing if unsent else saved)
     if not unsent:
         return history, None
-    if past.replies and isinstance(history[-1], ModelResponse) and (calls := past.replies[-1].calls):
+    if log.replies and isinstance(history[-1], ModelResponse) and (calls := log.replies[-1].calls):
         results = [
             ToolReturnPart(each.name, each.answer.content, each.id, outcome=_OUTCOMES[each.answer.is_error])
             for each in calls
@@ -133,11 +132,13 @@ def reply_to(response: ModelResponse) -> Reply:
 def _finish_reason_of(response: ModelResponse) -> str | None:
     """pydantic-ai's own word is missing for a reason that it does not know, and vague for others."""
     if response.state == "suspended":
-        return PAUSED
+        return finishes.PAUSED
     native = (response.provider_details or {}).get("finish_reason")
     if native == "schema_enforcement_failed" and not response.parts:
         return None  # pydantic-ai has dropped its parts and asks again, which is logged as the failure
-    return unmapped(response.finish_reason, native) or ("tool_call" if response.tool_calls else "stop")
+    return finishes.unmapped(response.finish_reason, native) or (
+        "tool_call" if response.tool_calls else "stop"
+    )
 
 
 def as_recorded(result: Any) -> Any:

@@ -12,10 +12,8 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from firstcause.integrations._overhearing import Overheard
-from firstcause.integrations._taken import Taken
+from firstcause.adapter import Overheard, Recording, finishes
 from firstcause.integrations.pydantic_ai.messages import reply_to
-from firstcause.projections.providers.finishes import ENDED_EARLY, is_to_be_continued
 
 _NOT_RECORDED = ("extra_headers", "timeout")
 # Of the models for OpenAI's two APIs, which drop errors, an item's status and unknown items.
@@ -24,9 +22,9 @@ _REQUIRES_A_REASON = "openai_chat_streaming_requires_finish_reason"
 
 
 class RecordedModel(WrapperModel):
-    def __init__(self, wrapped: Model, taken: Taken) -> None:
+    def __init__(self, wrapped: Model, recording: Recording) -> None:
         super().__init__(wrapped)
-        self._taken = taken
+        self._recording = recording
 
     async def request(
         self,
@@ -62,7 +60,7 @@ class RecordedModel(WrapperModel):
             async with opening as stream:
                 yield stream
             if self._has_merely_stopped(stream):
-                raise ConnectionError(ENDED_EARLY["message"])
+                raise ConnectionError(finishes.ENDED_EARLY["message"])
         except BaseException as error:
             await self._failed(error, stream)
             raise
@@ -83,10 +81,10 @@ class RecordedModel(WrapperModel):
             return
         reply, heard = reply_to(response), overheard.reply()
         hidden = None
-        if heard and heard.error is not ENDED_EARLY:
+        if heard and heard.error is not finishes.ENDED_EARLY:
             hidden = heard.error if reply.failure else replace(heard, tool_calls=reply.tool_calls).failure
         if hidden or (is_streamed and reply.failure):
-            await self._taken.run.model_responded(reply, error=hidden)
+            await self._recording.run.model_responded(reply, error=hidden)
 
     def _has_merely_stopped(self, stream: StreamedResponse) -> bool:
         """It was read to its end, which came before the provider's last word."""
@@ -100,12 +98,12 @@ class RecordedModel(WrapperModel):
 
     async def _requested(self, settings: ModelSettings | None) -> None:
         params = {name: value for name, value in (settings or {}).items() if name not in _NOT_RECORDED}
-        await self._taken.run.model_requested(self.system[:256], self.model_name[:256], params=params)
+        await self._recording.run.model_requested(self.system[:256], self.model_name[:256], params=params)
 
     async def _failed(self, error: BaseException, stream: StreamedResponse | None) -> None:
         so_far = stream and stream.get()
         with anyio.CancelScope(shield=True):
-            await self._taken.run.model_failed(
+            await self._recording.run.model_failed(
                 asyncio.CancelledError() if isinstance(error, GeneratorExit) else error,
                 partial={"content": so_far.text} if so_far and so_far.text else None,
                 request_id=so_far.provider_response_id if so_far else None,
@@ -114,5 +112,5 @@ class RecordedModel(WrapperModel):
 
 def _suspend_if_paused(response: ModelResponse | StreamedResponse) -> None:
     """pydantic-ai continues a suspended response, and does not count a compaction among them."""
-    if is_to_be_continued((response.provider_details or {}).get("finish_reason")):
+    if finishes.is_to_be_continued((response.provider_details or {}).get("finish_reason")):
         response.state = "suspended"

@@ -10,19 +10,20 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from firstcause import Failed, Paused, Rejected
-from firstcause.integrations._received import (
+from firstcause.adapter import (
+    CallState,
     Confirm,
+    ErrorResult,
     Received,
+    Recording,
     as_object,
     fields_of,
     guard_as_received,
     received,
+    unless_an_error,
 )
-from firstcause.integrations._taken import Taken
 from firstcause.integrations.pydantic_ai.dispatch import DEFERRALS, Dispatch, is_followed, server_of
 from firstcause.integrations.pydantic_ai.messages import as_recorded, as_returned
-from firstcause.projections.run.views import CallState
-from firstcause.recorder.error_results import ErrorResult, unless_an_error
 
 TOLD = "x.pydantic_ai.told"
 """The tool meant its failure for the model. After a resume, no exception is at hand to say so."""
@@ -34,15 +35,15 @@ _WAYS_TO_TELL: dict[str, type[ModelRetry | ToolFailed]] = {"retry": ModelRetry, 
 class Step:
     """The response whose calls are at hand."""
 
-    def __init__(self, taken: Taken) -> None:
-        self.taken = taken
-        reply = taken.past.replies[-1] if taken.past.replies else None
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        reply = recording.log.replies[-1] if recording.log.replies else None
         self.number = reply.step if reply else None
         self.calls = {call.id: call.arguments for call in reply.calls} if reply else {}
         """With the arguments that the model gave."""
         self.told = {
             event.tool_call_id: event.data["way"]
-            for event in taken.past.of_type(TOLD)
+            for event in recording.log.of_type(TOLD)
             if event.step == self.number
         }
         self.guarded: set[str] = set()
@@ -97,10 +98,10 @@ class GuardedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         step, call_id = self.step, ctx.tool_call_id or name
-        taken = step.taken
-        if not taken.is_held:
+        recording = step.recording
+        if not recording.is_held:
             return await self._from_the_log(call_id)
-        call = await taken.call(call_id, step.number) if call_id in step.calls else None
+        call = await recording.call(call_id, step.number) if call_id in step.calls else None
         if call:
             call = await self._agree_on_approval(call, ctx.tool_call_approved)
         step.guarded.add(call_id)
@@ -138,18 +139,18 @@ class GuardedToolset(WrapperToolset[Any]):
             if call:
                 first = received_by(tool, given, tool_args, ctx)
                 recorded = await guard_as_received(
-                    taken, call, given, first, act, may_change=is_followed(tool), not_run=DEFERRALS
+                    recording, call, given, first, act, may_change=is_followed(tool), not_run=DEFERRALS
                 )
             else:  # made by another tool, as in code mode
                 naming = {"step": step.number, "name": name, "arguments": tool_args}
-                recorded = await taken.guard(call_id, act, not_run=DEFERRALS, **naming)
+                recorded = await recording.guard(call_id, act, not_run=DEFERRALS, **naming)
             return fresh[0] if fresh else as_returned(recorded)
         except DEFERRALS as deferral:
             reason = _WANTS_A_RESULT if isinstance(deferral, CallDeferred) else None
-            await taken.run.request_approval(call_id, step=step.number, reason=reason)
+            await recording.run.request_approval(call_id, step=step.number, reason=reason)
             raise
         except Paused as paused:
-            if paused.run_id != taken.run_id or paused.calls[0].action != "await_decision":
+            if paused.run_id != recording.run_id or paused.calls[0].action != "await_decision":
                 raise
             raise ApprovalRequired from None
         except Rejected as rejected:
@@ -160,27 +161,27 @@ class GuardedToolset(WrapperToolset[Any]):
             told = str(failed)
         if way and call_id not in step.told:
             event = {"type": TOLD, "step": step.number, "tool_call_id": call_id, "data": {"way": way}}
-            await taken.run.append(event)
+            await recording.run.append(event)
         raise _WAYS_TO_TELL[way or "failed"](told)
 
     async def _agree_on_approval(self, call: CallState, is_approved: bool) -> CallState:
-        taken = self.step.taken
+        recording = self.step.recording
         if is_approved and call.action == "await_decision":  # by a handler of the agent's own
-            await taken.decide(call.tool_call_id, call.step, decision="approve")
-            return await taken.call(call.tool_call_id, call.step)
+            await recording.decide(call.tool_call_id, call.step, decision="approve")
+            return await recording.call(call.tool_call_id, call.step)
         if not is_approved and (call.action == "await_decision" or call.decision):
             raise ApprovalRequired
         return call
 
     async def _from_the_log(self, call_id: str) -> Any:
-        taken, step = self.step.taken, self.step.number
-        if any((each.step, each.tool_call_id) == (step, call_id) for each in taken.waiting):
+        recording, step = self.step.recording, self.step.number
+        if any((each.step, each.tool_call_id) == (step, call_id) for each in recording.waiting):
             asked = [
-                each for each in taken.past.of_type("approval.requested") if each.tool_call_id == call_id
+                each for each in recording.log.of_type("approval.requested") if each.tool_call_id == call_id
             ]
             wants_a_result = asked and asked[-1].data.get("reason") == _WANTS_A_RESULT
             raise CallDeferred if wants_a_result else ApprovalRequired
-        answer = await taken.told(call_id, step)
+        answer = await recording.told(call_id, step)
         if answer.is_error:
             raise ToolFailed(answer.content)
         return as_returned(answer.content)

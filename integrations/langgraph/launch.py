@@ -11,15 +11,13 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from firstcause import Paused, Refused
-from firstcause.integrations._nesting import Nest, nest
-from firstcause.integrations._past import WITH_DECISION
-from firstcause.integrations._setup import Setup, Wish
-from firstcause.integrations.langgraph.inputs import Input, newest_seq, unread_in, with_open_calls_answered
+from firstcause.adapter import WITH_DECISION, Adapter, Invocation, ParentCall, parent_call, take_run
+from firstcause.integrations.langgraph.inputs import Input, unread_in, with_open_calls_answered
 from firstcause.integrations.langgraph.questions import Answers, decisions_in
-from firstcause.integrations.langgraph.saver import VISIT, Saver
+from firstcause.integrations.langgraph.recording import GraphRecording, messages_in
+from firstcause.integrations.langgraph.saver import RECORDING, Saver
 from firstcause.integrations.langgraph.thread import DELETED, INPUT
 from firstcause.integrations.langgraph.values import Values
-from firstcause.integrations.langgraph.visit import Visit, messages_in
 
 _GOES_BACK = "Go on from an earlier or an edited checkpoint."
 
@@ -27,20 +25,20 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 
 @dataclass(frozen=True)
-class Recording:
-    setup: Setup
+class GraphSettings:
+    adapter: Adapter
     tools: dict[str, dict[str, Any]]
     answers: Answers
     saver: Saver
 
 
 @dataclass
-class Invocation:
-    """What to give LangGraph. Without a visit the run is not held, for it waits or has nothing left to do."""
+class Launch:
+    """What to give LangGraph. Without a recording, the run waits or has nothing left to do."""
 
     input: Any
     config: RunnableConfig
-    visit: Visit | None = None
+    recording: GraphRecording | None = None
     paused: Paused | None = None
     is_child: bool = False
 
@@ -50,12 +48,12 @@ class Invocation:
 
 
 def begin(
-    graph: Graph, recording: Recording, given: Any, config: RunnableConfig | None, actor: str | None
-) -> Invocation:
-    setup, answers, parent = recording.setup, recording.answers, nest.get()
+    graph: Graph, settings: GraphSettings, given: Any, config: RunnableConfig | None, actor: str | None
+) -> Launch:
+    adapter, answers, parent = settings.adapter, settings.answers, parent_call()
     around = ensure_config(config)["configurable"]
-    if VISIT in around and not around[VISIT].callbacks.is_inside_a_call:
-        return Invocation(given, config or {})  # a subgraph, which is part of its graph's run
+    if RECORDING in around and not around[RECORDING].callbacks.is_inside_a_call:
+        return Launch(given, config or {})  # a subgraph, which is part of its graph's run
     config = merge_configs(graph.config, config) if graph.config else config or {}
     thread_id = config.get("configurable", {}).get("thread_id")
     if parent is None and thread_id is None:
@@ -63,87 +61,87 @@ def begin(
 
     run_id, resume = str(thread_id), given.resume if isinstance(given, Command) else None
     sent = Input(given, None if parent else config["configurable"].get("checkpoint_id"))
-    wish = Wish(
+    invocation = Invocation(
         agent=graph.name,
-        tools=setup.declare(recording.tools),
-        decisions=lambda past: decisions_in(resume, setup.store, run_id, past, answers, actor),
+        tools=adapter.declare(settings.tools),
+        decisions=lambda log: decisions_in(resume, adapter.store, run_id, log, answers, actor),
     )
     if parent:
-        wish.message, wish.with_message = _said_in(sent), [sent.event(Values())]
+        invocation.message, invocation.with_message = _said_in(sent), [sent.event(Values())]
     else:
-        sent = _ask_for_a_turn(graph, recording, sent, config, wish)
+        sent = _ask_for_a_turn(graph, settings, sent, config, invocation)
     try:
-        taken = setup.take(parent or run_id, wish)
+        opened = take_run(adapter, parent or run_id, invocation)
     except Paused as paused:
         if parent:
             raise
-        return Invocation(None, config, paused=paused)
+        return Launch(None, config, paused=paused)
     if parent:
-        config = _of_a_child(config, taken.run_id)
-    if taken.waiting:
-        return Invocation(None, config, paused=Paused(run_id, taken.waiting))
-    if not taken.is_held:
+        config = _of_a_child(config, opened.run_id)
+    if opened.waiting:
+        return Launch(None, config, paused=Paused(run_id, opened.waiting))
+    if not opened.is_held:
         config = _without_its_checkpoint(config)
-        # Without a visit nothing is guarded, so no node may be left to run.
+        # Without a recording nothing is guarded, so no node may be left to run.
         has_work = not parent and given is not None and graph.get_state(config).next
-        return begin(graph, recording, None, config, actor) if has_work else Invocation(None, config)
+        return begin(graph, settings, None, config, actor) if has_work else Launch(None, config)
 
-    visit = Visit(setup, taken.run.sync, taken.past, answers)
+    recording = GraphRecording(adapter, opened.run.sync, opened.log, answers)
     try:
-        is_new = wish.message is not None and not taken.is_retry
-        unread = unread_in(taken.past, partial(recording.saver.values_of, taken.run_id), sent, is_new=is_new)
+        is_new = invocation.message is not None and not opened.is_retry
+        unread = unread_in(opened.log, partial(settings.saver.values_of, opened.run_id), sent, is_new=is_new)
         if unread and (unread.is_state or sent.is_state or not sent.changes_state):
             sent = unread
             place = {"checkpoint_id": sent.checkpoint_id} if sent.checkpoint_id else {}
             config = merge_configs(config, {"configurable": place})
         elif sent.is_state and graph.get_state(newest := _without_its_checkpoint(config)).created_at:
             sent, config = Input(None), newest  # a fork that this input began goes on from its own last step
-        given = _for_langgraph(graph, sent, config, visit)
+        given = _for_langgraph(graph, sent, config, recording)
     except BaseException as error:
-        visit.end_by(error)
+        recording.end_by(error)
         raise
-    callbacks = visit.callbacks.handlers
-    config = merge_configs(config, {"configurable": {VISIT: visit}, "callbacks": callbacks})
-    return Invocation(given, config, visit, is_child=isinstance(parent, Nest))
+    callbacks = recording.callbacks.handlers
+    config = merge_configs(config, {"configurable": {RECORDING: recording}, "callbacks": callbacks})
+    return Launch(given, config, recording, is_child=isinstance(parent, ParentCall))
 
 
 def _ask_for_a_turn(
-    graph: Graph, recording: Recording, sent: Input, config: RunnableConfig, wish: Wish
+    graph: Graph, settings: GraphSettings, sent: Input, config: RunnableConfig, invocation: Invocation
 ) -> Input:
-    """Puts in `wish` the message that the input is, if it is one. Returns what is left for LangGraph."""
-    setup, run_id = recording.setup, str(config["configurable"]["thread_id"])
+    """If the input is a message, puts it in `invocation`. Returns what is left for LangGraph."""
+    adapter, run_id = settings.adapter, str(config["configurable"]["thread_id"])
     if not (sent.changes_state or graph.get_state(config).next):
         return sent
-    past, values = setup.past_of(run_id), recording.saver.values_of(run_id)
-    earlier = past.sent(INPUT)
+    log, values = adapter.log_of(run_id), settings.saver.values_of(run_id)
+    earlier = log.sent(INPUT)
     message_id = config["configurable"].get("message_id") if sent.changes_state else None
     if sent.is_state:
-        wish.message = _said_in(sent)
+        invocation.message = _said_in(sent)
         if message_id is None and (own := sent.message) and own.id:
             # With an id that the thread has, other words are LangGraph's way to edit a message.
-            logged = [each.data.get("content") for each in past.events if each.id == own.id]
+            logged = [each.data.get("content") for each in log.events if each.id == own.id]
             held = [each.content for each in _held(graph, run_id) if getattr(each, "id", None) == own.id]
             message_id = own.id if own.content in logged or not (logged or held) else None
             if message_id is None and own.content in held:
-                wish.message = None if past.message else wish.message
+                invocation.message = None if log.message else invocation.message
                 return sent
-        is_deleted = newest_seq(past, DELETED) > newest_seq(past, "message.added")
+        is_deleted = log.newest_seq(DELETED) > log.newest_seq("message.added")
         # The same words with other state are no plain retry, and yet no proof of a new request.
-        may_repeat = past.may_hold(wish.message, message_id) and (
+        may_repeat = log.may_hold(invocation.message, message_id) and (
             is_deleted or not (message_id or all(sent.is_that_of(each, values) for each in earlier[-1:]))
         )
     elif any(WITH_DECISION in each.data and sent.is_that_of(each, values) for each in earlier):
-        wish.with_decisions = [sent.event(values)]
+        invocation.with_decisions = [sent.event(values)]
         return Input(None)  # an answer that is sent again changes the state once
-    elif (past.message and not past.is_completed) or not graph.get_state(config).created_at:
-        wish.with_decisions = [sent.event(values)] if sent.changes_state else []
+    elif (log.message and not log.is_completed) or not graph.get_state(config).created_at:
+        invocation.with_decisions = [sent.event(values)] if sent.changes_state else []
         return sent
     else:  # there is work, by `update_state`, a fork or a `Command`, though the run has no open turn
-        wish.message, may_repeat = _GOES_BACK, message_id is None
-    wish.message_id, wish.with_message = message_id, [sent.event(values)]
-    if may_repeat and past.is_completed:
-        setup.open_a_turn(past, wish)
-        wish.message = wish.message_id = None
+        invocation.message, may_repeat = _GOES_BACK, message_id is None
+    invocation.message_id, invocation.with_message = message_id, [sent.event(values)]
+    if may_repeat and log.is_completed:
+        adapter.open_a_turn(log, invocation)
+        invocation.message = invocation.message_id = None
     return sent
 
 
@@ -151,17 +149,17 @@ def _held(graph: Graph, run_id: str) -> list[Any]:
     return list(messages_in(graph.get_state({"configurable": {"thread_id": run_id}}).values) or ())
 
 
-def _for_langgraph(graph: Graph, sent: Input, config: RunnableConfig, visit: Visit) -> Any:
+def _for_langgraph(graph: Graph, sent: Input, config: RunnableConfig, recording: GraphRecording) -> Any:
     snapshot = graph.get_state(config)
     if not sent.is_state:
-        answered = visit.questions.answers_for_nodes(snapshot.interrupts)
+        answered = recording.questions.answers_for_nodes(snapshot.interrupts)
         command = replace(sent.given or Command(), resume=answered or None)
         return command if command != Command() else None
     if not snapshot.tasks or isinstance(graph.channels.get("messages"), LastValue | None):
         return sent.given
     # By its id, a checkpoint is read without the writes of its unfinished step, which new input discards.
     held = messages_in(graph.get_state(snapshot.config).values)
-    return with_open_calls_answered(sent, list(held or ()), visit.past).given
+    return with_open_calls_answered(sent, list(held or ()), recording.log).given
 
 
 def _without_its_checkpoint(config: RunnableConfig) -> RunnableConfig:

@@ -4,40 +4,40 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from firstcause import AsyncRun, CallContext, Paused, Refused
-from firstcause.integrations._nesting import Nest, nested_in
-from firstcause.integrations._past import Past
-from firstcause.projections.providers.history import Answer
+from firstcause.eventstore.errors import Refused
+from firstcause.projections.providers.history import Answer, Message
 from firstcause.projections.run.views import CallState, Next
+from firstcause.recorder.adapter.adapter import Adapter
+from firstcause.recorder.adapter.run_log import RunLog
+from firstcause.recorder.adapter.sub_agents import ParentCall, inside_call
 from firstcause.recorder.awaiting import to_the_end
+from firstcause.recorder.context import CallContext
 from firstcause.recorder.keeper import POLL_S
+from firstcause.recorder.outcomes import Paused
+from firstcause.recorder.run import AsyncRun
 
-if TYPE_CHECKING:
-    from firstcause.integrations._setup import Setup
 
-
-class Taken:
-    """A run during one call of a framework. One that waits or has completed is only read, and not held."""
+class Recording:
+    """A run during one invocation. One that waits or has completed is only read, and not held."""
 
     def __init__(
         self,
-        setup: "Setup",
+        adapter: Adapter,
         run_id: str,
         run: AsyncRun | None,
-        past: Past,
+        log: RunLog,
         waiting: Sequence[Next] = (),
         *,
         is_retry: bool = False,
     ) -> None:
-        self.setup, self.run_id, self.past, self.waiting = setup, run_id, past, waiting
+        self.adapter, self.run_id, self.log, self.waiting = adapter, run_id, log, waiting
         self.is_retry = is_retry
         """This call's message was in the log already."""
         self._run = run
-        self._store = run.store if run else setup.store
-        system = past.newest("system")
-        self._instructions = system and system.content
+        self._store = run.store if run else adapter.store
+        self._instructions = log.newest("system")
 
     @property
     def is_held(self) -> bool:
@@ -63,24 +63,27 @@ class Taken:
 
     async def told(self, tool_call_id: str, step: int | None) -> Answer:
         """What the model is told of a call that is not to run now."""
-        if self.waiting and step == self.past.replies[-1].step:
+        if self.waiting and step == self.log.replies[-1].step:
             call = await self.call(tool_call_id, step)
             if call.answer_seq is None or call.outcome_unknown:
                 raise Paused(self.run_id, self.waiting)
-        return self.past.answers[step, tool_call_id]
+        return self.log.answers[step, tool_call_id]
 
     async def told_now(self, tool_call_id: str, step: int | None) -> Answer:
         """What settled a call. A person may have done so since the log was read."""
-        query = partial(self._store.events, self.run_id, step, exact=True)
-        return (await to_the_end(lambda: Past(query()))).answers[step, tool_call_id]
+        return (await self.log_of_step(step)).answers[step, tool_call_id]
+
+    async def log_of_step(self, step: int | None) -> RunLog:
+        """As it is now."""
+        return await to_the_end(lambda: RunLog(self._store.events(self.run_id, step, exact=True)))
 
     async def decide(self, tool_call_id: str, step: int | None, **decision: Any) -> None:
         decided = {"tool_call_id": tool_call_id, "step": step, **decision}
-        await to_the_end(partial(self.setup.decide, self.run_id, [decided]))
+        await to_the_end(partial(self.adapter.decide, self.run_id, [decided]))
 
     async def guard(self, tool_call_id: str, act: Callable[[], Awaitable[Any]], **more: Any) -> Any:
         async def inside(call: CallContext) -> Any:
-            with nested_in(Nest(call, self.setup)):
+            with inside_call(ParentCall(call, self.adapter)):
                 return await act()
 
         return await self.run.guard(tool_call_id, inside, **more)
@@ -110,8 +113,8 @@ class Taken:
 
     async def instruct(self, instructions: str | None) -> None:
         """Logs the instructions when they change, and not with every request."""
-        if instructions and instructions != self._instructions:
-            self._instructions = instructions
+        if instructions and instructions != (self._instructions and self._instructions.content):
+            self._instructions = Message("system", instructions)
             await self.run.say(instructions, role="system")
 
     async def pause(self) -> list[Next]:

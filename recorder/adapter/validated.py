@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from firstcause.eventstore.codec import json_safe
-from firstcause.integrations._received import is_a_reading_of
+from firstcause.recorder.adapter.arguments import is_a_reading_of
 
 _ABSENT: Any = object()
 

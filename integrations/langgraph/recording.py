@@ -10,16 +10,15 @@ from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.types import StateSnapshot
 
 from firstcause import Run
-from firstcause.integrations._past import Past
-from firstcause.integrations._setup import Setup
+from firstcause.adapter import Adapter, RunLog
 from firstcause.integrations.langgraph.models import Callbacks
 from firstcause.integrations.langgraph.questions import Answers, Questions
 
 
-class Visit:
-    def __init__(self, setup: Setup, run: Run, past: Past, answers: Answers) -> None:
-        self.setup, self.run, self.past = setup, run, past
-        self.questions = Questions(run, past, answers)
+class GraphRecording:
+    def __init__(self, adapter: Adapter, run: Run, log: RunLog, answers: Answers) -> None:
+        self.adapter, self.run, self.log = adapter, run, log
+        self.questions = Questions(run, log, answers)
         self.callbacks = Callbacks(run, self.questions)
         self._writes: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
 

@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from firstcause import Paused, Run, Store, Tool
 from firstcause.projections.run.views import Next
+from firstcause.recorder.outcomes import Paused
+from firstcause.recorder.run import Run
+from firstcause.recorder.store import RunStore
+from firstcause.recorder.tools import Tool
 
 QUESTION = Tool(name="ask_a_person", effect="read")
 """A question is logged as a call of this tool, so that it waits, and is answered, as any other call."""
@@ -20,14 +23,14 @@ def ask_a_person(run: Run, question_id: str, question: Any) -> None:
     )
 
 
-def children_of(store: Store, run_id: str, due: Iterable[Next]) -> list[str]:
+def children_of(store: RunStore, run_id: str, due: Iterable[Next]) -> list[str]:
     """The runs that these calls began."""
     begun = tuple(f"{each.operation_id}-" for each in due if each.operation_id)
     children = store.runs(parent_id=run_id) if begun else ()
     return [child.run_id for child in children if child.run_id.startswith(begun)]
 
 
-def pause_of(store: Store, run_id: str) -> Paused | None:
+def pause_of(store: RunStore, run_id: str) -> Paused | None:
     """What the run, or a run below it, needs of a person."""
     due = store.state(run_id).next
     # While a worker has the run, a write of unknown outcome is one in flight.

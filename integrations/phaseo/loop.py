@@ -12,40 +12,44 @@ from phaseo_agent import (
 )
 
 from firstcause import Run
-from firstcause.integrations._pauses import ask_a_person
-from firstcause.integrations._setup import Setup
+from firstcause.adapter import Adapter, ask_a_person
 from firstcause.integrations.phaseo.client import Client
 from firstcause.integrations.phaseo.context import ContextLog
-from firstcause.integrations.phaseo.results import Story, response_in
+from firstcause.integrations.phaseo.results import PhaseoLog, response_in
 from firstcause.integrations.phaseo.tools import Tools, all_tools
 
 _OF_THE_MODELS_TURN = ("step.started", "model.requested", "model.completed")
 
 
-class Visit:
+class AgentLoop:
     """A step that is not finished is played again from its logged response, and its calls from the log.
 
     Phaseo's own way to resume is never used: it runs one call before it finds that another is undecided.
     """
 
     def __init__(
-        self, run: Run, setup: Setup, definition: AgentDefinition, story: Story, options: dict[str, Any]
+        self,
+        run: Run,
+        adapter: Adapter,
+        definition: AgentDefinition,
+        view: PhaseoLog,
+        options: dict[str, Any],
     ) -> None:
-        self._run, self._definition, self._story, self._options = run, definition, story, options
-        self._open_step = story.open_step
-        logged = None if self._open_step is None else response_in(story.responses[self._open_step])
+        self._run, self._definition, self._view, self._options = run, definition, view, options
+        self._open_step = view.open_step
+        logged = None if self._open_step is None else response_in(view.responses[self._open_step])
         if (
             logged
             and not {call.name for call in logged.message.tool_calls} <= all_tools(definition.tools).keys()
         ):
             self._open_step = logged = None  # it would fail for ever, so the model hears of its mistake
         self._client = Client(run, options["client"], logged, options.get("_cancel_event"))
-        self._context = ContextLog(run, story.past)
-        self._tools = Tools(run, setup, definition, self._context, self._client.check)
+        self._context = ContextLog(run, view.log)
+        self._tools = Tools(run, adapter, definition, self._context, self._client.check)
         self.stop_reason: str | None = None
 
     def go_on(self, context: Any, input: Any) -> AgentRunResult:
-        tools, so_far = self._tools, self._story.result(before=self._open_step)
+        tools, so_far = self._tools, self._view.result(before=self._open_step)
         record = so_far.run
         record.agent_id, record.input = self._definition.id, record.input if input is None else input
         if context is not None:
@@ -68,7 +72,7 @@ class Visit:
     def _review(self, seen: AgentHumanReviewContext) -> AgentHumanReviewRequest | None:
         self._tools.note(seen.step_index, seen.response.message.tool_calls)
         ask = self._definition.human_review
-        request = ask(seen) if ask and seen.step_index not in self._story.reviews else None
+        request = ask(seen) if ask and seen.step_index not in self._view.reviews else None
         if request:
             question = {"reason": request.reason, "payload": request.payload}
             ask_a_person(self._run, f"review_{seen.step_index}", question)

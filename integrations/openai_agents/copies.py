@@ -15,7 +15,7 @@ _ORIGINAL = "_firstcause_original"
 
 
 def original_of(agent: Agent[Any]) -> Agent[Any]:
-    """A result's `last_agent` is a twin, and may be given for the next turn."""
+    """A result's `last_agent` is a copy, and may be given for the next turn."""
     found: Agent[Any] = vars(agent).get(_ORIGINAL, agent)
     return found
 
@@ -46,7 +46,7 @@ def _handoffs_of(agent: Agent[Any]) -> list[Handoff[Any, Any]]:
     return [way if isinstance(way, Handoff) else handoff(way) for way in agent.handoffs]
 
 
-class Twins:
+class AgentCopies:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._made: dict[int, Agent[Any]] = {}
@@ -59,26 +59,26 @@ class Twins:
         agent = original_of(agent)
         if id(agent) in self._made:
             return self._made[id(agent)]
-        twin = self._made[id(agent)] = copy.copy(agent)
+        copied = self._made[id(agent)] = copy.copy(agent)
 
         # This is where the tools of MCP servers appear too.
         async def get_all_tools(context: RunContextWrapper[Any]) -> list[Any]:
             self._turn.agent = agent.name
             await self._turn.context.begin()
             self._turn.context.catch_up(self._turn.step)
-            tools = await type(agent).get_all_tools(twin, context)
+            tools = await type(agent).get_all_tools(copied, context)
             tools += self._disabled_since(agent, tools)
             return [guarded(tool, self._turn) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
-        vars(twin).update({_ORIGINAL: agent, "get_all_tools": get_all_tools})
-        twin.model = self._model(agent.model)
-        twin.handoffs = [self._handoff(way) for way in _handoffs_of(agent)]
-        return twin
+        vars(copied).update({_ORIGINAL: agent, "get_all_tools": get_all_tools})
+        copied.model = self._model(agent.model)
+        copied.handoffs = [self._handoff(way) for way in _handoffs_of(agent)]
+        return copied
 
     def _disabled_since(self, agent: Agent[Any], enabled: list[Any]) -> list[Any]:
         """A logged call stands, though the context of a later step may rule its tool out."""
         replies = self._turn.to_replay
-        if len(replies) <= int(self._turn.taken.is_held):  # the newest step's calls may have yet to run
+        if len(replies) <= int(self._turn.recording.is_held):  # the newest step's calls may have yet to run
             return []
         names = {call.name for call in replies[0].calls} - {tool.name for tool in enabled}
         return [tool for tool in agent.tools if tool.name in names]
@@ -94,14 +94,14 @@ class Twins:
             target = await way.on_invoke_handoff(context, arguments)
             if not turn.is_past:
                 call_id = next(call["id"] for call in turn.calls if call["name"] == way.tool_name)
-                await turn.taken.run.guard(
+                await turn.recording.run.guard(
                     call_id, lambda _: way.get_transfer_message(target), step=turn.step
                 )
             return self.agent(target)
 
-        twin = copy.copy(way)
-        twin.on_invoke_handoff = invoke
-        # A paused state is saved by walking these links, and must come upon the twins.
+        copied = copy.copy(way)
+        copied.on_invoke_handoff = invoke
+        # A paused state is saved by walking these links, and must come upon the copies.
         if isinstance(target := way._agent_ref and way._agent_ref(), Agent):
-            twin._agent_ref = handoff(self.agent(target))._agent_ref
-        return twin
+            copied._agent_ref = handoff(self.agent(target))._agent_ref
+        return copied

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from firstcause import CallContext, Paused
+from firstcause.recorder.adapter.adapter import Adapter
+from firstcause.recorder.context import CallContext
 from firstcause.recorder.journal import logger
-
-if TYPE_CHECKING:
-    from firstcause.integrations._setup import Setup
+from firstcause.recorder.outcomes import Paused
 
 _UNDER_A_WRITE = (
     "run %r: a sub-agent waits inside the write %r, which cannot run again unasked. Decide the sub-agent's "
@@ -21,11 +19,11 @@ _UNDER_A_WRITE = (
 
 
 @dataclass
-class Nest:
+class ParentCall:
     """The call whose tool is running. An agent that the tool runs becomes its child run."""
 
     call: CallContext
-    setup: "Setup"
+    adapter: Adapter
     children: Counter[str] = field(default_factory=Counter)
 
     def name_for(self, agent: str | None) -> str:
@@ -35,12 +33,18 @@ class Nest:
         return f"{name}-{self.children[name]}"
 
 
-nest: ContextVar[Nest | None] = ContextVar("firstcause_nest", default=None)
+_parent: ContextVar[ParentCall | None] = ContextVar("firstcause_parent_call", default=None)
+
+
+def parent_call() -> ParentCall | None:
+    """The guarded call that this code runs inside, if there is one."""
+    return _parent.get()
 
 
 @contextmanager
-def nested_in(inner: Nest | None) -> Iterator[None]:
-    token = nest.set(inner)
+def inside_call(inner: ParentCall | None) -> Iterator[None]:
+    """Around a tool, so that its agents become child runs. With None, around an agent's own loop."""
+    token = _parent.set(inner)
     try:
         yield
     except Paused:
@@ -49,4 +53,4 @@ def nested_in(inner: Nest | None) -> Iterator[None]:
             logger.warning(_UNDER_A_WRITE, inner.call.run_id, inner.call.tool, inner.call.tool_call_id)
         raise
     finally:
-        nest.reset(token)
+        _parent.reset(token)

@@ -1,0 +1,104 @@
+"""An integration's store, tools and options."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Any, Protocol, Unpack, cast
+
+from firstcause.eventstore.errors import Refused
+from firstcause.projections.drafts import message_event
+from firstcause.recorder.adapter.invocation import Invocation
+from firstcause.recorder.adapter.run_log import RunLog
+from firstcause.recorder.opening import StartOptions
+from firstcause.recorder.store import RunStore
+from firstcause.recorder.tools import Tool, ToolLike, tools_by_name
+
+
+class _AsyncStore(Protocol):
+    @property
+    def sync(self) -> RunStore: ...
+
+
+AnyStore = RunStore | _AsyncStore
+
+
+class Adapter:
+    """What the user told an integration. It serves any number of runs, on any threads.
+
+    `approver` is the same remote store, opened with a token that may record decisions. The other options are
+    those of `store.start`.
+    """
+
+    def __init__(
+        self, store: AnyStore, approver: AnyStore | None = None, **options: Unpack[StartOptions]
+    ) -> None:
+        if fixed := options.keys() & {"message", "message_id", "system"}:
+            raise TypeError(f"unexpected keyword argument {min(fixed)!r}")
+        self.store = _blocking(store)
+        self.approver = None if approver is None else _blocking(approver)
+        given: Iterable[ToolLike] = options.pop("tools", ())
+        self.tools = tools_by_name(given)
+        self.options: dict[str, Any] = dict(options)
+
+    def declare(self, found: Mapping[str, Mapping[str, Any]]) -> list[Tool]:
+        """What the framework knows of its tools, with the user's own declarations laid over it."""
+        tools = dict(self.tools)
+        for name, known in found.items():
+            own = tools.get(name)
+            declared = own.spec.model_dump(exclude_unset=True) if own else {"name": name}
+            if declared.get("on_error") == "fail-run":  # a `Tool` says so even when the user did not
+                del declared["on_error"]
+            merged = Tool(**{**known, **declared})
+            # A copy keeps what no spec can hold: the receipt, and an approval rule that is a function.
+            tool = tools[name] = copy(own or merged)
+            tool.spec, tool.function = merged.spec, None
+        return list(tools.values())
+
+    def decide(self, run_id: str, decisions: Sequence[Mapping[str, Any]]) -> None:
+        """Records all of them, or none."""
+        events = []
+        for decision in decisions:
+            data = dict(decision)
+            call = {name: data.pop(name, None) for name in ("tool_call_id", "step")}
+            events.append({"id": data.pop("id", None), "type": "decision.recorded", **call, "data": data})
+        with _naming_the_approver():
+            (self.approver or self.store).append(run_id, events)
+
+    def open_a_turn(self, log: RunLog, invocation: Invocation) -> None:
+        """After a completed run, for what may be its last request again: that turn's writes still count."""
+        last = log.events[-1]
+        events = [*invocation.with_message, message_event(invocation.message, repeats=True)]
+        try:
+            self.store.append(last.run_id, events, expected_seq=log.seq)
+        except Refused as refusal:
+            if refusal.code != "seq_conflict":
+                raise
+            raise Refused("run_held", f"another worker has changed run {last.run_id} meanwhile") from None
+
+    def log_of(self, run_id: str, known: RunLog | None = None) -> RunLog:
+        """Empty if there is no such run. Of a `known` log, only what has been added since is read."""
+        try:
+            return RunLog.read(self.store, run_id, known)
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            return RunLog([])
+
+
+def _blocking(store: AnyStore) -> RunStore:
+    blocking = getattr(store, "sync", store)
+    if not hasattr(blocking, "claim"):
+        given = type(store).__name__
+        raise TypeError(f"an integration takes an open store, such as firstcause.open(path), not {given}")
+    return cast(RunStore, blocking)
+
+
+@contextmanager
+def _naming_the_approver() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.data.get("needs") != "decide":
+            raise
+        advice = "; give the integration approver=firstcause.open(url, token=<an approver's token>)"
+        raise Refused(refusal.code, refusal.detail + advice, refusal.data) from None
