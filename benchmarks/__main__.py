@@ -14,6 +14,7 @@ PARTS = (
     "recorder",
     "long_loop",
     "waiting",
+    "integrations",
     "writers",
     "profile",
     "long_run",
