@@ -7,13 +7,11 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, Concatenate, Self, Unpack
 
-from firstcause.api import store as synchronous
-from firstcause.api.store import Path, Store
-from firstcause.api.surface.following import FeedEvent, Tail
-from firstcause.api.surface.log import PAGE
+from firstcause.api.feed import FeedEvent, Tail
+from firstcause.api.pages import PAGE
+from firstcause.api.store import Store
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, each_of, plain
-from firstcause.projections.policy import Policy
 from firstcause.projections.run.views import Lease
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
@@ -22,22 +20,22 @@ from firstcause.recorder.steps import Result
 from firstcause.recorder.store import Hold
 
 
-def _twin(
+def _awaited(
     method: Callable[Concatenate[Store, Given], Result],
 ) -> Callable[Concatenate["AsyncStore", Given], Coroutine[Any, Any, Result]]:
     @wraps(method, updated=())
-    async def twin(self: "AsyncStore", /, *args: Given.args, **keywords: Given.kwargs) -> Result:
+    async def on_a_thread(self: "AsyncStore", /, *args: Given.args, **keywords: Given.kwargs) -> Result:
         result: Result = await asyncio.to_thread(getattr(self.sync, method.__name__), *args, **keywords)
         return result
 
-    return twin
+    return on_a_thread
 
 
-def _iterating(
+def _iterated(
     method: Callable[Concatenate[Store, Given], Iterator[Result]], at_a_time: int = PAGE
 ) -> Callable[Concatenate["AsyncStore", Given], AsyncIterator[Result]]:
     @wraps(method, updated=())
-    async def twin(
+    async def on_a_thread(
         self: "AsyncStore", /, *args: Given.args, **keywords: Given.kwargs
     ) -> AsyncIterator[Result]:
         items = await to_the_end(partial(getattr(self.sync, method.__name__), *args, **keywords))
@@ -49,7 +47,7 @@ def _iterating(
             if hasattr(items, "close"):
                 await to_the_end(items.close)
 
-    return twin
+    return on_a_thread
 
 
 class AsyncTail:
@@ -134,46 +132,48 @@ class AsyncStore:
         return AsyncTail(partial(self.sync.tail, run_id, after=after, follow=follow, **filters))
 
     # mypy objects where `**more` could hold a keyword named "self".
-    events = _iterating(Store.events)  # type: ignore[arg-type]
-    runs = _iterating(Store.runs)  # type: ignore[arg-type]
-    export = _iterating(Store.export)  # type: ignore[arg-type]
-    export_lines = _iterating(Store.export_lines)
-    verify_steps = _iterating(Store.verify_steps, at_a_time=1)
+    events = _iterated(Store.events)  # type: ignore[arg-type]
+    runs = _iterated(Store.runs)  # type: ignore[arg-type]
+    export = _iterated(Store.export)  # type: ignore[arg-type]
+    export_lines = _iterated(Store.export_lines)
+    verify_steps = _iterated(Store.verify_steps, at_a_time=1)
 
-    event_page = _twin(Store.event_page)
-    run_page = _twin(Store.run_page)
-    feed_page = _twin(Store.feed_page)
-    run = _twin(Store.run)
-    state = _twin(Store.state)
-    call = _twin(Store.call)
-    transcript = _twin(Store.transcript)
-    claim = _twin(Store.claim)
-    heartbeat = _twin(Store.heartbeat)
-    heartbeats = _twin(Store.heartbeats)
-    release = _twin(Store.release)
+    event_page = _awaited(Store.event_page)
+    run_page = _awaited(Store.run_page)
+    feed_page = _awaited(Store.feed_page)
+    run = _awaited(Store.run)
+    state = _awaited(Store.state)
+    call = _awaited(Store.call)
+    transcript = _awaited(Store.transcript)
+    claim = _awaited(Store.claim)
+    heartbeat = _awaited(Store.heartbeat)
+    heartbeats = _awaited(Store.heartbeats)
+    release = _awaited(Store.release)
 
-    decide = _twin(Store.decide)
-    receipt = _twin(Store.receipt)
-    cancel = _twin(Store.cancel)
-    reopen = _twin(Store.reopen)
-    reclassify = _twin(Store.reclassify)
+    decide = _awaited(Store.decide)
+    receipt = _awaited(Store.receipt)
+    cancel = _awaited(Store.cancel)
+    reopen = _awaited(Store.reopen)
+    reclassify = _awaited(Store.reclassify)
 
-    causes = _twin(Store.causes)
-    first_causes = _twin(Store.first_causes)
-    cause_runs = _twin(Store.cause_runs)
-    cause_chart = _twin(Store.cause_chart)
-    cause_groups = _twin(Store.cause_groups)
-    cause_run_page = _twin(Store.cause_run_page)
-    cause_buckets = _twin(Store.cause_buckets)
+    causes = _awaited(Store.causes)
+    first_causes = _awaited(Store.first_causes)
+    cause_runs = _awaited(Store.cause_runs)
+    cause_chart = _awaited(Store.cause_chart)
+    cause_groups = _awaited(Store.cause_groups)
+    cause_run_page = _awaited(Store.cause_run_page)
+    cause_buckets = _awaited(Store.cause_buckets)
 
-    verify = _twin(Store.verify)
-    seal = _twin(Store.seal)
-    rebuild = _twin(Store.rebuild)
-    restore = _twin(Store.restore)
-    adopt = _twin(Store.adopt)
-    erase = _twin(Store.erase)  # type: ignore[arg-type]
-    erasure = _twin(Store.erasure)
-    hold = _twin(Store.hold)
+    verify = _awaited(Store.verify)
+    seal = _awaited(Store.seal)
+    rebuild = _awaited(Store.rebuild)
+    restore = _awaited(Store.restore)
+    adopt = _awaited(Store.adopt)
+    erase = _awaited(Store.erase)  # type: ignore[arg-type]
+    erasure = _awaited(Store.erasure)
+    hold = _awaited(Store.hold)
+    place_hold = _awaited(Store.place_hold)
+    lift_hold = _awaited(Store.lift_hold)
 
     async def close(self) -> None:
         await to_the_end(self.sync.close)
@@ -189,20 +189,3 @@ class AsyncStore:
 
 def _with_ids(events: Batch) -> list[dict[str, Any]]:
     return [plain(event) for event in each_of(events)]
-
-
-def open_async(
-    target: Path | None = None,
-    *,
-    token: str | None = None,
-    tenant: str | None = None,
-    policy: Policy | Path | None = None,
-    create: bool = True,
-) -> Opening[AsyncStore]:
-    """`open` for asyncio. Await it, or enter it with `async with`."""
-    opening = partial(synchronous.open, target, token=token, tenant=tenant, policy=policy, create=create)
-
-    async def opened() -> AsyncStore:
-        return AsyncStore(await to_the_end(opening, undo=lambda store: store.close()))
-
-    return Opening(opened())

@@ -1,49 +1,463 @@
-"""The store, and how to open one."""
+"""The store, and the one declaration of each of its operations.
 
-import os
+An abstract operation is implemented in `api/local`, and a remote store sends it to its route. A method with a
+body is made of the others, so it works on either store as it stands.
+"""
 
-from firstcause.api.surface.explaining import Explaining
-from firstcause.api.surface.following import Following
-from firstcause.api.surface.people import People
-from firstcause.api.surface.proving import Proving
-from firstcause.api.surface.recording import Recording
-from firstcause.eventstore.errors import Refused
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from types import TracebackType
+from typing import Annotated, Any, Literal, Self, Unpack
+
+from pydantic import Field, GetPydanticSchema, StrictInt
+
+from firstcause.api.feed import FeedPage, FeedQuery, Tail
+from firstcause.api.operations import operation
+from firstcause.api.pages import LISTED, PAGE, After, Limit, each_item
+from firstcause.api.receipts import Outcome, record_receipt
+from firstcause.api.seals import SealOrPath, load_seal
+from firstcause.eventstore.events import Attempt, Count, Name, RunReopenedData, Verdict
+from firstcause.eventstore.queries import EventQuery, Page, checked
+from firstcause.eventstore.signals import Action, Category, Location
+from firstcause.eventstore.stored import Event
+from firstcause.projections.causes.views import (
+    CauseBucket,
+    CauseGroup,
+    CauseQuery,
+    CauseRun,
+    CauseRunQuery,
+    Causes,
+    ChartQuery,
+)
+from firstcause.projections.drafts import Batch, present
 from firstcause.projections.policy import Policy
+from firstcause.projections.proof.views import (
+    EraseRequest,
+    Erasure,
+    ExportQuery,
+    Justified,
+    Rebuilt,
+    Restored,
+    Seal,
+    SealQuery,
+    Verification,
+)
+from firstcause.projections.providers import FORMATS
+from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunQuery, RunSummary, State, Status
+from firstcause.recorder.children import cancel_children, runs_below
+from firstcause.recorder.context import is_inside_a_call_on
+from firstcause.recorder.hold import close_all
+from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
+from firstcause.recorder.run import Run
+from firstcause.recorder.store import LEASE_S, Claim, Decision, Hold, LeaseSeconds, moment_of
 
-DEFAULT_TARGET = "firstcause.db"
-DEFAULT_TENANT = "default"
+# To a type checker these are plain types. The rest is what a server checks and describes.
+ExpectedSeq = Annotated[StrictInt | None, Field(description="Refuse unless the run ends at this seq.")]
+HeldEpoch = Annotated[StrictInt | None, Field(description="That of the lease, while the run is held.")]
+Format = Annotated[str, GetPydanticSchema(lambda _, schema_of: schema_of(Literal[FORMATS]))]
 
-Path = str | os.PathLike[str]
+OnProgress = Callable[[int, int | None], None]
+"""Gets how much is done and, if known, how much there is."""
 
 
-class Store(Recording, People, Explaining, Following, Proving):
+def _within_the_lease(arguments: Mapping[str, Any]) -> float:
+    """A heartbeat that got no answer is sent again while the lease still runs."""
+    lease_s = arguments["lease_s"]
+    return 2 if lease_s is None else max(checked(Hold, lease_s=lease_s).lease_s / 3, 2)
+
+
+class Store(ABC):
     """Thread-safe, and a context manager. Closing it releases the runs that it holds."""
 
+    policy: Policy
 
-def open(
-    target: Path | None = None,
-    *,
-    token: str | None = None,
-    tenant: str | None = None,
-    policy: Policy | Path | None = None,
-    create: bool = True,
-) -> Store:
-    """Opens a SQLite path, a postgresql:// URL or an http(s):// server.
+    # Recording a run
 
-    What is not given comes from FIRSTCAUSE_DB, FIRSTCAUSE_TOKEN, FIRSTCAUSE_TENANT and FIRSTCAUSE_POLICY.
-    """
-    name = os.fspath(target if target is not None else os.environ.get("FIRSTCAUSE_DB") or DEFAULT_TARGET)
-    policy = policy or os.environ.get("FIRSTCAUSE_POLICY") or Policy()
-    if not isinstance(policy, Policy):
-        policy = Policy.load(policy)
-    if name.lower().startswith(("http://", "https://")):
-        if tenant is not None:
-            raise Refused("invalid_request", "on a server, the token decides the tenant")
-        from firstcause.api.remote.store import RemoteStore
+    def start(self, run_id: str | None = None, **options: Unpack[StartOptions]) -> Run:
+        """Begins a run and holds it. Refuses an id that is taken."""
+        return Run(Opener(self, run_id, options).start())
 
-        return RemoteStore(name, token or os.environ.get("FIRSTCAUSE_TOKEN"), policy)
-    from firstcause.api.local.store import LocalStore
+    def resume(
+        self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[Options]
+    ) -> Run:
+        """Records the decisions and holds the run, or refuses and stores none of them."""
+        return Run(Opener(self, run_id, options, known=Options).resume(decisions, take_over))
 
-    return LocalStore.open(
-        name, tenant or os.environ.get("FIRSTCAUSE_TENANT") or DEFAULT_TENANT, policy, create=create
+    def start_or_resume(
+        self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[StartOptions]
+    ) -> Run:
+        """Safe to call any number of times: without its id, `message` counts only when the run begins.
+
+        Raises `Paused` while the run waits for a decision, and `Cancelled` until a cancellation is undone.
+        A completed run comes back with nothing to do.
+        """
+        return Run(Opener(self, run_id, options).start_or_resume(decisions, take_over))
+
+    # Appending
+
+    # Whoever may append at all may intervene. Each event then needs the permission of its type.
+    @operation(
+        "POST /v1/runs/{run_id}/events", "intervene", "appending", request="Batch", resend_is_safe=True
     )
+    @abstractmethod
+    def append(
+        self, run_id: str, events: Batch, expected_seq: ExpectedSeq = None, epoch: HeldEpoch = None
+    ) -> list[Event]:
+        """Stores all of the events durably, or none. Returns them, each error with its classification.
+
+        Give each event an `id`, and the same events can be sent again after a lost reply.
+        """
+
+    @operation(
+        "POST /v1/runs/{run_id}/observe", "write", "appending", request="Observation", resend_is_safe=True
+    )
+    @abstractmethod
+    def observe(self, run_id: str, events: Batch, expected_seq: ExpectedSeq = None) -> list[Event]:
+        """`append` for imports and telemetry: refuses to touch a guarded run."""
+
+    # Leases
+
+    @operation(
+        "POST /v1/heartbeats",
+        "write",
+        "leases",
+        request="ManyHeartbeats",
+        resend_is_safe=True,
+        timeout_s=_within_the_lease,
+    )
+    @abstractmethod
+    def heartbeats(self, epochs: Mapping[Name, StrictInt], lease_s: LeaseSeconds | None = None) -> Heartbeats:
+        """Says which of these runs are cancelled or lost. With `lease_s`, extends their leases."""
+
+    @operation(
+        "POST /v1/runs/{run_id}/heartbeat",
+        "write",
+        "leases",
+        request="Heartbeat",
+        resend_is_safe=True,
+        timeout_s=_within_the_lease,
+    )
+    @abstractmethod
+    def heartbeat(self, run_id: str, epoch: StrictInt, lease_s: LeaseSeconds = LEASE_S) -> Lease:
+        """Extends a lease that was not released. Refuses with `stale_epoch` once the run is another's."""
+
+    @operation(
+        "POST /v1/runs/{run_id}/start",
+        "write",
+        "leases",
+        route_name="start",
+        request="Start",
+        resend_is_safe=True,
+    )
+    @abstractmethod
+    def begin(self, run_id: str, events: Batch, hold: Hold) -> Lease:
+        """Starts a guarded run with these events and holds it, at epoch 1. `start` is built on this."""
+
+    @operation("POST /v1/runs/{run_id}/resume", "write", "leases", route_name="resume", resend_is_safe=True)
+    @abstractmethod
+    def claim(self, run_id: str, claim: Claim) -> Lease:
+        """Records the decisions and holds the run, at a new epoch. `resume` is built on this."""
+
+    @operation("POST /v1/runs/{run_id}/release", "write", "leases", request="Release", resend_is_safe=True)
+    @abstractmethod
+    def release(self, run_id: str, epoch: StrictInt) -> None:
+        """Lets go of the run. Does nothing if it has become another's."""
+
+    # Reading
+
+    @operation("GET /v1/events", "read", "reading", route_name="list_events")
+    @abstractmethod
+    def event_page(self, query: EventQuery, after: After = None, limit: Limit = PAGE) -> Page[Event]:
+        """The events that match, run by run and each run in order."""
+
+    def events(
+        self,
+        run_id: str | None = None,
+        step: int | None = None,
+        tool_call_id: str | None = None,
+        request_id: str | None = None,
+        type: str | None = None,
+        **more: Any,
+    ) -> Iterator[Event]:
+        """The events that match, lazily and in order. `more` takes the other fields of `EventQuery`."""
+        query = checked(
+            EventQuery,
+            run_id=run_id,
+            step=step,
+            tool_call_id=tool_call_id,
+            request_id=request_id,
+            type=type,
+            **more,
+        )
+        return each_item(lambda after: self.event_page(query, after))
+
+    @operation("GET /v1/runs", "read", "reading", route_name="list_runs")
+    @abstractmethod
+    def run_page(self, query: RunQuery, after: After = None, limit: Limit = PAGE) -> Page[RunSummary]:
+        """The runs that match, oldest first."""
+
+    def runs(self, status: Status | None = None, **more: Any) -> Iterator[RunSummary]:
+        """The runs that match, lazily and oldest first. `more` takes the other fields of `RunQuery`."""
+        query = checked(RunQuery, status=status, **more)
+        return each_item(lambda after: self.run_page(query, after))
+
+    @operation("GET /v1/runs/{run_id}", "read", "reading", route_name="get_run")
+    @abstractmethod
+    def run(self, run_id: str) -> RunSummary:
+        """The run as `runs` lists it."""
+
+    @operation("GET /v1/runs/{run_id}/state", "read", "reading", route_name="get_state")
+    @abstractmethod
+    def state(self, run_id: str, at_seq: int | None = None) -> State:
+        """The run's state now, or just after the event `at_seq`, with what a worker must do next."""
+
+    @operation("GET /v1/runs/{run_id}/calls/{tool_call_id}", "read", "reading", route_name="get_call")
+    @abstractmethod
+    def call(self, run_id: str, tool_call_id: str, step: int | None = None) -> CallState:
+        """Where one tool call stands. Without `step`, the newest call with that id."""
+
+    @operation("GET /v1/runs/{run_id}/transcript", "read", "reading", route_name="get_transcript")
+    @abstractmethod
+    def transcript(
+        self, run_id: str, format: Format = "openai", *, last_steps: int | None = None
+    ) -> dict[str, Any]:
+        """The request fields that hold the run's history, ready to send."""
+
+    # What a person can tell a run. A remote store appends these as events, whose ids make a resend safe.
+
+    @operation("POST /v1/runs/{run_id}/decide", "decide", "people", request=Decision)
+    def decide(
+        self,
+        run_id: str,
+        tool_call_id: str,
+        decision: Verdict,
+        *,
+        step: int | None = None,
+        result: Any = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        seen_seq: int | None = None,
+    ) -> Event:
+        """Approves, rejects or answers one call. With `seen_seq`, only as the call stood at that event."""
+        data = present(decision=decision, actor=actor, reason=reason, seen_seq=seen_seq, result=result)
+        if decision == "supply":
+            data["result"] = result
+        return self._append_one(run_id, "decision.recorded", data, tool_call_id=tool_call_id, step=step)
+
+    @operation(
+        "POST /v1/runs/{run_id}/receipt",
+        "intervene",
+        "people",
+        route_name="record_receipt",
+        request="Receipt",
+    )
+    def receipt(
+        self,
+        run_id: str,
+        tool_call_id: Name,
+        outcome: Outcome,
+        *,
+        step: Count | None = None,
+        attempt: Attempt | None = None,
+        result: Any = None,
+        actor: Name | None = None,
+        reason: str | None = None,
+    ) -> Event:
+        """Settles a write of unknown outcome by what a person found at the service.
+
+        `applied` for a write that took effect twice says that a person has seen to it.
+        """
+        details = present(result=result, actor=actor, reason=reason)
+        return record_receipt(self, run_id, tool_call_id, outcome, step, attempt, details)
+
+    @operation("POST /v1/runs/{run_id}/cancel", "intervene", "people", request="Cancellation")
+    def cancel(self, run_id: str, reason: str = "user", *, actor: Name | None = None) -> Event:
+        """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
+        cancelled = self._append_one(run_id, "run.cancelled", present(reason=reason, actor=actor))
+        cancel_children(self, run_id, reason, actor)
+        return cancelled
+
+    @operation("POST /v1/runs/{run_id}/reopen", "intervene", "people", request=RunReopenedData)
+    def reopen(
+        self,
+        run_id: str,
+        *,
+        actor: Name | None = None,
+        reason: str | None = None,
+        deadline: datetime | timedelta | str | None = None,
+    ) -> Event:
+        """Lets a cancelled or failed run go on, and the runs that were cancelled with it. It runs nothing."""
+        said = present(actor=actor, reason=reason)
+        reopened = self._append_one(run_id, "run.reopened", said | present(deadline=moment_of(deadline)))
+        for child in runs_below(self, run_id):
+            if not child.erased and self.state(child.run_id).cancellation == "with_parent":
+                self._append_one(child.run_id, "run.reopened", said)
+        return reopened
+
+    @operation("POST /v1/runs/{run_id}/reclassify", "intervene", "people", request="Correction")
+    def reclassify(
+        self,
+        run_id: str,
+        event_id: Name,
+        category: Category,
+        *,
+        action: Action | None = None,
+        location: Location | None = None,
+        actor: Name | None = None,
+        reason: str | None = None,
+    ) -> Event:
+        """Corrects an error's classification. It never settles an unknown outcome."""
+        data = present(category=category, action=action, location=location, actor=actor, reason=reason)
+        return self._append_one(run_id, "error.reclassified", data, caused_by=event_id)
+
+    def _append_one(self, run_id: str, kind: str, data: dict[str, Any], **envelope: Any) -> Event:
+        return self.append(run_id, [{"type": kind, "data": data, **envelope}])[0]
+
+    # First causes
+
+    @operation("GET /v1/runs/{run_id}/causes", "read", "causes", route_name="get_causes")
+    @abstractmethod
+    def causes(self, run_id: str) -> Causes:
+        """The run's errors, each with what it follows from, and the first cause among them."""
+
+    @operation("GET /v1/causes", "read", "causes", route_name="list_first_causes")
+    @abstractmethod
+    def cause_groups(self, query: CauseQuery, limit: Limit = LISTED) -> list[CauseGroup]:
+        """First causes across runs, most runs first."""
+
+    @operation("GET /v1/causes/runs", "read", "causes", route_name="list_cause_runs")
+    @abstractmethod
+    def cause_run_page(
+        self, query: CauseRunQuery, after: After = None, limit: Limit = PAGE
+    ) -> Page[CauseRun]:
+        """The runs of one first cause, newest first."""
+
+    @operation("GET /v1/causes/chart", "read", "causes", route_name="get_cause_chart")
+    @abstractmethod
+    def cause_buckets(self, query: ChartQuery) -> list[CauseBucket]:
+        """Runs, and runs with a first cause, over time."""
+
+    def first_causes(self, /, *, limit: int = LISTED, **filters: Any) -> list[CauseGroup]:
+        """First causes across runs, most runs first. The filters are those of `CauseQuery`."""
+        return self.cause_groups(checked(CauseQuery, **filters), limit)
+
+    def cause_runs(
+        self, /, fingerprint: str, *, after: str | None = None, limit: int = LISTED, **filters: Any
+    ) -> Page[CauseRun]:
+        """The runs of one group, newest first. The filters are those of `CauseRunQuery`."""
+        return self.cause_run_page(checked(CauseRunQuery, fingerprint=fingerprint, **filters), after, limit)
+
+    def cause_chart(self, /, **filters: Any) -> list[CauseBucket]:
+        """Runs, and runs with a first cause, over time. The filters are those of `ChartQuery`."""
+        return self.cause_buckets(checked(ChartQuery, **filters))
+
+    # The feed
+
+    @operation("GET /v1/feed", "read", "feed", route_name="get_feed_page")
+    @abstractmethod
+    def feed_page(self, query: FeedQuery, after: str | None = None, limit: Limit = PAGE) -> FeedPage:
+        """The next events of the feed, masked. Never waits for more."""
+
+    @operation("GET /v1/tail", "read", "feed")
+    def tail(
+        self, run_id: str | None = None, *, after: str | None = None, follow: bool = True, **filters: Any
+    ) -> Tail:
+        """Every committed event once, in each run's order. The filters are those of `FeedQuery`.
+
+        Starts at the tenant's first event, after an event's `cursor`, or with `after="now"` at this call.
+        """
+        query = checked(FeedQuery, run_id=run_id, **filters)
+        return Tail(lambda place: self.feed_page(query, place), after, follow)
+
+    # Proof and erasure
+
+    @operation("POST /v1/verify", "verify", "proof", route_name="verify", resend_is_safe=True)
+    @abstractmethod
+    def verify_steps(self, seal: Seal | None = None) -> Iterator[Verification]:
+        """Reports of progress, and last the result."""
+
+    def verify(self, seal: SealOrPath | None = None, on_progress: OnProgress | None = None) -> Verification:
+        """Rechecks every chain, body and projection, and with a seal, that no sealed history has changed."""
+        for step in self.verify_steps(None if seal is None else load_seal(seal)):
+            if on_progress:
+                on_progress(step.events, step.total_events)
+        return step
+
+    @operation("POST /v1/seal", "verify", "proof", request=SealQuery, resend_is_safe=True, timeout_s=None)
+    @abstractmethod
+    def seal(self, *run_ids: str) -> Seal:
+        """Where these runs, or all, end now. Keep it where the database's admins cannot change it."""
+
+    @operation("POST /v1/rebuild", "administer", "proof", resend_is_safe=True, timeout_s=None)
+    @abstractmethod
+    def rebuild(self, on_progress: OnProgress | None = None) -> Rebuilt:
+        """Makes the stored projections again from the log, run by run. Writers may go on meanwhile."""
+
+    @operation("POST /v1/export", "export", "proof", route_name="export", resend_is_safe=True)
+    @abstractmethod
+    def export_lines(self, query: ExportQuery) -> Iterator[str]:
+        """`export`, for a query that is already made."""
+
+    def export(self, *run_ids: str, **more: Any) -> Iterator[str]:
+        """The lines of an export, lazily and with their endings. `more` takes `ExportQuery`'s fields."""
+        return self.export_lines(checked(ExportQuery, run_ids=list(run_ids), **more))
+
+    @operation("POST /v1/restore", "administer", "proof", resend_is_safe=True, timeout_s=None)
+    @abstractmethod
+    def restore(self, run_lines: Iterable[str | bytes]) -> Restored:
+        """Stores one exported run, all or none of it, with its hashes. `import` does this for a file."""
+
+    @operation("POST /v1/runs/{run_id}/adopt", "administer", "proof", request=Justified, resend_is_safe=True)
+    @abstractmethod
+    def adopt(self, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+        """Lets a restored run be resumed here. Do it only once the original is known to have stopped."""
+
+    @operation(
+        "POST /v1/erase", "administer", "proof", route_name="erase", resend_is_safe=True, timeout_s=None
+    )
+    @abstractmethod
+    def erasure(self, request: EraseRequest) -> Erasure:
+        """Removes the content of the chosen runs and their descendants, for good. Try `dry_run` first."""
+
+    def erase(self, run_id: str | None = None, *, reason: str, **more: Any) -> Erasure:
+        """Removes a run's and its descendants' content, for good. `more` takes `EraseRequest`'s fields."""
+        return self.erasure(checked(EraseRequest, run_id=run_id, reason=reason, **more))
+
+    @operation("POST /v1/runs/{run_id}/hold", "administer", "proof", request=Justified, resend_is_safe=True)
+    @abstractmethod
+    def place_hold(self, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+        """Spares the run and its descendants from every erasure."""
+
+    @operation(
+        "POST /v1/runs/{run_id}/lift-hold", "administer", "proof", request=Justified, resend_is_safe=True
+    )
+    @abstractmethod
+    def lift_hold(self, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+        """Ends the run's legal hold, if it has one."""
+
+    def hold(self, run_id: str, *, reason: str, actor: str | None = None, lift: bool = False) -> RunSummary:
+        """Places or lifts a legal hold, which spares the run and its descendants from every erasure."""
+        return (self.lift_hold if lift else self.place_hold)(run_id, reason=reason, actor=actor)
+
+    # Closing
+
+    def close(self) -> None:
+        """Releases the runs of this store, once their writes have ended, and then its connections."""
+        try:
+            close_all(self, can_wait=not is_inside_a_call_on(self))
+        finally:
+            self._disconnect()
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()

@@ -6,8 +6,9 @@ from typing import Any
 from firstcause.api.access.tokens import Token
 from firstcause.api.local.appends import Append
 from firstcause.api.local.store import LocalStore
+from firstcause.api.operations import Operation
+from firstcause.api.pages import PAGE
 from firstcause.api.roles import GRANTS, IN_WORDS, Permission, permission_to_append, roles_that_may
-from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
@@ -20,7 +21,7 @@ _TAKES_DECISION = ("await_decision", "human", "request_access")
 
 
 class Caller:
-    """Has a method wherever the role's part depends on the content. Elsewhere: `require`, then `store`."""
+    """Has a method of an operation's name wherever the role's part depends on the content."""
 
     def __init__(self, store: LocalStore, token: Token) -> None:
         self.token = token
@@ -39,6 +40,16 @@ class Caller:
     def require_to_append(self, event_types: Iterable[object]) -> None:
         for event_type in event_types:
             self.require(permission_to_append(event_type))
+
+    def perform(self, operation: Operation, /, *args: Any, **arguments: Any) -> Any:
+        """Any operation, if the role allows it. The token's name stands in for a missing `actor`."""
+        self.require(operation.permission)
+        if "actor" in arguments:
+            arguments["actor"] = arguments["actor"] or self.token.name
+        owner = self if operation.name in vars(Caller) else self.store
+        call = operation.signature.bind(owner, *args, **arguments)
+        result = getattr(owner, operation.name)(*call.args[1:], **call.kwargs)
+        return self.shown(result) if isinstance(result, Event) else result
 
     def shown(self, event: Event) -> Event:
         """An exact event as this role may see it."""
@@ -71,6 +82,7 @@ class Caller:
         return self.store.begin(run_id, self._admitted(events), hold)
 
     def claim(self, run_id: str, claim: Claim) -> Lease:
+        """Only an admin may send `decisions` with it."""
         self.require("write")
         if claim.decisions:
             self.require("decide")
@@ -92,6 +104,7 @@ class Caller:
     def transcript(
         self, run_id: str, format: str = "openai", last_steps: int | None = None
     ) -> dict[str, Any]:
+        """Exact for writers and admins, and masked for others."""
         transcript = self.store.transcript(run_id, format, last_steps=last_steps)
         return transcript if self.may("read_exact") else dict(mask(transcript))
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from firstcause.api import store as stores
+from firstcause.api import backends
 from firstcause.api.cli.output import Output
 from firstcause.api.cli.shell import command_line
+from firstcause.api.store import Store
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.policy import Policy
 
@@ -52,7 +53,7 @@ class Cli:
     @property
     def target(self) -> str:
         """The store's path or URL. It may hold a password: never print it."""
-        return self.db if self.db is not None else os.environ.get("FIRSTCAUSE_DB") or stores.DEFAULT_TARGET
+        return self.db if self.db is not None else os.environ.get("FIRSTCAUSE_DB") or backends.DEFAULT_TARGET
 
     @property
     def on_server(self) -> bool:
@@ -63,9 +64,9 @@ class Cli:
         """The store, to print. The user is left to repeat a URL that holds a password."""
         return "URL" if _holds_password(self.target) else self.target
 
-    def open(self, *, create: bool = False) -> stores.Store:
+    def open(self, *, create: bool = False) -> Store:
         """The store, local or remote. It is closed when the command ends."""
-        store = stores.open(self.target, tenant=self.tenant, policy=self.policy, create=create)
+        store = backends.open(self.target, tenant=self.tenant, policy=self.policy, create=create)
         return self._opened.enter_context(store)
 
     def open_local(self, *, create: bool = False, migrate: bool = False) -> "LocalStore":
@@ -75,7 +76,7 @@ class Cli:
         if self.on_server:
             raise Refused("invalid_request", "this command needs the database itself, not a server's URL")
         file = self.policy or os.environ.get("FIRSTCAUSE_POLICY")
-        tenant = self.tenant or os.environ.get("FIRSTCAUSE_TENANT") or stores.DEFAULT_TENANT
+        tenant = self.tenant or os.environ.get("FIRSTCAUSE_TENANT") or backends.DEFAULT_TENANT
         policy = Policy.load(file) if file else Policy()
         store = LocalStore.open(self.target, tenant, policy, create=create, migrate=migrate)
         return self._opened.enter_context(store)

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import typer
 
-from firstcause.api import narration
-from firstcause.api import store as stores
+from firstcause.api import backends, narration
 from firstcause.api.cli.cause_tree import print_causes
 from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span
@@ -17,6 +16,7 @@ from firstcause.api.cli.runs import print_heading
 from firstcause.api.cli.show import print_timeline
 from firstcause.api.demo.shop import Shop
 from firstcause.api.demo.worker import kill_after_refund
+from firstcause.api.store import Store
 from firstcause.projections.policy import Policy
 from firstcause.projections.run.views import State
 from firstcause.recorder.outcomes import Failed, Paused
@@ -33,7 +33,7 @@ def demo(cli: Cli) -> None:
     # FIRSTCAUSE_DB is likely a store of real runs, and nothing can be taken out of a log.
     cli.db = DEMO_STORE if cli.db is None else cli.db
     with (
-        stores.open(cli.db, tenant=cli.tenant, policy=Policy()) as store,
+        backends.open(cli.db, tenant=cli.tenant, policy=Policy()) as store,
         tempfile.TemporaryDirectory(prefix="firstcause-demo-") as folder,
     ):
         story = _Story(cli, store, Shop(Path(folder, "ledger.jsonl")))
@@ -47,14 +47,14 @@ def demo(cli: Cli) -> None:
         raise typer.Exit(1)
 
 
-def _unused_ids(store: stores.Store) -> list[str]:
+def _unused_ids(store: Store) -> list[str]:
     taken = {run.run_id for run in store.runs(agent="demo")}
     choices = ([name + (f"-{n}" if n > 1 else "") for name in _RUNS] for n in itertools.count(1))
     return next(ids for ids in choices if taken.isdisjoint(ids))
 
 
 class _Story:
-    def __init__(self, cli: Cli, store: stores.Store, shop: Shop) -> None:
+    def __init__(self, cli: Cli, store: Store, shop: Shop) -> None:
         self.cli = cli
         self.store = store
         self.shop = shop

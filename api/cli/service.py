@@ -13,7 +13,7 @@ from firstcause.api.cli.events import print_event
 from firstcause.api.cli.filters import EventFilters
 from firstcause.api.cli.options import Limit, moment, text_option
 from firstcause.api.cli.output import Span, clock_time
-from firstcause.api.surface.following import NOW
+from firstcause.api.feed import NOW
 
 if TYPE_CHECKING:
     from firstcause.api.access.tokens import Token
@@ -33,9 +33,9 @@ def serve(
 ) -> None:
     """Serve the HTTP API. Every request needs a token."""
     from firstcause.api.access.tokens import Tokens
-    from firstcause.api.http.app import create_app
     from firstcause.api.http.limits import MAX_BODY_BYTES
     from firstcause.api.http.server import Server
+    from firstcause.api.service import create_app
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("it needs --tls-cert", param_hint="--tls-key")

@@ -12,8 +12,8 @@ from firstcause.api.cli.next_steps import print_next
 from firstcause.api.cli.options import Since, Until, text_option
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.cli.runs import print_heading
+from firstcause.api.pages import LISTED
 from firstcause.api.store import Store
-from firstcause.api.surface.explaining import LISTED
 from firstcause.eventstore.queries import MAX_PAGE
 from firstcause.projections.causes.views import CauseGroup, Causes
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from firstcause.api import store as stores
+from firstcause.api import backends
 from firstcause.api.demo.shop import Shop
 from firstcause.eventstore.errors import Unavailable
 from firstcause.projections.policy import Policy
@@ -42,5 +42,5 @@ def _wait_to_be_killed() -> None:
 
 
 if __name__ == "__main__":
-    with stores.open(policy=Policy(), create=False) as store:
+    with backends.open(policy=Policy(), create=False) as store:
         Shop(Path(sys.argv[2]), _wait_to_be_killed).work(store, sys.argv[1], "first-worker")

@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""The HTTP API as an ASGI application."""
 
 import threading
 from collections import defaultdict
@@ -11,43 +11,27 @@ from firstcause.api.access.tokens import Tokens
 from firstcause.api.http import problems
 from firstcause.api.http.authentication import Authenticator
 from firstcause.api.http.gate import Gate
-from firstcause.api.http.limits import MAX_BODY_BYTES
 from firstcause.api.http.metrics import Metrics
-from firstcause.api.http.routes import (
-    appending,
-    causes,
-    feed,
-    importing,
-    leases,
-    people,
-    proof,
-    reading,
-    service,
-    traces,
-)
+from firstcause.api.http.routes import appends, classification, feed, imports, proof, runs, service, traces
+from firstcause.api.http.routes.operations import router_for
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web.app import mount_console
+from firstcause.api.operations import operations_of
+from firstcause.api.store import Store
 
+_WRITTEN_OUT = [
+    each.router for each in (appends, runs, feed, traces, imports, proof, classification, service)
+]
+_SERVED = {getattr(route, "name", None) for router in _WRITTEN_OUT for route in router.routes}
+_DERIVED = router_for(each for each in operations_of(Store) if each.route_name not in _SERVED)
 # In the order in which they are tried: the busiest first.
-ROUTERS = (
-    appending.router,
-    leases.router,
-    reading.router,
-    people.router,
-    causes.router,
-    feed.router,
-    traces.router,
-    importing.router,
-    proof.router,
-    service.router,
-)
+ROUTERS = (_WRITTEN_OUT[0], _DERIVED, *_WRITTEN_OUT[1:])
 
 # However many follow the feed, they leave the database's connections to the writers.
 _FEED_THREADS = 4
 
 
-def create_app(store: LocalStore, *, max_body_bytes: int = MAX_BODY_BYTES) -> FastAPI:
-    """The service for every tenant of the store's database. The caller closes the store."""
+def create_api(store: LocalStore, max_body_bytes: int) -> FastAPI:
+    """The routes, behind the check of tokens."""
     app = FastAPI(
         title="firstcause",
         summary="An event-sourced log for AI agent runs.",
@@ -63,11 +47,10 @@ def create_app(store: LocalStore, *, max_body_bytes: int = MAX_BODY_BYTES) -> Fa
     state.max_body_bytes = max_body_bytes
     state.authenticator = Authenticator(Tokens(store.database))
     state.metrics = defaultdict(Metrics)
-    state.appender = appending.Appender(store.writer)
+    state.appender = appends.Appender(store.writer)
     state.feed_threads = CapacityLimiter(_FEED_THREADS)
     state.stopping = threading.Event()
     for router in ROUTERS:
         app.router.routes += router.routes
-    mount_console(app, store)
     app.add_middleware(Gate, store=store, authenticator=state.authenticator, metrics=state.metrics)
     return app

@@ -2,20 +2,19 @@
 
 import warnings
 from collections.abc import Callable, Coroutine
+from inspect import getdoc
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from firstcause.api.access.caller import Caller
 from firstcause.api.http.bodies import parse_json, read_body
+from firstcause.api.operations import Method, operation_of
 from firstcause.api.roles import Permission
-from firstcause.api.surface.log import PAGE
 from firstcause.eventstore.events import Name
-from firstcause.eventstore.queries import MAX_PAGE, Model
-from firstcause.eventstore.signals import Frozen
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -25,27 +24,24 @@ PathName = Annotated[
 ]
 
 
-class Paging(Frozen):
-    after: str | None = Field(default=None, description="The `next` of the page before.")
-    limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = PAGE
-
-
-def only(model: type[Model], query: BaseModel) -> Model:
-    """The part of a route's query that the store takes."""
-    return model(**query.model_dump(include=set(model.model_fields)))
-
-
 def may(permission: Permission) -> Any:
     """For a parameter `Annotated[Caller, may(...)]`: the request's caller, if their role allows this."""
 
     async def permitted(request: Request) -> Caller:
-        caller: Caller = request.scope["caller"]
+        caller = await _caller_of(request)
         caller.require(permission)
         return caller
 
     return Depends(permitted)
 
 
+async def _caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+Permitted = Annotated[Caller, Depends(_caller_of)]
+"""The caller of a route that `serves` an operation, and so has checked their role."""
 Reader = Annotated[Caller, may("read")]
 Writer = Annotated[Caller, may("write")]
 
@@ -83,11 +79,28 @@ class JsonRoute(APIRoute):
         return parse_and_handle if self.body_field else handle
 
 
-def new_router(subject: str, prefix: str = "/v1") -> APIRouter:
-    """A route's function gives its operation a name in the OpenAPI document and in the metrics."""
+def new_router(*tags: str) -> APIRouter:
+    """A route's name is that of its operation in the OpenAPI document and in the metrics."""
     return APIRouter(
-        prefix=prefix,
-        tags=[subject],
-        route_class=JsonRoute,
-        generate_unique_id_function=lambda route: route.name,
+        tags=list(tags), route_class=JsonRoute, generate_unique_id_function=lambda route: route.name
     )
+
+
+def serves(router: APIRouter, method: Callable[..., Any], **options: Any) -> Callable[[Method], Method]:
+    """Makes an endpoint the route of this method of `Store`, with its declared path, name and permission."""
+    operation = operation_of(method)
+
+    def add(endpoint: Method) -> Method:
+        options.setdefault("description", getdoc(endpoint) or getdoc(method))
+        router.add_api_route(
+            operation.path,
+            endpoint,
+            methods=[operation.verb],
+            name=operation.route_name,
+            tags=[operation.subject],
+            dependencies=[may(operation.permission)],
+            **options,
+        )
+        return endpoint
+
+    return add

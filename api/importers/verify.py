@@ -7,7 +7,8 @@ from contextlib import nullcontext
 
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
 from firstcause.api.scratch import scratch_file
-from firstcause.api.surface.proving import OnProgress, SealOrPath, load_seal
+from firstcause.api.seals import SealOrPath, load_seal
+from firstcause.api.store import OnProgress
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.proof.export_check import ExportCheck
 from firstcause.projections.proof.views import Verification

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from firstcause.api.surface.log import Log, each_item
+from firstcause.api.pages import each_item
+from firstcause.api.store import Store
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
@@ -29,7 +30,7 @@ def why_spared(run: RunSummary | RunState) -> SparedRun | None:
 class Plan:
     """The chosen runs and all their descendants, each parent before its children."""
 
-    def __init__(self, store: Log, request: EraseRequest) -> None:
+    def __init__(self, store: Store, request: EraseRequest) -> None:
         self._store = store
         self._named = request.run_id
         self._only = None if request.only is None else set(request.only)

@@ -78,9 +78,15 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
     return run
 
 
-def hold(
-    store: LocalBase, run_id: str, *, reason: str, actor: str | None = None, lift: bool = False
-) -> RunSummary:
+def place_hold(store: LocalBase, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+    return _set_hold(store, run_id, reason, actor, lift=False)
+
+
+def lift_hold(store: LocalBase, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:
+    return _set_hold(store, run_id, reason, actor, lift=True)
+
+
+def _set_hold(store: LocalBase, run_id: str, reason: str, actor: str | None, *, lift: bool) -> RunSummary:
     data = admin_data(reason, actor or store.author.name)
     store.run(run_id)
     with store.writer.locked(store.author, run_id) as locked:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.pages import each_item
 from firstcause.api.scratch import scratch_file
-from firstcause.api.surface.log import each_item
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey

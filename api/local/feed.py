@@ -2,9 +2,9 @@
 
 import re
 
+from firstcause.api.feed import NOW, FeedEvent, FeedPage, FeedQuery
 from firstcause.api.local.base import LocalBase
-from firstcause.api.surface.following import NOW, FeedEvent, FeedPage, FeedQuery
-from firstcause.api.surface.log import PAGE
+from firstcause.api.pages import PAGE
 from firstcause.eventstore import feed
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import check_limit

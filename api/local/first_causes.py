@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.surface.explaining import LISTED
+from firstcause.api.pages import LISTED, PAGE
 from firstcause.eventstore import log
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.log import RunKey
@@ -46,7 +46,7 @@ def cause_groups(store: LocalBase, query: CauseQuery, limit: int = LISTED) -> li
 
 
 def cause_run_page(
-    store: LocalBase, query: CauseRunQuery, after: str | None = None, limit: int = LISTED
+    store: LocalBase, query: CauseRunQuery, after: str | None = None, limit: int = PAGE
 ) -> Page[CauseRun]:
     check_limit(limit)
     with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.surface.log import PAGE
+from firstcause.api.pages import PAGE
 from firstcause.eventstore import audit, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey

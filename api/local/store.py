@@ -68,7 +68,8 @@ class LocalStore(LocalBase):
     adopt = restores.adopt
 
     erasure = erasures.erasure
-    hold = erasures.hold
+    place_hold = erasures.place_hold
+    lift_hold = erasures.lift_hold
 
     @classmethod
     def open(
@@ -87,11 +88,8 @@ class LocalStore(LocalBase):
         """The same database and connections, seen as another tenant and writing under another name."""
         return type(self)(self.database, self.writer, Author(tenant, name, self.policy))
 
-    def close(self) -> None:
-        try:
-            self._close_runs()
-        finally:
-            self.database.close()
+    def _disconnect(self) -> None:
+        self.database.close()
 
 
 def _database_at(target: str) -> Database:

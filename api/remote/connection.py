@@ -5,42 +5,24 @@ import os
 import random
 import re
 import ssl
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
-from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel
+import tenacity
 
+from firstcause.api.operations import TIMEOUT_S
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.projections.drafts import check_name
 
-TIMEOUT_S = 60.0
 _CONNECT_TIMEOUT_S = 5.0
 # About three seconds in all, which a server's restart fits into.
 _PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout)
 _TRY_AGAIN = (408, 429, 502, 503, 504)
 _CHUNK_BYTES = 2**18
-
-
-def segment(field: str, name: str) -> str:
-    """Any name as one part of a path. Dots are encoded too, or `..` would be taken as a step up."""
-    check_name(field, name)
-    encoded = quote(name, safe="")
-    return encoded.replace(".", "%2E") if name in (".", "..") else encoded
-
-
-def run_path(run_id: str, rest: str = "") -> str:
-    return f"/v1/runs/{segment('run_id', run_id)}{rest}"
-
-
-def params_of(query: BaseModel | None = None, **more: Any) -> dict[str, Any]:
-    given = query.model_dump(mode="json", exclude_defaults=True) if query else {}
-    return {name: value for name, value in (given | more).items() if value is not None}
 
 
 class _Upload:
@@ -53,6 +35,32 @@ class _Upload:
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(0)
         return iter(lambda: self._file.read(_CHUNK_BYTES), b"")
+
+
+class _NoAnswer(Exception):
+    """One sending failed in a way that the next may not. Its cause, if it has one, is httpx's error."""
+
+
+def _resending(is_safe: bool) -> tenacity.Retrying:
+    """For one request. One that may do harm twice is sent again only if it never left."""
+    timeouts = 0
+
+    def is_worth_another_try(error: BaseException) -> bool:
+        nonlocal timeouts
+        timeouts += isinstance(error.__cause__, httpx.TimeoutException)
+        may_resend = is_safe or isinstance(error.__cause__, _NEVER_LEFT)
+        return isinstance(error, _NoAnswer) and may_resend and timeouts < 2
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_worth_another_try),
+        wait=_pause_s,
+        stop=tenacity.stop_after_attempt(len(_PAUSES_S) + 1),
+        reraise=True,
+    )
+
+
+def _pause_s(tries: tenacity.RetryCallState) -> float:
+    return _PAUSES_S[min(tries.attempt_number, len(_PAUSES_S)) - 1] * random.uniform(0.75, 1.25)
 
 
 class Connection:
@@ -82,12 +90,14 @@ class Connection:
         self._closed = True
         self._client.close()
 
-    def get(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
-        return self._json(self._send("GET", path, params, None, timeout_s=TIMEOUT_S))
+    def get(self, path: str, params: Mapping[str, Any], *, timeout_s: float | None = TIMEOUT_S) -> Any:
+        return self._json(self._send("GET", path, params, None, timeout_s=timeout_s))
 
-    def post(self, path: str, body: Any, *, timeout_s: float | None = TIMEOUT_S) -> Any:
-        """`body` is JSON-safe. It may be sent again, so it must do no harm if it arrives twice."""
-        return self._json(self._send("POST", path, None, codec.dumps(body), timeout_s=timeout_s))
+    def post(self, path: str, body: Any, *, timeout_s: float | None = TIMEOUT_S, resend: bool = False) -> Any:
+        """`body` is JSON-safe. With `resend`, it must do no harm if it arrives twice."""
+        return self._json(
+            self._send("POST", path, None, codec.dumps(body), timeout_s=timeout_s, resend=resend)
+        )
 
     def post_lines(self, path: str, lines: Iterable[bytes], params: Mapping[str, Any] | None = None) -> Any:
         """`post` for JSON Lines of any size. They are set aside first, so that they can be sent again."""
@@ -97,12 +107,9 @@ class Connection:
             return self._json(self._send("POST", path, params, _Upload(spool), timeout_s=None))
 
     @contextmanager
-    def stream(
-        self, method: str, path: str, params: Mapping[str, Any] | None = None, body: Any = None
-    ) -> Iterator[httpx.Response]:
-        """The reply to a request that changes nothing, with its body not yet read."""
-        content = None if body is None else codec.dumps(body)
-        reply = self._send(method, path, params, content, timeout_s=TIMEOUT_S, stream=True)
+    def stream(self, path: str, body: Any) -> Iterator[httpx.Response]:
+        """The reply to a POST that changes nothing, with its body not yet read."""
+        reply = self._send("POST", path, None, codec.dumps(body), timeout_s=TIMEOUT_S, stream=True)
         try:
             yield reply
         except httpx.RequestError as error:
@@ -119,6 +126,7 @@ class Connection:
         *,
         timeout_s: float | None,
         stream: bool = False,
+        resend: bool = True,
     ) -> httpx.Response:
         if self._process != os.getpid():  # a child must not read its parent's replies
             self._connect()
@@ -130,24 +138,24 @@ class Connection:
             )
         except (httpx.InvalidURL, UnicodeError):
             raise Refused("invalid_request", "an argument is too long, or is not valid text") from None
-        pauses, timeouts = iter(_PAUSES_S), 0
-        while True:
-            if self._closed:
-                raise Refused("invalid_request", "the store is closed")
-            try:
-                reply = self._client.send(request, stream=stream)
-                if reply.is_success:
-                    return reply
-                reply.read()
-                if reply.status_code not in _TRY_AGAIN:
-                    raise self._error_in(reply)
-                reason = f"it answered {reply.status_code} {reply.reason_phrase}"
-            except httpx.RequestError as error:
-                reason = _reason(error)
-                timeouts += isinstance(error, httpx.TimeoutException)
-            if timeouts > 1 or (pause := next(pauses, None)) is None:
-                raise self._unavailable(reason)
-            time.sleep(pause * random.uniform(0.75, 1.25))
+        try:
+            return _resending(resend)(self._send_once, request, stream)
+        except _NoAnswer as failure:
+            raise self._unavailable(str(failure)) from None
+
+    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        if self._closed:
+            raise Refused("invalid_request", "the store is closed")
+        try:
+            reply = self._client.send(request, stream=stream)
+            if reply.is_success:
+                return reply
+            reply.read()
+        except httpx.RequestError as error:
+            raise _NoAnswer(_reason(error)) from error
+        if reply.status_code in _TRY_AGAIN:
+            raise _NoAnswer(f"it answered {reply.status_code} {reply.reason_phrase}")
+        raise self._error_in(reply)
 
     def _json(self, reply: httpx.Response) -> Any:
         try:

@@ -1,15 +1,65 @@
 """The store on a server."""
 
-from firstcause.api.remote.explaining import RemoteExplaining
-from firstcause.api.remote.following import RemoteFollowing
-from firstcause.api.remote.log import RemoteLog
-from firstcause.api.remote.proving import RemoteProving
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from firstcause.api.operations import operation_of
+from firstcause.api.remote.connection import Connection
+from firstcause.api.remote.requests import as_params, segment, sends_operations_of, with_ids
 from firstcause.api.store import Store
+from firstcause.eventstore import codec
+from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import Batch
+from firstcause.projections.policy import Policy
+from firstcause.projections.proof.views import ExportQuery, Restored, Seal, Verification
 
 
-class RemoteStore(Store, RemoteLog, RemoteExplaining, RemoteFollowing, RemoteProving):
-    def close(self) -> None:
-        try:
-            self._close_runs()
-        finally:
-            self.server.close()
+@sends_operations_of(Store)
+class RemoteStore(Store):
+    """Only the operations that stream are written out."""
+
+    def __init__(self, url: str, token: str | None, policy: Policy) -> None:
+        self.server = Connection(url, token)
+        self.policy = policy
+
+    def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
+        # Unlike the operation's own route, this one takes any number of events.
+        path, lines = f"/v1/runs/{segment('run_id', run_id)}/import", map(codec.dumps, with_ids(events))
+        answered = self.server.post_lines(path, lines, as_params({"expected_seq": expected_seq}))
+        # An event that the run repeats is answered each time.
+        stored = {event.seq: event for event in map(Event.model_validate, answered)}
+        return [stored[seq] for seq in sorted(stored)]
+
+    def verify_steps(self, seal: Seal | None = None) -> Iterator[Verification]:
+        body = {"seal": seal and seal.model_dump(mode="json"), "progress": True}
+        yield from map(Verification.model_validate_json, self._lines_from(Store.verify_steps, body))
+
+    def export_lines(self, query: ExportQuery) -> Iterator[str]:
+        yield from (
+            line.decode() for line in self._lines_from(Store.export_lines, query.model_dump(mode="json"))
+        )
+
+    def restore(self, run_lines: Iterable[str | bytes]) -> Restored:
+        lines = (
+            line.encode(errors="backslashreplace") if isinstance(line, str) else line for line in run_lines
+        )
+        return Restored.model_validate(self.server.post_lines(operation_of(Store.restore).path, lines))
+
+    def _lines_from(self, method: Any, body: Any) -> Iterator[bytes]:
+        with self.server.stream(operation_of(method).path, body) as reply:
+            yield from _lines(reply.iter_bytes())
+
+    def _disconnect(self) -> None:
+        self.server.close()
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Unlike httpx's own, these keep their endings, and break at nothing but a line feed."""
+    line = bytearray()
+    for chunk in chunks:
+        for part in io.BytesIO(chunk):
+            line += part
+            if part.endswith(b"\n"):
+                yield bytes(line)
+                line.clear()

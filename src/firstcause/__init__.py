@@ -1,8 +1,9 @@
 """An event-sourced log for AI agent runs: resume safely, find the first cause, audit everything."""
 
-from firstcause.api.asynchronous import AsyncStore, open_async
+from firstcause.api.asynchronous import AsyncStore
+from firstcause.api.backends import open, open_async
 from firstcause.api.importers.verify import verify_export
-from firstcause.api.store import Store, open
+from firstcause.api.store import Store
 from firstcause.eventstore import events
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.signals import Classification, NotApplied, Signal

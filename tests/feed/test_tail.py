@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from firstcause.api.surface.following import FeedQuery
+from firstcause.api.feed import FeedQuery
 from tests.support.story import called, event, failed, refusal, run_started, said, started
 
 KEY = "sk-proj-Zq8vT3mN7xK2pL9wR4bY6cD1fG5hJ0aS"

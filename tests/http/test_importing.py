@@ -13,7 +13,8 @@ import pytest
 
 import firstcause
 from firstcause import Unavailable
-from firstcause.api.http.routes import appending, importing, proof
+from firstcause.api.http import requests
+from firstcause.api.http.routes import imports, proof
 from firstcause.api.importers.files import Broken, import_files
 from firstcause.api.remote import connection
 from firstcause.projections.proof import seals
@@ -28,8 +29,8 @@ LIMIT = 2**16
 
 @pytest.fixture(autouse=True)
 def small_batches_and_short_pauses(monkeypatch):
-    monkeypatch.setattr(importing, "_BATCH", 7)
-    monkeypatch.setattr(appending, "MAX_BATCH", 7)
+    monkeypatch.setattr(imports, "_BATCH", 7)
+    monkeypatch.setattr(requests, "MAX_BATCH", 7)
     monkeypatch.setattr(connection, "_PAUSES_S", (0.001,) * 3)
 
 

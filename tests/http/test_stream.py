@@ -3,7 +3,7 @@ import json
 import socket
 from urllib.parse import urlsplit
 
-from firstcause.api.surface.log import PAGE
+from firstcause.api.pages import PAGE
 from tests.support.service import http_client
 from tests.support.story import event, run_started, said
 

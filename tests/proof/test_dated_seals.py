@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from firstcause.api.surface.proving import load_seal
+from firstcause.api.seals import load_seal
 from firstcause.eventstore.records import Record
 from firstcause.projections.proof.heads import Head
 from firstcause.projections.proof.seals import SealCheck

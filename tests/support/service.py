@@ -10,8 +10,8 @@ import httpx
 
 import firstcause
 from firstcause.api.access.tokens import Tokens
-from firstcause.api.http.app import create_app
 from firstcause.api.http.server import Server
+from firstcause.api.service import create_app
 
 COMMAND = str(Path(sys.executable).with_name("firstcause"))
 

@@ -1,37 +1,28 @@
-"""Verifying, sealing, exporting, restoring and erasing."""
+"""Verifying, exporting and restoring, which stream."""
 
 import io
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
 from anyio import to_thread
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from firstcause.api.access.caller import Caller
 from firstcause.api.http.bodies import read_lines
 from firstcause.api.http.limits import MAX_PROOF_BYTES
-from firstcause.api.http.routing import JsonRoute, PathName, may, new_router
+from firstcause.api.http.routing import JsonRoute, Permitted, new_router, serves
 from firstcause.api.scratch import scratch_file
+from firstcause.api.store import Store
 from firstcause.eventstore.signals import Frozen
 from firstcause.projections.proof.views import (
-    EraseRequest,
-    Erasure,
     ExportQuery,
-    Justified,
-    Rebuilt,
     Restored,
     Seal,
-    SealQuery,
     Verification,
 )
-from firstcause.projections.run.views import RunSummary
 
-router = new_router("proof")
-
-Verifier = Annotated[Caller, may("verify")]
-Admin = Annotated[Caller, may("administer")]
+router = new_router()
 
 _JSON_LINES = "application/jsonl"
 _CSV = "text/csv"
@@ -49,7 +40,14 @@ class _SealRoute(JsonRoute):
         return MAX_PROOF_BYTES if request.scope["caller"].may("verify") else 0
 
 
-def verify(caller: Verifier, body: VerifyRequest) -> Any:
+@serves(
+    router,
+    Store.verify_steps,
+    response_model=Verification,
+    responses={200: {"content": {_JSON_LINES: _TEXT}}},
+    route_class_override=_SealRoute,
+)
+def verify(caller: Permitted, body: VerifyRequest) -> Any:
     """Rechecks the tenant's runs. A check that fails is still a 200: read `ok`."""
     if not body.progress:
         return caller.store.verify(body.seal)
@@ -57,28 +55,13 @@ def verify(caller: Verifier, body: VerifyRequest) -> Any:
     return StreamingResponse((f"{step.model_dump_json()}\n" for step in steps), media_type=_JSON_LINES)
 
 
-router.add_api_route(
-    "/verify",
-    verify,
-    methods=["POST"],
-    response_model=Verification,
-    responses={200: {"content": {_JSON_LINES: _TEXT}}},
-    route_class_override=_SealRoute,
-)
-
-
-@router.post("/seal")
-def seal(caller: Verifier, body: SealQuery) -> Seal:
-    """Where the runs end now, to keep elsewhere. Changes nothing."""
-    return caller.store.seal(*body.run_ids)
-
-
-@router.post(
-    "/export",
+@serves(
+    router,
+    Store.export_lines,
     response_class=StreamingResponse,
     responses={200: {"content": {_JSON_LINES: _TEXT, _CSV: _TEXT}}},
 )
-def export(caller: Annotated[Caller, may("export")], body: ExportQuery) -> StreamingResponse:
+def export(caller: Permitted, body: ExportQuery) -> StreamingResponse:
     """Whole runs. For an auditor, `withhold_credentials` is always on. Only an admin gets `restricted`."""
     if body.restricted:
         caller.require("read_restricted")
@@ -88,42 +71,15 @@ def export(caller: Annotated[Caller, may("export")], body: ExportQuery) -> Strea
     return StreamingResponse(chunks, media_type=_CSV if body.format == "csv" else _JSON_LINES)
 
 
-@router.post("/restore", openapi_extra={"requestBody": {"required": True, "content": {_JSON_LINES: _TEXT}}})
-async def restore(request: Request, caller: Admin) -> Restored:
+@serves(
+    router, Store.restore, openapi_extra={"requestBody": {"required": True, "content": {_JSON_LINES: _TEXT}}}
+)
+async def restore(request: Request, caller: Permitted) -> Restored:
     """Stores the exported lines of one run. No rule judges them, so this takes an admin."""
     with scratch_file() as body:
         return await to_thread.run_sync(
             caller.store.restore, await read_lines(request, body, MAX_PROOF_BYTES)
         )
-
-
-@router.post("/runs/{run_id}/adopt")
-def adopt(caller: Admin, run_id: PathName, body: Justified) -> RunSummary:
-    """Lets a restored run be resumed here."""
-    return caller.store.adopt(run_id, reason=body.reason, actor=body.actor)
-
-
-@router.post("/erase")
-def erase(caller: Admin, body: EraseRequest) -> Erasure:
-    """Removes the content of the chosen runs and their descendants, for good. Try `dry_run` first."""
-    return caller.store.erasure(body)
-
-
-@router.post("/runs/{run_id}/hold")
-def place_hold(caller: Admin, run_id: PathName, body: Justified) -> RunSummary:
-    """Spares the run and its descendants from every erasure."""
-    return caller.store.hold(run_id, reason=body.reason, actor=body.actor)
-
-
-@router.post("/runs/{run_id}/lift-hold")
-def lift_hold(caller: Admin, run_id: PathName, body: Justified) -> RunSummary:
-    return caller.store.hold(run_id, reason=body.reason, actor=body.actor, lift=True)
-
-
-@router.post("/rebuild")
-def rebuild(caller: Admin) -> Rebuilt:
-    """Makes the tenant's stored projections again from the log."""
-    return caller.store.rebuild()
 
 
 def _in_chunks(lines: Iterable[str]) -> Iterator[str]:

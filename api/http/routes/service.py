@@ -12,7 +12,7 @@ from firstcause.api.http.openapi import describe
 from firstcause.api.http.routing import Reader, new_router
 from firstcause.eventstore.stored import View
 
-router = new_router("service", prefix="")
+router = new_router("service")
 
 
 class Health(View):

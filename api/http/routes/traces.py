@@ -36,7 +36,7 @@ class _Intake:
         return getattr(self._store, name)
 
 
-@router.post("/traces", response_class=Response, openapi_extra=_OTLP)
+@router.post("/v1/traces", response_class=Response, openapi_extra=_OTLP)
 async def export_traces(request: Request, caller: Writer) -> Response:
     """Turns GenAI and OpenInference spans into observed runs. Those are for audit, and cannot be resumed."""
     content_type = request.headers.get("content-type", "")

@@ -24,7 +24,9 @@ _CHUNK_BYTES = 2**18
 _EVENT_LINES = {"required": True, "content": {"application/jsonl": {"schema": {"type": "string"}}}}
 
 
-@router.post("/runs/{run_id}/import", response_model=list[Event], openapi_extra={"requestBody": _EVENT_LINES})
+@router.post(
+    "/v1/runs/{run_id}/import", response_model=list[Event], openapi_extra={"requestBody": _EVENT_LINES}
+)
 async def import_run(
     request: Request,
     caller: Writer,

@@ -2,15 +2,14 @@
 
 import threading
 import time
-from abc import abstractmethod
 from collections import deque
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 from pydantic import Field
 
-from firstcause.api.surface.log import PAGE, Log
 from firstcause.eventstore.errors import Unavailable
-from firstcause.eventstore.queries import EventFilter, checked
+from firstcause.eventstore.queries import EventFilter
 from firstcause.eventstore.stored import Event, View
 
 NOW = "now"
@@ -33,28 +32,13 @@ class FeedPage(View):
     caught_up: bool = Field(description="Nothing more had committed. If false, ask again at once.")
 
 
-class Following(Log):
-    @abstractmethod
-    def feed_page(self, query: FeedQuery, after: str | None = None, limit: int = PAGE) -> FeedPage:
-        """The next events of the feed, masked. Never waits for more."""
-
-    def tail(
-        self, run_id: str | None = None, *, after: str | None = None, follow: bool = True, **filters: Any
-    ) -> "Tail":
-        """Every committed event once, in each run's order. The filters are those of `FeedQuery`.
-
-        Starts at the tenant's first event, after an event's `cursor`, or with `after="now"` at this call.
-        """
-        return Tail(self, checked(FeedQuery, run_id=run_id, **filters), after, follow)
-
-
 class Tail:
     """For `for` and `async for`. Holds one page and no connection, and outlasts an outage of a minute."""
 
-    def __init__(self, store: Following, query: FeedQuery, after: str | None, follow: bool) -> None:
-        self._store, self._query, self._follow = store, query, follow
+    def __init__(self, read_page: Callable[[str | None], FeedPage], after: str | None, follow: bool) -> None:
+        self._read_page, self._follow = read_page, follow
         self._closed = threading.Event()
-        self._take(store.feed_page(query, after))
+        self._take(read_page(after))
 
     def close(self) -> None:
         """Ends the loop, from any thread."""
@@ -99,7 +83,7 @@ class Tail:
 
     def _read(self) -> FeedPage | Unavailable:
         try:
-            return self._store.feed_page(self._query, self._after)
+            return self._read_page(self._after)
         except Unavailable as outage:
             return outage
 

@@ -1,0 +1,15 @@
+"""What `firstcause serve` serves: the HTTP API and the console."""
+
+from fastapi import FastAPI
+
+from firstcause.api.http.app import create_api
+from firstcause.api.http.limits import MAX_BODY_BYTES
+from firstcause.api.local.store import LocalStore
+from firstcause.api.web.app import mount_console
+
+
+def create_app(store: LocalStore, *, max_body_bytes: int = MAX_BODY_BYTES) -> FastAPI:
+    """The service for every tenant of the store's database. The caller closes the store."""
+    app = create_api(store, max_body_bytes)
+    mount_console(app, store)
+    return app

@@ -1,1 +1,0 @@
-"""What every store offers, local or remote, in one class for each subject."""
