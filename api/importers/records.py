@@ -1,4 +1,11 @@
-"""Reads a file's JSON values one at a time: JSON Lines, an indented document, or several of those."""
+"""Reads a file's JSON values one at a time: JSON Lines, an indented document, or several of those.
+
+A record begins on a line that opens with a bracket. Such a line is read by itself, unless it leaves a value
+unfinished. Then it begins a document, which ends where JSON could not go on.
+
+Values are parsed by the standard library, which reads all that Python and JavaScript write. Streaming parsers
+built on yajl refuse NaN, and turn half of a surrogate pair into a question mark.
+"""
 
 import io
 import json
@@ -34,6 +41,7 @@ class CountedBytes(io.RawIOBase):
 
     def __init__(self, stream: BinaryIO) -> None:
         self.head = stream.read(4)
+        # JSON opens with ASCII, so its first four bytes fix the encoding (RFC 4627, section 3).
         self.encoding = json.detect_encoding(self.head)
         self.stream = stream
         self.count = 0
@@ -54,70 +62,95 @@ def values_in(source: CountedBytes, *, all_events: bool = False) -> Iterator[Val
     With `all_events` each object is an event or part of one. Otherwise it may be a record of any size.
     """
     # A byte that is not text is kept as a surrogate, so that it breaks only its own record.
-    lines = io.TextIOWrapper(io.BufferedReader(source, 1 << 16), source.encoding, "surrogateescape")
+    text = io.TextIOWrapper(io.BufferedReader(source, 1 << 16), source.encoding, "surrogateescape")
     try:
-        yield from _values(lines, None if all_events else _EVENT_KEYS)
+        yield from _values(_Lines(text), None if all_events else _EVENT_KEYS)
     except UnicodeError:
         yield NotJson(f"near byte {source.count}", f"not valid {source.encoding.upper()} text")
 
 
-def _values(stream: TextIO, event_keys: Collection[str] | None) -> Iterator[Value | NotJson]:
-    document: ValueText | None = None  # a value that is still open
-    first = last = indent = 0  # the lines that the document, or a stretch of other text, spans
-    ending = ""
-    for number, start in enumerate(iter(lambda: stream.readline(CHUNK), ""), 1):
-        opens = start.lstrip(_BLANK).startswith(("{", "["))
-        depth = len(start) - len(start.lstrip(" \t"))
-        # Within one value, a bracket can open a line only after one of these.
-        if document and not (opens and depth <= indent and ending not in ",:["):
-            ending = _read_line(start, stream, document) or ending
-            continue
-        if not opens:
-            if _read_line(start, stream, None):
-                first, last = first or number, number
-            continue
-        yield from _close(document, first, last)
-        document, first, indent = ValueText(event_keys), number, depth
-        ending = _read_line(start, stream, document)
-        if not document.is_oversized:
-            line = document.take()
-            found, unfinished = _parse(line, number)
-            if unfinished:
-                document = ValueText(event_keys)
-                document.add(line)
-            else:
-                document, first, line = None, 0, ""
-                yield from found
-    yield from _close(document, first, last)
+class _Lines:
+    """The lines of a text. A long one is passed on in chunks, and never held whole."""
+
+    def __init__(self, text: TextIO) -> None:
+        self.number = 0
+        """Of the line that was last looked at."""
+        self._text = text
+        self._start = ""
+
+    def peek(self) -> str:
+        """How the next line begins. Empty at the end of the text."""
+        if not self._start:
+            self._start = self._text.readline(CHUNK)
+            self.number += 1
+        return self._start
+
+    def take(self, into: ValueText | None) -> str:
+        """Reads the line that was looked at. Returns its last character that is not blank."""
+        piece, self._start, ending = self._start, "", ""
+        while piece:
+            if into:
+                into.add(piece)
+            ending = piece.rstrip(_BLANK)[-1:] or ending
+            piece = "" if piece[-1] == "\n" else self._text.readline(CHUNK)
+        return ending
 
 
-def _read_line(piece: str, stream: TextIO, into: ValueText | None) -> str:
-    """Reads the line that begins with this piece. Returns its last character that is not blank."""
-    ending = ""
-    while piece:
-        if into:
-            into.add(piece)
-        ending = piece.rstrip(_BLANK)[-1:] or ending
-        piece = "" if piece[-1] == "\n" else stream.readline(CHUNK)
-    return ending
+def _values(lines: _Lines, event_keys: Collection[str] | None) -> Iterator[Value | NotJson]:
+    while start := lines.peek():
+        yield from _read_record(lines, event_keys) if _opens_a_value(start) else _read_other_text(lines)
 
 
-def _close(document: ValueText | None, first: int, last: int) -> Iterator[Value | NotJson]:
-    if not document:
-        if first:
-            yield NotJson(f"line {first}" if first == last else f"lines {first}-{last}", "not a JSON record")
-        return
+def _opens_a_value(line: str) -> bool:
+    return line.lstrip(_BLANK).startswith(("{", "["))
+
+
+def _indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
+
+
+def _read_other_text(lines: _Lines) -> list[Value | NotJson]:
+    """All the lines before the next record are one fault, unless they are blank."""
+    first = last = 0
+    while (start := lines.peek()) and not _opens_a_value(start):
+        if lines.take(None):
+            first, last = first or lines.number, lines.number
+    if not first:
+        return []
+    return [NotJson(f"line {first}" if first == last else f"lines {first}-{last}", "not a JSON record")]
+
+
+def _read_record(lines: _Lines, event_keys: Collection[str] | None) -> list[Value | NotJson]:
+    first, indent, record = lines.number, _indent_of(lines.peek()), ValueText(event_keys)
+    ending = lines.take(record)
+    if not record.is_oversized:
+        line = record.take()
+        found, unfinished = _parse(line, first)
+        if not unfinished:
+            return found
+        record = ValueText(event_keys)
+        record.add(line)
+        del line  # the record lets go of its text if that proves too large
+    while start := lines.peek():
+        # Within one value, a bracket can open a line only after one of these. A line that is indented
+        # further is a part of the document even if it breaks that rule, and is never read as a record.
+        if ending not in ",:[" and _opens_a_value(start) and _indent_of(start) <= indent:
+            break
+        ending = lines.take(record) or ending
+    return _parse_document(record, first)
+
+
+def _parse_document(document: ValueText, first: int) -> list[Value | NotJson]:
     if document.is_oversized:
-        yield TooLarge(f"line {first}", codec.too_large().detail)
-        return
+        return [TooLarge(f"line {first}", codec.too_large().detail)]
     text = document.take()
     found, _ = _parse(text, first)
     if type(found[0]) is NotJson and _is_cut_line(text):
         # JSON Lines after all: a record that was cut short took in the lines after it.
-        for number, line in enumerate(text.split("\n"), first):
-            yield from _parse(line, number)[0]
-    else:
-        yield from found
+        return [
+            each for number, line in enumerate(text.split("\n"), first) for each in _parse(line, number)[0]
+        ]
+    return found
 
 
 def _is_cut_line(text: str) -> bool:

@@ -200,6 +200,11 @@ def test_without_the_extra_protobuf_names_it_and_json_works(sqlite_store, monkey
     assert "firstcause[otlp]" in Status.FromString(reply.body).message
     assert send_json(sqlite_store, export) == (200, {})
 
+    monkeypatch.setitem(sys.modules, "google.rpc.status_pb2", None)
+    reply = receive(sqlite_store, body, PROTOBUF)
+    assert (reply.status, reply.content_type) == (415, JSON)
+    assert "firstcause[otlp]" in json.loads(reply.body)["message"]
+
 
 KEYS = """
 gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions gen_ai.prompt gen_ai.completion

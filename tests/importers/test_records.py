@@ -37,6 +37,11 @@ def test_a_file_reads_the_same_however_it_was_saved(text, encoding):
     assert read(text.encode(encoding)) == RECORDS
 
 
+def test_an_array_keeps_what_python_and_javascript_write_beyond_strict_json():
+    [[infinite, half_an_emoji, large]] = read('[\n  Infinity,\n  "\\ud83d",\n  18446744073709551616\n]')
+    assert (infinite, half_an_emoji, large) == (float("inf"), "\ud83d", 2**64)
+
+
 def test_a_line_cut_at_any_point_breaks_only_itself():
     line = json.dumps({"messages": [{"role": "user", "n": [1, True]}, {"a": {}}]})
     for end in range(1, len(line)):

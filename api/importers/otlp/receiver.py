@@ -1,11 +1,13 @@
 """One OTLP/HTTP export request and its reply, without the HTTP."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from firstcause.api.importers.format import EffectOf, Unreadable
 from firstcause.api.importers.otlp.intake import Trace, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
+from firstcause.api.importers.otlp.values import as_text
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 
@@ -50,11 +52,14 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
 
 
 def error_reply(status: int, message: str, content_type: str) -> Reply:
-    """A `google.rpc.Status`, in the encoding of the request."""
-    code = _RPC_CODES.get(status, _INVALID_ARGUMENT)
+    """A `google.rpc.Status`, in the encoding of the request. Without the otlp extra it is always JSON."""
+    fields = {"code": _RPC_CODES.get(status, _INVALID_ARGUMENT), "message": as_text(message)}
     if _media_type(content_type) == PROTOBUF:
-        return Reply(status, PROTOBUF, _number_and_text(code, message))
-    return Reply(status, JSON, codec.dumps(codec.json_safe({"code": code, "message": message})))
+        with suppress(ImportError):
+            from google.rpc.status_pb2 import Status
+
+            return Reply(status, PROTOBUF, _as_protobuf(fields, Status()))
+    return Reply(status, JSON, codec.dumps(fields))
 
 
 def _effects(store: Any) -> EffectOf:
@@ -118,20 +123,16 @@ def _room_after(message: Any, room: int) -> int:
 
 
 def _success(rejected: int, message: str, encoding: str) -> Reply:
-    if encoding == PROTOBUF:
-        return Reply(200, PROTOBUF, _bytes_field(1, _number_and_text(rejected, message)) if message else b"")
-    partial = {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": message}}
-    return Reply(200, JSON, codec.dumps(codec.json_safe(partial)) if message else b"{}")
+    partial = {"rejectedSpans": str(rejected), "errorMessage": as_text(message)}
+    response = {"partialSuccess": partial} if message else {}
+    if encoding == JSON:
+        return Reply(200, JSON, codec.dumps(response))
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+    return Reply(200, PROTOBUF, _as_protobuf(response, ExportTraceServiceResponse()))
 
 
-def _number_and_text(number: int, text: str) -> bytes:
-    """The layout of both replies. Written out, since one must say that protobuf is not installed."""
-    return b"\x08" + _varint(number) + _bytes_field(2, text.encode("utf-8", "backslashreplace"))
+def _as_protobuf(fields: dict[str, Any], message: Any) -> bytes:
+    from google.protobuf.json_format import ParseDict
 
-
-def _bytes_field(number: int, content: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    return bytes(ParseDict(fields, message).SerializeToString())
