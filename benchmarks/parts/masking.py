@@ -4,7 +4,7 @@ import functools
 import time
 
 from benchmarks.figures import Figures, Setting, Table, interleaved
-from firstcause.projections.secrets.redaction import mask
+from firstcause.projections.secrets.redaction import REDACTED, mask
 
 _COLUMN = "Times the cost of prose"
 _PROSE = "The order was shipped on time. "
@@ -15,11 +15,21 @@ _TEXTS = (
     "pass: a1b2c3d4 ",
     "SERVICE_API_KEY=§abcd1234efgh\n",
     "SERVICE_§_API_KEY=abcd1234efgh5678\n",
+    "key['§'] ",
+    "key[] ",
 )
 _JSON_ITEMS = (
     '{"id":"§","author":"Ann §","url":"https://shop.example/§"}',
     '{"a":1}',
     r'"{\"key\":\"§\"}"',
+    "1",
+    "[]",
+    '{"§":[[[[[1]]]]]}',
+    r'"§\n"',
+    r'"\/§"',
+    "{'a':1}",
+    '{"token":"§"}',
+    r'"{\"password\":\"§\"}"',
 )
 
 
@@ -47,6 +57,10 @@ def measure(setting: Setting) -> Figures:
     figures = Figures(table=Table(subject="Repeated, with another number for each §"))
     for name, cost in costs.items():
         figures.table.put(name, _COLUMN, cost / prose)
+        shown = mask(texts[name])
+        figures.table.put(
+            name, "Share of the text that is still shown", len(shown.replace(REDACTED, "")) / len(texts[name])
+        )
     figures.aim(
         "Masking the oddest text, against prose", "either", max(costs.values()) / prose, "at most", 10
     )

@@ -60,6 +60,13 @@ _NAMES = (
     (rf"(?:secret|(?:{_KEY_KINDS})_?key|_auth_header){_SUFFIX}$", Name.SECRET),
 )
 
+# All that can follow a name's stem. Testing one character is quicker than trying each form.
+_MAY_GO_ON = r"""(?=[\w\\"'*`\t :=>-])"""
+# Too common to be judged each time: "key" alone, and a token that is too short to look random.
+_HARMLESS_IN_JSON = {
+    "key": r"""(?!(?<=["']key)[\\"'])""",
+    "token": r"""(?!(?<="token)": ?"(?: |[^"\\]{0,5}"))""",
+}
 _NOT_DONE = r"""(?![\\"'=: ]{1,12}+\[redacted\])"""
 # In a sentence, only a quotation or a word with a digit can be a credential. After an option, any word can.
 _IN_A_SENTENCE = rf"(?=(?:\[\s{{0,40}})?b?{QUOTE}|(?=\S{{6}})[^\s\d]{{0,63}}+\d)"
@@ -84,11 +91,14 @@ _DECODINGS = 2
 _PEEK = 64
 _BEHIND = 40
 _SHORT = 120
-# Work is counted in candidates passed over, of which one costs about as much as 40 characters of prose.
-_FREE_WORK = 50_000
-_CHARACTERS_PER_WORK = 5
+# A unit of work costs about as much as 40 characters of prose.
+_FREE_WORK = 60_000
+_CHARACTERS_PER_WORK = 8
 _WORK_OF_A_SHAPE = 2
-_WORK_OF_A_JUDGEMENT = 4
+_WORK_OF_A_CANDIDATE = 1.4
+_WORK_OF_A_JUDGEMENT = 3.6
+_WORK_OF_A_NEW_NAME = 14
+_WORK_OF_A_NEW_FIND = 4
 _WORK_OF_PLACING = 4  # a credential that was found in decoded text
 _ESCAPES_PER_WORK = 2
 
@@ -101,6 +111,26 @@ def _re(pattern: str) -> re.Pattern[str]:
 def has_stem(text: str) -> bool:
     """Whether the text has a part of any credential's name."""
     return any(map(text.lower().__contains__, _STEMS))
+
+
+def lowered(text: str) -> str:
+    """One character for each of the text's, so that positions agree."""
+    return (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+
+
+@cache
+def name_endings() -> list[tuple[str, re.Pattern[str]]]:
+    """Each stem, with what matches it in lower-cased text where it may end a name: not in "author"."""
+    ending = _ENDING.format(gap="[_-]{0,8}+")
+    return [(stem, _re(rf"{stem}(?={ending}(?![a-z0-9]))")) for stem in _STEMS]
+
+
+def shape_marks(lower: str) -> list[str]:
+    """Those that the text has, whether or not its slashes are escaped."""
+    # A URL holds a password only before an @.
+    marks = {"@", *_ENCODED_MARKS, *(mark for mark, _ in SHAPES + IN_URLS if mark[0] != ":")}
+    words = {max(mark.split("/"), key=len) if mark.count("/") > 1 else mark for mark in marks}
+    return [word for word in sorted(words) if word in lower]
 
 
 @lru_cache(maxsize=4096)
@@ -144,13 +174,12 @@ class _TooDense(Exception):
 class _Search:
     __slots__ = ("strict", "work_left")
 
-    def __init__(self, strict: bool, work_left: int) -> None:
+    def __init__(self, strict: bool, work_left: float) -> None:
         self.strict = strict
         self.work_left = work_left
 
     def spans(self, text: str, decodings: int) -> list[Span]:
-        # One character for each of the text's, so that positions agree.
-        lower = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+        lower = lowered(text)
         spans: list[Span] = []
         for sign, shapes in _shapes_by_sign().items():
             for mark, pattern in shapes if sign in lower else ():
@@ -168,27 +197,33 @@ class _Search:
             spans += self._encoded(text, decodings - 1)
         return spans
 
-    def _spend(self, work: int) -> None:
+    def _spend(self, work: float) -> None:
         self.work_left -= work
         if self.work_left < 0:
             raise _TooDense
 
     def _named(self, text: str, lower: str, stem: str, work_of_a_find: int) -> list[Span]:
-        search = _name_pattern(stem, "--" in text).search
+        pattern = _name_pattern(stem, "--" in text, self.strict)
         # The surroundings decide, so those that recur, as in a log, are judged once.
         judged: dict[str, re.Pattern[str] | None] = {}
+        names: set[str] = set()
         spans: list[Span] = []
         position, work_left = 0, self.work_left
-        while work_left >= 0 and (match := search(lower, position)):
+        for match in pattern.finditer(lower):
             start, end = match.span()
-            position = match.end("end")
-            work_left -= 1
+            if start < position:  # inside the credential before
+                continue
+            work_left -= _WORK_OF_A_CANDIDATE
+            if work_left < 0:
+                break
             around = text[start - _BEHIND : end + _PEEK] if start >= _BEHIND else ""
             if around and around in judged:
                 value = judged[around]
             else:
-                value = judged[around] = _value_pattern(text, match, self.strict)
-                work_left -= _WORK_OF_A_JUDGEMENT
+                known = len(names)
+                value = judged[around] = _value_pattern(text, match, self.strict, names)
+                work_left -= _WORK_OF_A_JUDGEMENT + (_WORK_OF_A_NEW_FIND if value else 0)
+                work_left -= (len(names) - known) * _WORK_OF_A_NEW_NAME
             while value and (whole := value.match(text, end)):
                 position = whole.end()
                 spans.append((end, position))
@@ -225,7 +260,7 @@ def _character_of(escape: str) -> str:
 
 
 @cache
-def _name_pattern(stem: str, has_options: bool) -> re.Pattern[str]:
+def _name_pattern(stem: str, has_options: bool, strict: bool) -> re.Pattern[str]:
     """A name that ends in this stem, up to where its value would begin."""
     ending, said = _ENDING.format(gap="[_-]{0,8}+"), "" if has_options else _IN_A_SENTENCE
     after = (
@@ -235,7 +270,8 @@ def _name_pattern(stem: str, has_options: bool) -> re.Pattern[str]:
         rf"""|(?P<tag>>)|(?P<said>(?: is| was| provided)?:? ){said})"""
         rf"""(?P<list>\[\s{{0,40}}(?={QUOTE}))?(?:b?(?P<quote>{QUOTE}|(?(set)`(?=[^\s`]{{1,200}}+`)|(?!))))?"""
     )
-    return _re(rf"{stem}(?>{ending}(?![\w-]))(?P<end>){_NOT_DONE}{after}")
+    harmless = "" if strict and stem == "token" else _HARMLESS_IN_JSON.get(stem, "")
+    return _re(rf"{stem}{_MAY_GO_ON}{harmless}(?>{ending}(?![\w-]))(?P<end>){_NOT_DONE}{after}")
 
 
 @cache
@@ -271,8 +307,8 @@ def _shaped(text: str, shape: re.Pattern[str]) -> Iterator[Span]:
                 yield again.span()
 
 
-def _value_pattern(text: str, match: re.Match[str], strict: bool) -> re.Pattern[str] | None:
-    """What reads the credential after this name, or None if none follows."""
+def _value_pattern(text: str, match: re.Match[str], strict: bool, names: set[str]) -> re.Pattern[str] | None:
+    """What reads the credential after this name, or None if none follows. Adds the name to `names`."""
     lower, start = match.string, match.start()
     before = lower[max(0, start - _BEHIND) : start]
     if (
@@ -286,6 +322,7 @@ def _value_pattern(text: str, match: re.Match[str], strict: bool) -> re.Pattern[
     name = text[start - len(before) + len(rest) : match.end("end")]
     if rest.endswith(("api ", "secret ", "access ", "private ", "unexpected ")):
         name = f"{rest.split()[-1]}_{name}"
+    names.add(name)
     kind = kind_of_name(name)
     if not (kind and _introduces_value(match, name, kind, rest)):
         return None

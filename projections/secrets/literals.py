@@ -11,19 +11,19 @@ from itertools import chain, compress, count
 from operator import ne
 from typing import Any
 
-_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 _CONSTANT = "true|false|null|True|False|None|NaN|Infinity"
 _WORD = rf"(?:-?\d[\d.eE+-]*+|{_CONSTANT})"
 # A string begins a stretch only if it begins the text, or holds JSON that its escapes would disguise.
 _STRETCH = re.compile(
     r"""(?:[\[{]|"(?:(?<=\A")|(?=[\[{][^"\\\n]*+\\))(?:[^"\\\n]++|\\.)*+"?"""
     r"""|'(?=[\[{][^'\\\n]*+\\)(?:[^'\\\n]++|\\.)*+'?)"""
-    rf"(?:[\s,:\[\]{{}}()\d.+-]++|{_STRING}|(?<=\d)[eE]|b(?=')|{_CONSTANT})*+",
+    rf"(?:[\s,:\[\]{{}}()\d.+-]++|{STRING}|(?<=\d)[eE]|b(?=')|{_CONSTANT})*+",
     re.ASCII,
 )
-_STRINGS = re.compile(f"({_STRING})")
-_SCALARS = re.compile(rf"({_STRING}|{_WORD})", re.ASCII)
-_TOKEN = re.compile(rf"[\[\]{{}}()]|{_STRING}|{_WORD}", re.ASCII)
+_STRINGS = re.compile(f"({STRING})")
+_SCALARS = re.compile(rf"({STRING}|{_WORD})", re.ASCII)
+_TOKEN = re.compile(rf"[\[\]{{}}()]|{STRING}|{_WORD}", re.ASCII)
 _NAME_BEFORE = re.compile(r"""(?:["']: ?|=)\Z""")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))")
@@ -42,6 +42,11 @@ def name_before(stretch: re.Match[str]) -> str:
         return ""
     before = before[: sign.start()]
     return before[len(before.rstrip(_NAME_CHARACTERS)) :]
+
+
+def most_values(stretch: str) -> int:
+    """About how many values and keys it has, without reading it."""
+    return sum(map(stretch.count, ",:[{(")) + (stretch.count('"') + stretch.count("'")) // 4
 
 
 def read(stretch: str) -> list[Any]:

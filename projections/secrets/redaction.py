@@ -1,12 +1,14 @@
 """Takes credentials out of what is stored (`redact`) and out of what is shown (`mask`)."""
 
 import base64
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from firstcause.eventstore.codec import bytes_of
 from firstcause.projections.secrets import literals
+from firstcause.projections.secrets.abridging import STAND_IN, Abridged
 from firstcause.projections.secrets.credentials import (
     REDACTED,
     Name,
@@ -31,6 +33,12 @@ _DEEPEST = 8
 _MANY = 1000
 _BARED = re.compile(re.escape(REDACTED) + r"[\w-]")
 _LISTS = (list, tuple)
+_WORTH_ABRIDGING = 4096
+# Work is counted in values of JSON that are read. A text that would take more is hidden whole.
+_FREE_WORK = 60_000
+_CHARACTERS_PER_WORK = 16
+_WORK_OF_A_STRETCH = 2
+_WORK_OF_A_READING = 12
 
 
 def redact_text(text: str) -> str:
@@ -52,16 +60,23 @@ def mask(value: Any) -> Any:
 
 
 def credentials_in(value: Any) -> list[str]:
-    """What `mask` hides."""
-    cleaner = _Cleaner(strict=False)
+    """What `mask` hides. JSON is read however long that takes, since its secrets are wanted one by one."""
+    cleaner = _Cleaner(strict=False, free_work=math.inf)
     cleaner.walk(value)
-    return cleaner.removed
+    return [each for each in cleaner.removed if each != STAND_IN]
+
+
+class _TooMuchToRead(Exception):
+    pass
 
 
 class _Cleaner:
-    __slots__ = ("also", "depth", "removed", "seen", "strict")
+    __slots__ = ("also", "depth", "free_work", "removed", "seen", "strict", "work_left")
 
-    def __init__(self, *, strict: bool, also: Sequence[re.Pattern[str]] = ()) -> None:
+    def __init__(
+        self, *, strict: bool, also: Sequence[re.Pattern[str]] = (), free_work: float = _FREE_WORK
+    ) -> None:
+        self.free_work = self.work_left = free_work
         self.strict = strict
         self.also = also
         self.depth = 0
@@ -102,7 +117,21 @@ class _Cleaner:
         text = text.replace(REDACTED, "\0" * len(REDACTED))
         return [match.span() for pattern in self.also for match in pattern.finditer(text)]
 
+    def _spend(self, work: int) -> None:
+        self.work_left -= work
+        if self.work_left < 0:
+            raise _TooMuchToRead
+
     def _json_within(self, text: str) -> str:
+        if self.depth:
+            return self._stretches(text)
+        self.work_left = self.free_work + len(text) // _CHARACTERS_PER_WORK
+        try:
+            return self._stretches(text)
+        except _TooMuchToRead:
+            return REDACTED
+
+    def _stretches(self, text: str) -> str:
         parts: list[str] = []
         done = 0
         known: dict[tuple[str, str], str] = {}
@@ -110,6 +139,7 @@ class _Cleaner:
             stretch = match[0]
             if '"' not in stretch and "'" not in stretch:
                 continue
+            self._spend(_WORK_OF_A_STRETCH)
             name = literals.name_before(match)
             if (clean := known.get((name, stretch))) is None:
                 wanted = kind_of_name(name) or _needs_reading(stretch)
@@ -122,6 +152,15 @@ class _Cleaner:
     def _stretch(self, name: str, stretch: str) -> str:
         if self.depth == _DEEPEST:
             return REDACTED
+        # A secret that is known from elsewhere may be in any string, under any escapes.
+        if len(stretch) >= _WORTH_ABRIDGING and not self.also and STAND_IN not in stretch:
+            abridged = Abridged(stretch, self._spend, strict=self.strict)
+            if (clean := abridged.restored(self._read(name, abridged.text))) is not None:
+                return clean
+        return self._read(name, stretch)
+
+    def _read(self, name: str, stretch: str) -> str:
+        self._spend(_WORK_OF_A_READING + literals.most_values(stretch))
         self.depth += 1
         try:
             values = literals.read(stretch)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from firstcause import Tool
 from firstcause.projections.classification import classify, split_error
-from firstcause.projections.secrets.redaction import mask, redact
+from firstcause.projections.secrets.redaction import credentials_in, mask, redact
 from tests.support.cli import run
 
 SECRET = "Zq81LmXw03TbVr55NcKd"
@@ -117,3 +117,61 @@ def test_no_view_shows_a_secret_in_the_arguments_that_openai_sends(sqlite_store)
     assert [view for view in views if "[redacted]" not in view and '"withheld"' not in view] == []
     assert [view for view in views if SECRET in view] == []
     assert SECRET in str(store.transcript("run"))
+
+
+PLAIN = [{"id": number, "key": "two words", "tags": [[], "it's\n"]} for number in range(120)]
+DISGUISED = [
+    r'{"secr\u0065ts": {"db": "§"}}',
+    r'"https:\/\/discord.com\/api\/webhooks\/1234567890123456\/§§"',
+    r'"curl -u\u0020bob:§"',
+    r'"curl -u \"bob:§\""',
+    r'"{\"passw\\u006frd\": [\"a\", \"§\"]}"',
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_among_many_plain_values_it_loses_the_same(form):
+    fields = {f"field{number}": SECRET[:4] for number in range(400)}
+    long = [
+        {"secrets": [SECRET] * 400},
+        {"auth": ["bob", *[SECRET] * 400]},
+        {"passcode": [4711] * 1000},
+        {"value": SECRET, **fields, "name": "DB_PASSWORD"},
+        {**fields, "Value": SECRET, "a": 1, "Name": "DB_PASSWORD"},
+        {"rawHeaders": ["Host", "x.example"] * 300 + ["Authorization", SECRET, "Host", "x.example"]},
+        ["mysql", "--password", SECRET, *["word"] * 1000],
+    ]
+    for value in [[*PLAIN, each, *PLAIN] for each in OBJECTS] + long:
+        for clean in (mask, redact):
+            text = clean(FORMS[form](value))
+            assert SECRET not in text
+            if "Python" not in form:
+                assert text == FORMS[form](clean(value))
+
+
+@settings(max_examples=100)
+@given(VALUES, st.sampled_from([json.dumps, repr]))
+def test_plain_neighbours_change_nothing(value, written):
+    before, text = f"[{written(PLAIN)}, ", written([{"token": "1"}, value, value, 0])
+    for clean in (mask, redact):
+        assert clean(before + text + "]") == before + clean(text) + "]"
+
+
+@pytest.mark.parametrize("item", DISGUISED)
+def test_escapes_hide_nothing_among_many_plain_values(item):
+    plain = json.dumps(PLAIN)[1:-1]
+    text = mask(f"[{plain}, {item.replace('§', SECRET)}, {plain}]")
+    assert SECRET not in text
+    assert text.count(plain) == 2
+
+
+@pytest.mark.parametrize("item", ['{"a":1},', "[],", '"a\\n",', '"{\\"key\\":\\"a\\"}",', '{"a":1}\n'])
+def test_a_mebibyte_of_small_values_loses_only_its_secret(item):
+    text = "[" + item * (2**20 // len(item)) + '{"secrets":{"db":"§"}}]'
+    assert mask(text.replace("§", SECRET)) == text.replace("§", "[redacted]")
+
+
+def test_what_would_take_too_long_to_read_is_hidden_and_its_secrets_are_still_known():
+    text = json.dumps([{"passcode": 1}] * 30_000 + [OBJECTS[1]])
+    assert mask(text) == "[redacted]"
+    assert SECRET in credentials_in(text)
