@@ -139,9 +139,24 @@ class Connection:
         except (httpx.InvalidURL, UnicodeError):
             raise Refused("invalid_request", "an argument is too long, or is not valid text") from None
         try:
-            return _resending(resend)(self._send_once, request, stream)
+            return self._send_once(request, stream)
+        except _NoAnswer as failure:
+            first = failure
+        return self._resend(request, stream, first, is_safe=resend)
+
+    def _resend(
+        self, request: httpx.Request, stream: bool, first: _NoAnswer, *, is_safe: bool
+    ) -> httpx.Response:
+        """Takes over after the first failure, so that a request that is answered pays nothing for it."""
+        try:
+            for attempt in _resending(is_safe):
+                with attempt:
+                    if attempt.retry_state.attempt_number == 1:
+                        raise first
+                    reply = self._send_once(request, stream)
         except _NoAnswer as failure:
             raise self._unavailable(str(failure)) from None
+        return reply
 
     def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
         if self._closed:

@@ -14,14 +14,23 @@ from firstcause.projections.drafts import Batch
 from firstcause.projections.policy import Policy
 from firstcause.projections.proof.views import ExportQuery, Restored, Seal, Verification
 
+_APPEND = operation_of(Store.append)
+
 
 @sends_operations_of(Store)
 class RemoteStore(Store):
-    """Only the operations that stream are written out."""
+    """Only `append`, for its speed, and the operations that stream are written out."""
 
     def __init__(self, url: str, token: str | None, policy: Policy) -> None:
         self.server = Connection(url, token)
         self.policy = policy
+
+    def append(
+        self, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
+    ) -> list[Event]:
+        body = {"events": with_ids(events), **codec.json_safe({"expected_seq": expected_seq, "epoch": epoch})}
+        path = _APPEND.path.format(run_id=segment("run_id", run_id))
+        return list(map(Event.model_validate, self.server.post(path, body, resend=_APPEND.resend_is_safe)))
 
     def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
         # Unlike the operation's own route, this one takes any number of events.
