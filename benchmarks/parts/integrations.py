@@ -39,7 +39,9 @@ def measure(setting: Setting) -> Figures:
             alone = statistics.median(each[None][place] for each in rounds)
             figures.table.put(f"{name}, {unit} {place}", "The framework alone", alone)
         for database in setting.databases:
-            added = [statistics.median(each[database][at] - each[None][at] for each in rounds) for at in places]
+            added = [
+                statistics.median(each[database][at] - each[None][at] for each in rounds) for at in places
+            ]
             for place, cost in zip(places, added, strict=True):
                 figures.table.put(f"{name}, {unit} {place}", f"Added on {database}", cost)
             measured = f"Time added to {unit} {places[1]} against {unit} {places[0]}, in {name}"
@@ -53,11 +55,14 @@ def _costs(
     """The median milliseconds of the steps around each place. With no database, of the framework alone."""
     with ExitStack() as stack:
         target = database and stack.enter_context(setting.places.empty(database))
-        script = Script(places[-1] + _REACH + 1, stack.enter_context(firstcause.open(target)) if target else None)
+        script = Script(
+            places[-1] + _REACH + 1, stack.enter_context(firstcause.open(target)) if target else None
+        )
         settle_heap()
         work(script)
     times = script.times
     return {
-        place: 1e3 * statistics.median(times[at + 1] - times[at] for at in range(place - _REACH, place + _REACH))
+        place: 1e3
+        * statistics.median(times[at + 1] - times[at] for at in range(place - _REACH, place + _REACH))
         for place in places
     }

@@ -190,7 +190,7 @@ class ChatCompletions(Provider):
 
     def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
         choices = response.get("choices")
-        if not (choices and isinstance(choices, list | tuple)):
+        if not (choices and isinstance(choices, (list, tuple))):
             return None
         choice = choices[0]
         message = without_helper_fields(choice.get("message") or {})
