@@ -8,9 +8,9 @@ from sqlalchemy import Connection, Select, bindparam, select, update
 from firstcause.eventstore import catalog, codec
 from firstcause.eventstore.bodies import text_of
 from firstcause.eventstore.database import Insert, Row
-from firstcause.eventstore.firsts import Firsts
+from firstcause.eventstore.firsts import BLOCK, Firsts, first_with
 from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, damaged, envelope_of, event_key, upcast
-from firstcause.eventstore.stored import Gist
+from firstcause.eventstore.stored import BareEvent
 from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, events
 
 _PAGE = 500
@@ -80,8 +80,8 @@ def read_run(
         after = rows[-1].seq
 
 
-_GISTS = (
-    select(*(events.c[name] for name in Gist._fields[1:-2]), bodies.c.content)
+_BARE = (
+    select(*(events.c[name] for name in BareEvent._fields[1:-2]), bodies.c.content)
     .outerjoin(bodies, BODY_OF_EVENT)
     .where(events.c.run_id == bindparam("run_id"), events.c.type.in_(bindparam("types", expanding=True)))
     .where(events.c.event_key.between(bindparam("first"), bindparam("last")))
@@ -89,23 +89,54 @@ _GISTS = (
 )
 
 
-def read_gists(connection: Connection, run: RunKey, types: Sequence[str]) -> Iterator[Gist]:
-    """All of the run's events of these types, in order, with their content as it was sent."""
-    keys = {"first": event_key(run.run_no, 1), "last": event_key(run.run_no, MAX_SEQ)}
-    outdated = {name for name, model in catalog.EVENT_TYPES.items() if model.upcasts}
-    for *envelope, facts, content in connection.execute(
-        _GISTS, {"run_id": run.run_id, "types": types, **keys}
-    ).all():
-        try:
-            text = text_of(content or b"")
-            data = codec.loads(text) if text else {}
-        except ValueError:
-            raise damaged(run.run_id, envelope[0]) from None
-        event = Gist._make((run.run_id, *envelope, codec.loads(facts) if facts else {}, data, text is None))
-        yield _upcast(event) if event.type in outdated else event
+_FIRST_OF_TYPE = (
+    select(events.c.seq)
+    .where(events.c.run_id == bindparam("run_id"), events.c.tenant == bindparam("tenant"))
+    .where(first_with("type", bindparam("type")))
+    .where(events.c.event_key.between(bindparam("first"), bindparam("last")))
+    .order_by(events.c.event_key.desc())
+    .limit(1)
+)
 
 
-def _upcast(event: Gist) -> Gist:
+class BareLog:
+    """Reads chosen types of one run's events, with their exact content."""
+
+    def __init__(self, connection: Connection, tenant: str, run: RunKey) -> None:
+        self._connection = connection
+        self._tenant = tenant
+        self._run = run
+
+    def between(self, first: int, last: int, types: Sequence[str]) -> list[BareEvent]:
+        """In order, with both ends included."""
+        run_id, found = self._run.run_id, []
+        upcast_types = {name for name in types if catalog.EVENT_TYPES[name].upcasts}
+        rows = self._connection.execute(_BARE, {**self._range(first, last), "types": types}).all()
+        for *envelope, facts, content in rows:
+            try:
+                text = text_of(content or b"")
+                data = codec.loads(text) if text else {}
+            except ValueError:
+                raise damaged(run_id, envelope[0]) from None
+            event = BareEvent._make(
+                (run_id, *envelope, codec.loads(facts) if facts else {}, data, text is None)
+            )
+            found.append(_upcast(event) if event.type in upcast_types else event)
+        return found
+
+    def backwards(self, before: int, event_type: str) -> Iterator[BareEvent]:
+        """The newest first. The index names the blocks that have the type, and only those are read."""
+        of_type = {"tenant": self._tenant, "type": event_type}
+        while first := self._connection.scalar(_FIRST_OF_TYPE, {**self._range(1, before - 1), **of_type}):
+            yield from reversed(self.between(first, min(first + BLOCK, before) - 1, [event_type]))
+            before = first
+
+    def _range(self, first: int, last: int) -> dict[str, Any]:
+        run_no, run_id = self._run
+        return {"run_id": run_id, "first": event_key(run_no, first), "last": event_key(run_no, last)}
+
+
+def _upcast(event: BareEvent) -> BareEvent:
     stored_as = event.type, event.version
     return event._replace(
         version=catalog.version_to_read(*stored_as),

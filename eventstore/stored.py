@@ -39,7 +39,7 @@ class Event(View):
     hash: str
 
 
-class Gist(NamedTuple):
+class BareEvent(NamedTuple):
     """The part of an `Event` that a fold over a whole run needs, at a fraction of the cost."""
 
     run_id: str

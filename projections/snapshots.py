@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,14 +11,15 @@ from sqlalchemy import Connection, Select, bindparam, select
 from firstcause.eventstore import codec, log
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.log import RunKey
-from firstcause.projections.run.calls import Attempt, Call, Calls
+from firstcause.projections.run.calls import Attempt, Call, CallKey, Calls
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 from firstcause.projections.tables import calls, snapshots
 
-VERSION = 2
+VERSION = 3
 """Raise it when `evolve` or the state's fields change: older snapshots are then passed over and replaced."""
 _EVENTS_BETWEEN = 32
+_IDS_A_STATEMENT = 500
 
 _SAVE_STATE = Insert("snapshots", ("run_no", "run_id", "seq", "version", "state"), key=("run_no",))
 _SAVE_CALLS = Insert(
@@ -63,6 +64,9 @@ _BY_ID = _CALLS.where(calls.c.tool_call_id == bindparam("call_id"))
 _NEWEST = _BY_ID.order_by(calls.c.step.desc()).limit(1)
 _OF_STEP = _BY_ID.where(calls.c.step == bindparam("step"))
 _BEFORE = _BY_ID.where(calls.c.step < bindparam("step"))
+_AMONG = _CALLS.where(
+    calls.c.tool_call_id.in_(bindparam("call_ids", expanding=True)), calls.c.step >= bindparam("step")
+)
 _LAST_CLAIM = (
     _CALLS.where(calls.c.fingerprint == bindparam("fingerprint"))
     .order_by(calls.c.claimed_seq.desc())
@@ -105,8 +109,8 @@ def load_snapshot(connection: Connection, run: RunKey, connect: Connect) -> RunS
     if stored is None:
         return RunState(run.run_id)
     values, open_calls = codec.loads(stored)
-    held = Calls(map(_to_call, open_calls), StoredCalls(run, connect))
-    return RunState(**dict(zip(_STATE_FIELDS, values, strict=True)), calls=held)
+    loaded = Calls(map(_to_call, open_calls), StoredCalls(run, connect))
+    return RunState(**dict(zip(_STATE_FIELDS, values, strict=True)), calls=loaded)
 
 
 def load_state(connection: Connection, run: RunKey, connect: Connect) -> tuple[RunState, int]:
@@ -116,6 +120,22 @@ def load_state(connection: Connection, run: RunKey, connect: Connect) -> tuple[R
     for record in log.read_run(connection, run, after=saved_seq, content=False):
         evolve(state, record)
     return state, saved_seq
+
+
+def read_state(connection: Connection, run: RunKey) -> RunState:
+    """For a reader, whose connection stays open and sees one moment."""
+    return load_state(connection, run, lambda: nullcontext(connection))[0]
+
+
+def load_calls(connection: Connection, run: RunKey, state: RunState, keys: Iterable[CallKey]) -> None:
+    """Fetches these calls from the archive together, so that `state.find` need not fetch each."""
+    wanted = set(keys).difference(state.calls.loaded)
+    call_ids = sorted({call_id for _, call_id in wanted})
+    for start in range(0, len(call_ids), _IDS_A_STATEMENT):
+        among = {"call_ids": call_ids[start : start + _IDS_A_STATEMENT], "step": min(wanted)[0]}
+        for step, call_id, stored in connection.execute(_AMONG, {**run._asdict(), **among}).all():
+            if (step, call_id) in wanted:
+                state.calls.put(_from_archive(step, call_id, stored))
 
 
 def is_due(state: RunState, saved_seq: int) -> bool:
@@ -175,10 +195,10 @@ def agrees(connection: Connection, run: RunKey, replayed: RunState) -> bool:
                 return False
             # A call that opened again keeps its old row until it closes.
             if call.key not in reopened:
-                if call != replayed.calls.held.get(call.key):
+                if call != replayed.calls.loaded.get(call.key):
                     return False
                 closed += 1
-    return closed == len(replayed.calls.held) - len(reopened)
+    return closed == len(replayed.calls.loaded) - len(reopened)
 
 
 def state_values(state: RunState) -> list[Any]:

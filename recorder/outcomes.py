@@ -6,8 +6,8 @@ from typing import Any
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
+from firstcause.projections.conversation.answers import explain
 from firstcause.projections.run.views import Next
-from firstcause.projections.transcripts.outcomes import explain
 
 
 class Stopped(Exception):

@@ -14,7 +14,7 @@ class Replica:
 
     def __init__(self, run_id: str) -> None:
         self.state = RunState(run_id)
-        self.transcript = GrowingTranscript()
+        self.transcript = GrowingTranscript(self.state)
         self.naming: dict[int, Event] = {}
         """By seq, the events that hold the arguments of the newest step's calls."""
         self.response_seqs: list[int] = []

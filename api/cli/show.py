@@ -13,6 +13,7 @@ from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.cli.runs import print_heading
 from firstcause.api.narration.events import BRIEF
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
+from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.views import Causes
 from firstcause.projections.run.views import RunSummary
@@ -31,14 +32,17 @@ def show(
     summary = store.run(run)
 
     def readable(events: Iterable[Event]) -> None:
-        causes = store.causes(run)
+        # Explaining an error takes the whole run, which a few events that have none can spare.
+        events = list(events) if last else events
+        has_error = any(event.type in ERRORS for event in events) if last else summary.errors > 0
+        causes = store.causes(run) if has_error else Causes(run_id=run, first_cause=None, errors=[])
         print_heading(cli, summary)
         counts = [narration.counted(summary.seq, "event"), narration.counted(summary.errors, "error")]
         cli.out.wrapped([], Span(", ".join([f"Started {clock_time(summary.started_at)}", *counts]), "dim"))
         print_timeline(cli.out, summary, events, causes, None if full or exact else BRIEF)
         if summary.mode == "guarded":
             print_next(cli, store, summary, store.state(run))
-        if causes.errors:
+        if summary.errors:
             cli.out.line()
             cli.out.line("For the causes: ", Span(cli.command("why", ids=[run]), "name"))
 

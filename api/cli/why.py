@@ -64,6 +64,11 @@ def print_why(cli: Cli, store: Store, causes: Causes, *, every: bool = False) ->
         cli.out.wrapped(
             [], Span("Only recorded errors are explained. A wrong answer may involve none.", "dim")
         )
+    if causes.newer_seqs:
+        lacking = narration.counted(len(causes.newer_seqs), "event")
+        cli.out.wrapped(
+            [], Span(f"This leaves out {lacking} of a newer release: upgrade firstcause.", "warn")
+        )
     if run.mode == "guarded":
         print_next(cli, store, run, store.state(run.run_id))
 

@@ -18,8 +18,8 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
+from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide import Decider
-from firstcause.projections.run.decide_base import SameAs
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.snapshots import Connect

@@ -16,6 +16,7 @@ from firstcause.eventstore.queries import Page, check_limit
 from firstcause.eventstore.records import read_event
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
+from firstcause.projections import snapshots
 from firstcause.projections.causes import CauseBucket, CauseGroup, CauseRun, Causes, explain
 from firstcause.projections.causes.analysis import Tree, as_stopped_child
 from firstcause.projections.causes.children import StoppedChild
@@ -32,9 +33,10 @@ EXAMPLES = 3
 def causes(store: LocalBase, run_id: str) -> Causes:
     with store.database.snapshot() as connection:
         row = store.run_row(connection, run_id)
-        if not row.errors:
+        run = RunKey(row.run_no, run_id)
+        if not (row.errors or snapshots.read_state(connection, run).newer_event):
             return Causes(run_id=run_id, first_cause=None, errors=[])
-        events = _events(connection, RunKey(row.run_no, run_id))
+        events = _events(connection, run)
         return explain(events, _stopped_children(store, connection, events))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Any
 
 from sqlalchemy import Connection
@@ -17,14 +16,15 @@ from firstcause.eventstore.queries import EventQuery, Page, check_limit, checked
 from firstcause.eventstore.records import Record, content_of, to_event
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
+from firstcause.projections.conversation.fold import Conversation, check_readable
+from firstcause.projections.conversation.last_steps import events_to_fold
 from firstcause.projections.drafts import check_name
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.next import call_view, state_view
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import CallState, RunQuery, RunSummary, State
 from firstcause.projections.secrets.redaction import mask
-from firstcause.projections.transcripts import build_transcript
-from firstcause.projections.transcripts.fold import TOLD_TYPES
+from firstcause.projections.transcripts import check_transcript, transcript_of
 
 _PAGE_BYTES = 32 * 2**20
 
@@ -79,7 +79,7 @@ def state(store: LocalBase, run_id: str, at_seq: int | None = None) -> State:
         row = store.run_row(connection, run_id)
         run = RunKey(row.run_no, run_id)
         if at_seq is None or at_seq == row.seq:
-            state = _current(connection, run)
+            state = snapshots.read_state(connection, run)
         elif 1 <= at_seq < row.seq:
             state = RunState(run_id)
             for record in log.read_run(connection, run, until=at_seq, content=False):
@@ -105,13 +105,15 @@ def call(store: LocalBase, run_id: str, tool_call_id: str, step: int | None = No
 def transcript(
     store: LocalBase, run_id: str, format: str = "openai", *, last_steps: int | None = None
 ) -> dict[str, Any]:
+    check_transcript(format, last_steps)
     with store.database.snapshot() as connection:
-        told = log.read_gists(connection, store.run_key(connection, run_id), TOLD_TYPES)
-        return build_transcript(told, format, last_steps=last_steps)
-
-
-def _current(connection: Connection, run: RunKey) -> RunState:
-    return snapshots.load_state(connection, run, lambda: nullcontext(connection))[0]
+        run = store.run_key(connection, run_id)
+        state = snapshots.read_state(connection, run)
+        check_readable(state)
+        events = events_to_fold(log.BareLog(connection, store.tenant, run), state, last_steps)
+        conversation = Conversation(state, events)
+        snapshots.load_calls(connection, run, state, conversation.calls_to_look_up())
+        return transcript_of(conversation, format, last_steps)
 
 
 def _stop_reason_in_words(connection: Connection, run: RunKey, state: RunState) -> str | None:

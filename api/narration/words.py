@@ -52,6 +52,8 @@ def status_words(run: RunSummary | State) -> str:
             notes.append("needs adoption")
     elif run.stop_reason:
         notes.append(run.stop_reason)
+    if isinstance(run, State) and run.newer_event:
+        notes.append("has events of a newer release")
     if run.erased:
         notes.append("erased")
     if run.legal_hold:

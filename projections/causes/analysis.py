@@ -6,7 +6,7 @@ from firstcause.eventstore.own_events import CauseLink
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.children import StoppedChild, match_children
 from firstcause.projections.causes.failures import Failure
-from firstcause.projections.causes.history import History
+from firstcause.projections.causes.history import ErrorHistory
 from firstcause.projections.causes.links import link
 from firstcause.projections.causes.planning import find_unsourced
 from firstcause.projections.causes.views import Causes, ErrorRef, ExplainedError
@@ -17,7 +17,7 @@ class Tree:
     """A run's errors with their links and roots."""
 
     def __init__(self, events: Sequence[Event], children: Iterable[StoppedChild] = ()) -> None:
-        self.history = History(events)
+        self.history = ErrorHistory(events)
         self.failures = self.history.failures
         link(self.history)
         self.children = match_children(self.failures, children)
@@ -43,6 +43,7 @@ def explain(events: Sequence[Event], children: Iterable[StoppedChild] = ()) -> C
         first_cause=first.event.id if first else None,
         errors=[_explained(failure, tree, wording) for failure in tree.failures],
         origin=tree.children[first].origin if first in tree.children else None,
+        newer_seqs=tree.history.newer_seqs,
     )
 
 

@@ -48,12 +48,13 @@ def parsed(arguments: Any) -> Any:
 
 
 @dataclass(eq=False)
-class Call:
+class CallContent:
+    """What a call asked for. How it turned out is in the run's state."""
+
     tool: str | None
     fingerprint: str | None
     named_seq: int
     written: Any = field(repr=False)
-    succeeded: bool = False
 
     @cached_property
     def arguments(self) -> Any:
@@ -90,7 +91,7 @@ class Failure:
     wrong_fields: list[str] = field(default_factory=list)
     outcome_unknown: bool = False
     located_by_person: bool = False
-    call: Call | None = None
+    call: CallContent | None = None
     stops_run: bool = False
     turn: int = 0
     """How many model events came before it."""

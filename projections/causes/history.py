@@ -1,4 +1,7 @@
-"""Reads a run's errors from its events, and finds out which were recovered."""
+"""Reads a run's errors from its events, and finds out which were recovered.
+
+Whether a call succeeded or is in doubt, and which error stopped the run, are read from the run's state.
+"""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -6,11 +9,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from firstcause.eventstore.catalog import ERRORS, is_newer
+from firstcause.eventstore.records import record_of
 from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
-from firstcause.projections.causes.failures import Call, Failure, data_of
+from firstcause.projections.causes.failures import CallContent, Failure, data_of
 from firstcause.projections.causes.identifiers import words
-from firstcause.projections.run.evolve import cancellation_outlasts
+from firstcause.projections.run.evolve import counts, evolve, reports_success
+from firstcause.projections.run.state import RunState
 from firstcause.projections.secrets.redaction import redact_text
 
 _ACTION_OF_CATEGORY: dict[str, Action] = {
@@ -25,31 +30,33 @@ _REFUSED_AS_ASKED = ("declined", "conflict")
 _MAX_MESSAGE = 2000
 
 
-class History:
+class ErrorHistory:
     """`failures` in log order, and `stop`: the error that the run stands stopped at, if any."""
 
     def __init__(self, events: Sequence[Event]) -> None:
-        # An event of a newer release is passed over.
         self.events = [event for event in events if not is_newer(event.type, event.version)]
+        self.newer_seqs = [event.seq for event in events if is_newer(event.type, event.version)]
         self.failures = _classified(self.events)
-        self.stop: Failure | None = None
         self.erasure: Event | None = None
         self._by_seq = {failure.seq: failure for failure in self.failures}
-        self._calls: dict[tuple[int | None, str | None], Call] = {}
+        self._calls: dict[tuple[int | None, str | None], CallContent] = {}
         self._tools: dict[str, dict[str, Any]] = {}
-        self._guarded = True
-        self._completed = False
+        self._state = RunState("")
+        self._succeeded_calls: set[CallContent] = set()
         self._step: int | None = None
         self._turn = self._epoch = 0
         self._answered: set[int | None] = set()
         self._successes: Counter[Hashable] = Counter()
         self._accepted: set[str] = set()
-        self._unread_successes: list[Call] = []
+        self._unread_successes: list[CallContent] = []
         self._awaiting: defaultdict[Hashable, list[Failure]] = defaultdict(list)
         self._correctable: dict[Hashable, dict[str | None, deque[Failure]]] = {}
         if self.failures:
             for event in self.events:
+                evolve(self._state, record_of(event))
                 self._read(event)
+        has_stopped = self._state.phase in ("failed", "cancelled")
+        self.stop = self._by_seq[self._state.stop_seq] if has_stopped else None
 
     def _read(self, event: Event) -> None:
         if event.type in ERRORS:
@@ -58,40 +65,43 @@ class History:
         facts = event.facts
         match event.type:
             case "run.started":
-                self._guarded = facts.get("mode") != "observed"
                 self._tools.update(facts.get("tools") or {})
             case "run.resumed" | "run.reopened":
                 self._tools.update(facts.get("tools") or {})
                 self._epoch += 1
-                self.stop, self._completed = None, False
                 self._recover("resume", event)
-            case "run.completed" if not event.late:
-                self.stop, self._completed = None, True
             case "run.erased":
                 self._erased(event)
             case "model.requested":
                 self._step, self._turn = event.step, self._turn + 1
-            case "model.responded" if not facts.get("ignored"):
+            case "model.responded" if counts(event):
                 self._responded(event)
             case "tool.started" | "approval.requested":
                 self._call(event)
-            case "tool.succeeded":
-                self._succeeded(event)
-            case "receipt.checked" if facts.get("outcome") == "applied":
+            case "tool.succeeded" | "receipt.checked" if reports_success(event):
                 self._succeeded(event)
                 if facts.get("sees_to_repeat"):
                     self._recover(("repeated", self._call(event)), event)
             case "decision.recorded" if facts.get("decision") == "supply":
                 self._recover(self._call(event), event)
+            case "error.reclassified" if facts.get("action") == "query_receipt":
+                self._questioned(event)
+
+    def _questioned(self, event: Event) -> None:
+        """A doubt that a person raised stands until a receipt, whatever they make of the error later."""
+        failure = self._by_seq.get(event.facts["error_seq"])
+        call = self._state.find(event.tool_call_id, event.step)
+        if failure and call and call.answer_seq == failure.seq and call.unsettled_attempt:
+            failure.action, failure.outcome_unknown = "query_receipt", True
 
     def _recover(self, awaited: Hashable, event: Event) -> None:
         for failure in self._awaiting.pop(awaited, ()):
             failure.recovered_at = failure.recovered_at or event.seq
 
-    def _call(self, event: Event) -> Call:
+    def _call(self, event: Event) -> CallContent:
         call = self._calls.get((event.step, event.tool_call_id))
         if call is None:
-            call = Call(event.tool, event.facts.get("fp"), event.seq, data_of(event).get("arguments"))
+            call = CallContent(event.tool, event.facts.get("fp"), event.seq, data_of(event).get("arguments"))
             self._calls[event.step, event.tool_call_id] = call
         return call
 
@@ -103,7 +113,7 @@ class History:
         self._recover("next response", event)
         written = {c["id"]: c.get("arguments") for c in reversed(data_of(event).get("tool_calls") or ())}
         for call_id, tool, fingerprint, *_ in event.facts.get("calls") or ():
-            call = Call(tool, fingerprint, event.seq, written.get(call_id))
+            call = CallContent(tool, fingerprint, event.seq, written.get(call_id))
             self._calls.setdefault((event.step, call_id), call)
 
     def _succeeded(self, event: Event) -> None:
@@ -111,9 +121,9 @@ class History:
         self._successes[call.operation] += 1
         self._recover(call, event)
         self._recover(("arguments", call.fingerprint), event)
-        if call.succeeded:
+        if call in self._succeeded_calls:
             return
-        call.succeeded = True
+        self._succeeded_calls.add(call)
         self._unread_successes.append(call)
         if not (by_subject := self._correctable.get(call.operation)):
             return
@@ -141,31 +151,22 @@ class History:
                 failure.recovered_at = event.seq
             else:  # the response itself was unusable, and the next one takes its place
                 self._awaiting["next response"].append(failure)
-        elif event.late or (self._completed and event.type == "run.cancelled"):
+        elif event.late or (self._state.phase == "completed" and event.type == "run.cancelled"):
             # It stopped nothing: its worker had lost the run, or the run was over.
             failure.recovered_at = event.seq
         else:
             self._awaiting["resume"].append(failure)
-            if event.type != "resume.refused" and not self._cancellation_outlasts(event):
-                self.stop, self._completed = failure, False
 
-    def _cancellation_outlasts(self, event: Event) -> bool:
-        """As in the run's status: a failure that lost the race with a cancellation did not stop the run."""
-        is_cancelled = self.stop is not None and self.stop.event.type == "run.cancelled"
-        return (
-            is_cancelled
-            and event.type == "run.failed"
-            and cancellation_outlasts(event.category, guarded=self._guarded)
-        )
-
-    def _tool_failed(self, failure: Failure, call: Call) -> None:
+    def _tool_failed(self, failure: Failure, call: CallContent) -> None:
         failure.call = call
         failure.successes = self._successes[call.operation]
         declared = self._tools.get(call.tool or "")
         failure.stops_run = (
-            self._guarded if declared is None else declared.get("on_error") != "return-to-model"
+            self._state.guarded if declared is None else declared.get("on_error") != "return-to-model"
         )
-        if call.succeeded:  # a success always wins, in whatever order it is logged
+        # The state does not know a call that nothing named, such as one of a trace that has gaps.
+        tracked = self._state.find(failure.event.tool_call_id, failure.event.step)
+        if tracked.settled == "succeeded" if tracked else call in self._succeeded_calls:
             failure.recovered_at = failure.seq
             return
         self._awaiting[call].append(failure)
@@ -184,7 +185,7 @@ class History:
         if call.tool:
             self._correctable.setdefault(call.operation, {}).setdefault(subject, deque()).append(failure)
 
-    def _suspects(self, failure: Failure, call: Call) -> list[str]:
+    def _suspects(self, failure: Failure, call: CallContent) -> list[str]:
         """Of the fields in question: the identifiers that the error names, else those that never worked."""
         while self._unread_successes:
             self._accepted.update(self._unread_successes.pop().identifiers)

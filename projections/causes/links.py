@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 from typing import Any, get_args
 
 from firstcause.eventstore import codec
-from firstcause.projections.causes.failures import Call, Failure, Reason, data_of
-from firstcause.projections.causes.history import History
+from firstcause.projections.causes.failures import CallContent, Failure, Reason, data_of
+from firstcause.projections.causes.history import ErrorHistory
 
 Evidence = Iterator[tuple[Failure | None, Reason]]
 
@@ -15,7 +15,7 @@ _BLIND_TO_VALUES = ("rate_limit", "quota", "cancelled")
 _IDENTIFYING_FIELDS = ("code", "http_status", "exception", "grpc_status", "jsonrpc_code", "sqlstate")
 
 
-def link(history: History) -> None:
+def link(history: ErrorHistory) -> None:
     """Sets `cause` and `reason` on each error that is a cascade. The links never form a cycle."""
     _Linker(history).link_all()
 
@@ -61,12 +61,12 @@ class _Newest:
 
 
 class _Linker:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: ErrorHistory) -> None:
         self.history = history
         self.earliest = _Earliest()
         self.newest = _Newest()
         self.above: dict[Failure, Failure] = {}
-        self.carried: dict[Call, list[str]] = {}
+        self.carried: dict[CallContent, list[str]] = {}
         self.bad_values: set[str] = set()
         # An event that is no error passes on the cause that it declares, as `error.classified` does.
         self.declared: dict[str | None, Failure] = {f.event.id: f for f in history.failures}
@@ -132,7 +132,7 @@ class _Linker:
             if other and not other.recovered_before(failure) and not _same_call(other, failure):
                 yield other, "torn_down"
 
-    def _bad_value(self, failure: Failure, call: Call) -> Failure | None:
+    def _bad_value(self, failure: Failure, call: CallContent) -> Failure | None:
         # Looked up once for each call, however many values and attempts it has.
         if call not in self.carried:
             self.carried[call] = sorted(call.values & self.bad_values)[:100]

@@ -3,8 +3,8 @@
 import re
 
 from firstcause.eventstore import codec
-from firstcause.projections.causes.failures import Call, Failure, data_of
-from firstcause.projections.causes.history import History
+from firstcause.projections.causes.failures import CallContent, Failure, data_of
+from firstcause.projections.causes.history import ErrorHistory
 
 # These would have happened whatever the call was given.
 _NOT_THE_PLAN = frozenset(["network", "rate_limit", "unavailable", "quota", "configuration", "cancelled"])
@@ -15,7 +15,7 @@ _LONG_NUMBER = re.compile(r"[0-9]{4,}")
 _URL_WORDS = frozenset(["http", "https", "file"])
 
 
-def find_unsourced(history: History) -> None:
+def find_unsourced(history: ErrorHistory) -> None:
     """Sets `planning` and `unsourced`. In doubt an identifier counts as known."""
     candidates = [
         (failure, failure.call, {value: _segments(value) for value in _in_question(failure, failure.call)})
@@ -41,7 +41,7 @@ def find_unsourced(history: History) -> None:
             failure.planning = bool(failure.unsourced)
 
 
-def _in_question(failure: Failure, call: Call) -> list[str]:
+def _in_question(failure: Failure, call: CallContent) -> list[str]:
     """Not a public URL that turns the agent away."""
     return [
         value
@@ -56,7 +56,7 @@ def _segments(identifier: str) -> list[str]:
     return [segment for segment in found if segment not in _URL_WORDS]
 
 
-def _first_seen(history: History, wanted: set[str], last: int) -> tuple[dict[str, int], range]:
+def _first_seen(history: ErrorHistory, wanted: set[str], last: int) -> tuple[dict[str, int], range]:
     """Where each wanted word first appears, and the `seq`s up to which the log holds what the model saw."""
     first_seen: dict[str, int] = {}
     missing = set(wanted)

@@ -48,6 +48,9 @@ class Causes(View):
     first_cause: str | None = Field(description="The `event_id` of one of `errors`.")
     errors: list[ExplainedError] = Field(description="In log order. A cause may be logged after its effect.")
     origin: ErrorRef | None = Field(default=None, description="The `origin` of the first cause.")
+    newer_seqs: list[int] = Field(
+        default=[], description="The events that only a newer release reads. The analysis lacks them."
+    )
 
 
 class CauseGroup(View):

@@ -1,6 +1,6 @@
 """Puts evidence into words. A value is quoted only where redaction would leave it alone."""
 
-from firstcause.projections.causes.failures import Call, Failure, Reason
+from firstcause.projections.causes.failures import CallContent, Failure, Reason
 from firstcause.projections.causes.identifiers import values_used
 from firstcause.projections.causes.views import Link
 from firstcause.projections.secrets.redaction import REDACTED, redact, redact_text
@@ -27,7 +27,7 @@ REASONS: dict[Reason, tuple[Link, str]] = {
 
 class Wording:
     def __init__(self) -> None:
-        self._harmless: dict[Call, set[str]] = {}
+        self._harmless: dict[CallContent, set[str]] = {}
 
     def evidence(self, failure: Failure, cause: Failure, reason: Reason) -> str:
         value = "an identifier"
@@ -46,11 +46,11 @@ class Wording:
         verb = "appear" if len(failure.unsourced) > 1 else "appears"
         return f"{used} {verb} nowhere earlier in the run: the plan rested on data that was never fetched"
 
-    def _shown(self, value: str, source: Call, *users: Call) -> str:
+    def _shown(self, value: str, source: CallContent, *users: CallContent) -> str:
         harmless = all(value in self._harmless_values(call) for call in (source, *users))
         return f'{_short(source.identifiers[value])} "{_short(value) if harmless else REDACTED}"'.lstrip()
 
-    def _harmless_values(self, call: Call) -> set[str]:
+    def _harmless_values(self, call: CallContent) -> set[str]:
         # Whether a value is a credential may rest on the name it goes under, at any depth.
         if call not in self._harmless:
             redacted = redact(call.arguments)

@@ -3,10 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from firstcause.eventstore.stored import Event, Gist
-
-Told = Event | Gist
-
 # The label by which an imported run names the format that it was sent in.
 IMPORTED_FROM = "firstcause.format"
 

@@ -1,4 +1,7 @@
-"""The tool calls of a run: where each stands, and which of them still need something."""
+"""The tool calls of a run: where each stands, and which of them still need something.
+
+`transitions.py` says what each status means, and makes every change to a call.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +12,7 @@ from firstcause.projections.run.views import Settlement
 
 CallKey = tuple[int, str]
 AttemptStatus = Literal["open", "doubtful", "refused", "failed", "not_applied"]
-"""A `failed` attempt did nothing. A `refused` one was told no, and its tool may have acted before that."""
+Gate = Literal["free", "free_returned", "gated", "gated_returned", "voided", "voided_returned"]
 _CLAIMS_REMEMBERED = 10_000
 
 
@@ -32,9 +35,9 @@ class Call:
     """When the question that a decision would answer arose."""
     place: int = 0
     """Its position among the calls of one response."""
-    gated: bool = False
-    withdrawn: bool = False
-    """Its arguments went back to the model before it ever started, so it waits for nobody."""
+    gate: Gate = "free"
+    dropped: bool = False
+    """A new message came after the run's cancellation, so it never starts."""
     ambiguous: bool = False
     decision: str | None = None
     decision_seq: int = 0
@@ -53,16 +56,12 @@ class Call:
     """When it last made its arguments its own: a write by succeeding, an idempotent write by starting."""
     current: bool = True
     """The model has not been asked since."""
-    left: bool = False
+    given_up: bool = False
     """The run ended over its failure, so a resume asks the model instead."""
     compared_as: str | None = None
     """The fingerprint by which it is compared with other writes, where that is not `fingerprint`."""
     approval: str | None = None
     """A digest of who approved it last, and why."""
-    voided: bool = False
-    """A cancellation took its approval away. It waits for another once the run is reopened."""
-    dropped: bool = False
-    """A new message came after the run's cancellation, so it never starts."""
     winning_attempt: int | None = None
     """The attempt that succeeded, if that was not its only one."""
 
@@ -122,7 +121,16 @@ class Call:
 
     @property
     def waits(self) -> bool:
-        return self.gated and self.decision is None and not (self.withdrawn or self.voided or self.dropped)
+        return self.gate == "gated" and self.decision is None and not self.dropped
+
+    @property
+    def gated(self) -> bool:
+        """It starts only with an approval."""
+        return self.gate not in ("free", "free_returned")
+
+    @property
+    def voided(self) -> bool:
+        return self.gate in ("voided", "voided_returned")
 
     @property
     def takes_optional_decision(self) -> bool:
@@ -141,7 +149,7 @@ class Archive(Protocol):
 
 
 class Calls:
-    """Holds the open calls, and those changed since the snapshot. The rest are looked up when named.
+    """Keeps the open calls, and those changed since the snapshot. The rest are looked up when named.
 
     Whoever changes a call passes it to `put` afterwards, which keeps the three sets of open calls true.
     """
@@ -155,20 +163,20 @@ class Calls:
         self.current: dict[CallKey, Call] = {}
         self.waiting: dict[CallKey, Call] = {}
         self.unknown: dict[CallKey, Call] = {}
-        self._hold(open_calls)
+        self._keep_only(open_calls)
 
-    def _hold(self, calls: Iterable[Call]) -> None:
-        self.held: dict[CallKey, Call] = {}
+    def _keep_only(self, calls: Iterable[Call]) -> None:
+        self.loaded: dict[CallKey, Call] = {}
         self._newest: dict[str, Call] = {}
         self._reused_ids: set[str] = set()
         self._claims: dict[str, Call] = {}
-        self._open_twins: dict[str, dict[CallKey, Call]] = {}
+        self._open_by_identity: dict[str, dict[CallKey, Call]] = {}
         for call in calls:
             self.put(call)
 
     def put(self, call: Call) -> None:
         key = call.key
-        self.held[key] = call
+        self.loaded[key] = call
         newest_step = self._newest.setdefault(call.id, call).step
         if call.step != newest_step:
             self._reused_ids.add(call.id)
@@ -184,18 +192,18 @@ class Calls:
             else:
                 group.pop(key, None)
         if call.effect != "read":
-            twins = self._open_twins.setdefault(call.identity, {})
-            if self._is_open(key):
-                twins[key] = call
+            duplicates = self._open_by_identity.setdefault(call.identity, {})
+            if self.is_open(key):
+                duplicates[key] = call
             else:
-                twins.pop(key, None)
+                duplicates.pop(key, None)
             if (
                 call.claimed_seq
                 and call.claimed_seq >= self._claims.setdefault(call.identity, call).claimed_seq
             ):
                 self._claims[call.identity] = call
 
-    def _is_open(self, key: CallKey) -> bool:
+    def is_open(self, key: CallKey) -> bool:
         return key in self.current or key in self.waiting or key in self.unknown
 
     def open(self) -> list[Call]:
@@ -205,19 +213,19 @@ class Calls:
 
     def find(self, call_id: str, step: int | None, *, newest_step: int) -> Call | None:
         """The call of that step, or without one the newest with that id."""
-        held = self._newest.get(call_id) if step is None else self.held.get((step, call_id))
-        if self.archive is None or (held is not None and held.step in (step, newest_step)):
-            return held
+        loaded = self._newest.get(call_id) if step is None else self.loaded.get((step, call_id))
+        if self.archive is None or (loaded is not None and loaded.step in (step, newest_step)):
+            return loaded
         if step is not None and step > newest_step:
             return None
         archived = self.archive.find(call_id, step)
-        return archived if archived and (held is None or archived.step > held.step) else held
+        return archived if archived and (loaded is None or archived.step > loaded.step) else loaded
 
     def before(self, call: Call) -> list[Call]:
         """The calls of earlier steps that have the same id."""
         found = {each.key: each for each in (self.archive.before(call.id, call.step) if self.archive else ())}
         if call.id in self._reused_ids:
-            found |= {key: each for key, each in self.held.items() if key[1] == call.id and key < call.key}
+            found |= {key: each for key, each in self.loaded.items() if key[1] == call.id and key < call.key}
         return list(found.values())
 
     def last_claim(self, identity: str) -> Call | None:
@@ -232,18 +240,18 @@ class Calls:
             return None
         claim = self.archive.last_claim(identity)
         self._unclaimed = None if claim else identity
-        return claim and self.held.get(claim.key, claim)
+        return claim and self.loaded.get(claim.key, claim)
 
-    def open_twins(self, call: Call, identity: str) -> Iterator[Call]:
+    def open_duplicates(self, call: Call, identity: str) -> Iterator[Call]:
         """The open calls, other than this one, that are the same write."""
-        for twin in list(self._open_twins.get(identity, {}).values()):
-            if twin.key != call.key and twin.identity == identity:
-                yield twin
+        for other in list(self._open_by_identity.get(identity, {}).values()):
+            if other.key != call.key and other.identity == identity:
+                yield other
 
     def shed_closed(self) -> list[Call]:
         """Gives up the closed calls, for the archive."""
-        closed = [call for key, call in self.held.items() if not self._is_open(key)]
-        self._hold(self.open())
+        closed = [call for key, call in self.loaded.items() if not self.is_open(key)]
+        self._keep_only(self.open())
         self._unclaimed = None
         if self._archived_claims is not None:
             self._archived_claims.update(call.identity for call in closed if call.claimed_seq)

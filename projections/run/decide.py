@@ -13,8 +13,8 @@ from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
 from firstcause.projections.providers import count_usage
 from firstcause.projections.run import rules
-from firstcause.projections.run.decide_base import SameAs
-from firstcause.projections.run.decide_calls import CallDecider
+from firstcause.projections.run.append_context import SameAs
+from firstcause.projections.run.decide_tool_events import ToolEventDecider
 from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
 
@@ -29,7 +29,7 @@ _REASONS = frozenset(
 Outcome = Classification | own_events.WriteRepeatedData | SameAs | None
 
 
-class Decider(CallDecider):
+class Decider(ToolEventDecider):
     def decide(self, event: sent.NewEvent, record: Record) -> Outcome:
         """Fills in the record, or raises `Refused`. Leaves the state as it is."""
         state = self.state

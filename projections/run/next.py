@@ -1,12 +1,14 @@
 """What a worker that takes over now must do."""
 
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.events import CallRef
+from firstcause.eventstore.signals import Effect
 from firstcause.projections.run.calls import Call
-from firstcause.projections.run.evolve_calls import RETRY
 from firstcause.projections.run.state import RunState
+from firstcause.projections.run.transitions import RETRY
 from firstcause.projections.run.views import CallState, Next, NextAction, State, Usage
 
 
@@ -24,11 +26,35 @@ def action_of(call: Call) -> NextAction | None:
     return "human" if call.ambiguous else "run_tool"
 
 
+class Standing(NamedTuple):
+    """Where a call stands that has no result, for whoever must tell the model."""
+
+    stage: Literal["not_started", "awaiting_decision", "cut_off", "failed", "not_applied"]
+    may_have_acted: bool
+
+
+def standing_of(state: RunState, call: Call) -> Standing:
+    may_have_acted = call.unsettled_attempt is not None
+    if call.attempts:
+        status = call.attempts[-1].status
+        if status == "not_applied":
+            return Standing("not_applied", may_have_acted)
+        return Standing("cut_off" if status == "open" else "failed", may_have_acted)
+    if call.gated and call.decision is None:
+        return Standing("awaiting_decision", False)
+    return standing_without_start(state, call.effect)
+
+
+def standing_without_start(state: RunState, effect: Effect) -> Standing:
+    """An observed run need not record its starts, so there a missing one proves nothing."""
+    return Standing("not_started", False) if state.guarded else Standing("cut_off", effect != "read")
+
+
 def next_actions(state: RunState) -> list[Next]:
     found = []
     for call in state.calls.open():
         action = action_of(call)
-        if action is not None and (call.waits or call.outcome_unknown or not call.left):
+        if action is not None and (call.waits or call.outcome_unknown or not call.given_up):
             checks = action == "query_receipt"
             found.append(
                 Next(
@@ -76,6 +102,7 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
         repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],
         erased=state.erased,
         legal_hold=state.legal_hold,
+        newer_event=state.newer_event,
     )
 
 

@@ -25,14 +25,14 @@ def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
         return Repeat("its last attempt was refused, and may have taken effect all the same", call)
     if call.decision == "approve":
         return None
-    if twin := state.earlier_success(call, identity):
-        return Repeat(f"the same write has already succeeded, as {twin}")
-    if (twin := _refused_twin(state, call, identity)) and twin.refused_attempt:
-        return Repeat(f"the same write was refused as {twin}, and may have taken effect all the same", twin)
-    twin = _idempotent_twin(state, call, identity)
-    if twin and _succeeded_in_this_turn(state, twin) and state.last_write != identity:
+    if other := state.earlier_success(call, identity):
+        return Repeat(f"the same write has already succeeded, as {other}")
+    if (other := _same_write_refused(state, call, identity)) and other.refused_attempt:
+        return Repeat(f"the same write was refused as {other}, and may have taken effect all the same", other)
+    other = _same_idempotent_write(state, call, identity)
+    if other and _succeeded_in_this_turn(state, other) and state.last_write != identity:
         return Repeat(
-            f"the same write succeeded as {twin}, before another write. If approved, it is made again"
+            f"the same write succeeded as {other}, before another write. If approved, it is made again"
         )
     return None
 
@@ -44,16 +44,16 @@ def needs_proof(call: Call) -> bool:
 
 def inherited_operation_id(state: RunState, call: Call, identity: str) -> str | None:
     """The id of an earlier idempotent write, if this call has the same intention."""
-    twin = _idempotent_twin(state, call, identity)
-    if twin is None:
+    other = _same_idempotent_write(state, call, identity)
+    if other is None:
         return None
-    if twin.unsettled_attempt:
+    if other.unsettled_attempt:
         is_same = True
-    elif twin.settled == "succeeded":
-        is_same = _succeeded_in_this_turn(state, twin) and state.last_write == identity
+    elif other.settled == "succeeded":
+        is_same = _succeeded_in_this_turn(state, other) and state.last_write == identity
     else:
-        is_same = twin.claimed_seq > (state.request_seq if twin.refused_attempt else state.user_seq)
-    return twin.operation_id if is_same else None
+        is_same = other.claimed_seq > (state.request_seq if other.refused_attempt else state.user_seq)
+    return other.operation_id if is_same else None
 
 
 def earlier_effect(state: RunState, call: Call, attempt: int) -> int | None:
@@ -63,24 +63,24 @@ def earlier_effect(state: RunState, call: Call, attempt: int) -> int | None:
     if call.settled == "succeeded":
         return call.answer_seq if call.winning_attempt not in (None, attempt) else None
     # A receipt said no, the model asked again, and then the first attempt landed after all.
-    twin = state.calls.last_claim(call.identity) if state.writes_once(call.tool) else None
+    other = state.calls.last_claim(call.identity) if state.writes_once(call.tool) else None
     if (
-        twin is None
-        or twin.settled != "succeeded"
-        or twin.claimed_seq < max(call.named_seq, call.decision_seq)
+        other is None
+        or other.settled != "succeeded"
+        or other.claimed_seq < max(call.named_seq, call.decision_seq)
     ):
         return None
-    first = min(call, twin, key=lambda each: each.named_seq)
+    first = min(call, other, key=lambda each: each.named_seq)
     was_ruled_out = bool(first.attempts) and first.attempts[-1].status in ("not_applied", "failed")
-    return twin.answer_seq if was_ruled_out else None
+    return other.answer_seq if was_ruled_out else None
 
 
-def _refused_twin(state: RunState, call: Call, identity: str) -> Call | None:
+def _same_write_refused(state: RunState, call: Call, identity: str) -> Call | None:
     key = state.refused_writes.get(identity)
     return state.find(key[1], key[0]) if key and tuple(key) != call.key else None
 
 
-def _idempotent_twin(state: RunState, call: Call, identity: str) -> Call | None:
+def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call | None:
     if call.effect != "idempotent_write" or call.operation_id or state.spec(call.tool).get("repeatable"):
         return None
     if state.last_write != identity and _SETS_A_VALUE.match(call.tool or ""):
@@ -88,5 +88,5 @@ def _idempotent_twin(state: RunState, call: Call, identity: str) -> Call | None:
     return state.calls.last_claim(identity)
 
 
-def _succeeded_in_this_turn(state: RunState, twin: Call) -> bool:
-    return twin.settled == "succeeded" and twin.claimed_seq > state.request_seq
+def _succeeded_in_this_turn(state: RunState, other: Call) -> bool:
+    return other.settled == "succeeded" and other.claimed_seq > state.request_seq

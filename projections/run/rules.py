@@ -1,4 +1,4 @@
-"""When a guarded run gives leave to act. Each check reads the state, and refuses or returns."""
+"""What a guarded run allows. Each check reads the state, and refuses or returns."""
 
 from typing import Any
 
@@ -15,10 +15,10 @@ _AMBIGUOUS = (
 
 
 def check_understood(state: RunState) -> None:
-    if state.foreign:
+    if state.newer_event:
         raise Refused(
             "not_resumable",
-            f"run {state.run_id} holds a {state.foreign} event of a newer release: upgrade firstcause",
+            f"run {state.run_id} holds a {state.newer_event} event of a newer release: upgrade firstcause",
         )
 
 
@@ -73,8 +73,10 @@ def check_start(state: RunState, call: Call, started: Call, identity: str) -> No
     # A second attempt at a write that may have landed could pay twice.
     if call.outcome_unknown:
         raise _may_have_landed([call])
-    if twins := [twin for twin in state.calls.open_twins(call, identity) if twin.outcome_unknown]:
-        raise _may_have_landed(twins)
+    if duplicates := [
+        other for other in state.calls.open_duplicates(call, identity) if other.outcome_unknown
+    ]:
+        raise _may_have_landed(duplicates)
     # An approval that named no tool covers none that is declared to need one.
     if started is not call and (started.gated or (call.gated and call.tool is not None)):
         raise _about([call], "decision_required", "{} needs a decision on these arguments")
@@ -125,10 +127,10 @@ def is_new_decision(
     if may_be_resent and call.takes_optional_decision and call.effect == "write" and call.refused_attempt:
         advice = "to try it again, approve it with a new reason"
         raise _about([call], "not_pending", "{} was refused after this same approval: " + advice)
-    is_held_back = not (call.attempts or call.settled or call.decision) and repeat_in(
+    would_repeat = not (call.attempts or call.settled or call.decision) and repeat_in(
         state, call, call.identity
     )
-    if (call.waits or call.takes_optional_decision or is_held_back) and not changed:
+    if (call.waits or call.takes_optional_decision or would_repeat) and not changed:
         if decision != "approve" and call.started_at and _may_have_acted(call):
             raise _about([call], "not_pending", "{} has started: record its receipt instead")
         return True

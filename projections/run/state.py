@@ -39,11 +39,15 @@ class RunState:
     requested: bool = False
     named_step: int = -1
     """The newest step that has a call."""
+    in_step_order: bool = True
+    """No response or call has come for a step that was already over."""
     wants_model: bool = True
     unseen_message: bool = False
     """A message came after the open request, so its response does not answer it."""
     user_seq: int = 0
     user_messages: int = 0
+    system_seq: int = 0
+    """The newest system message."""
     request_seq: int = 0
     """The newest user's message that is surely a new request. Equal writes since then are duplicates."""
     next_turn: bool = False
@@ -69,7 +73,7 @@ class RunState:
     errors: int = 0
     erased: bool = False
     legal_hold: bool = False
-    foreign: str | None = None
+    newer_event: str | None = None
     """The type of an event that only a newer release understands."""
     calls: Calls = field(default_factory=Calls)
 
@@ -105,5 +109,5 @@ class RunState:
 
     def earlier_success(self, call: Call, identity: str) -> Call | None:
         """A model that asks twice for the same write in one turn has usually lost track of the first."""
-        twin = self.calls.last_claim(identity) if self.writes_once(call.tool) else None
-        return twin if twin and twin.key != call.key and twin.claimed_seq > self.request_seq else None
+        other = self.calls.last_claim(identity) if self.writes_once(call.tool) else None
+        return other if other and other.key != call.key and other.claimed_seq > self.request_seq else None

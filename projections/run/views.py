@@ -55,6 +55,9 @@ class State(View):
     )
     erased: bool = False
     legal_hold: bool = False
+    newer_event: str | None = Field(
+        default=None, description="The type of an event that only a newer release reads. The state lacks it."
+    )
 
 
 class CallState(View):
@@ -137,7 +140,7 @@ class Heartbeats(View):
 
 
 class Lease(View):
-    """A worker's hold on a run, and what it should know of the run at each heartbeat."""
+    """A worker's exclusive right to a run, and what it should know of the run at each heartbeat."""
 
     run_id: str
     epoch: int

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.stored import Event
+from firstcause.projections.conversation.fold import Conversation, conversation_of
 from firstcause.projections.providers import FORMATS, new_rendering, render
-from firstcause.projections.providers.history import Told
 from firstcause.projections.providers.provider import Rendering
-from firstcause.projections.transcripts.fold import Conversation
+from firstcause.projections.run.state import RunState
 
 Copied = TypeVar("Copied")
 
@@ -20,11 +21,14 @@ def check_transcript(format: str, last_steps: int | None) -> None:
 
 
 def build_transcript(
-    events: Iterable[Told], format: str = "openai", *, last_steps: int | None = None
+    events: Iterable[Event], format: str = "openai", *, last_steps: int | None = None
 ) -> dict[str, Any]:
     """The transcript of one run, from its exact events in log order. Every call has exactly one result."""
     check_transcript(format, last_steps)
-    conversation = Conversation(events)
+    return transcript_of(conversation_of(events), format, last_steps)
+
+
+def transcript_of(conversation: Conversation, format: str, last_steps: int | None) -> dict[str, Any]:
     if conversation.imported_from not in (None, format):
         conversation.drop_raw()
     return render(conversation.history(last_steps), format)
@@ -33,8 +37,8 @@ def build_transcript(
 class GrowingTranscript:
     """The transcript of a guarded run at each of its steps, for the cost of what has been added."""
 
-    def __init__(self) -> None:
-        self.conversation = Conversation()
+    def __init__(self, state: RunState) -> None:
+        self.conversation = Conversation(state)
         self._format: str | None = None
         self._rendering: Rendering | None = None
         self._rendered_turns = 0

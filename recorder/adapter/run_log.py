@@ -8,8 +8,8 @@ from typing import Any
 from firstcause.eventstore.codec import json_safe
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.conversation.fold import history_of
 from firstcause.projections.providers.history import Answer, Call, Message, Reply
-from firstcause.projections.transcripts.fold import history_of
 from firstcause.recorder.adapter.arguments import as_object
 from firstcause.recorder.store import RunStore
 

@@ -102,8 +102,8 @@ def test_a_chain_of_three_thousand_errors_has_one_root(given):
     assert {error.root for error in run.causes().errors} == {"e0"}
 
 
-def test_events_of_a_newer_release_are_passed_over(given):
+def test_events_of_a_newer_release_are_named_and_not_guessed_at(given):
     events = stored(given().fails("a", "lookup", {}, BAD).send())
     unknown = events[-1].model_copy(update={"seq": 90, "id": "x", "type": "future.failed", "data": [1]})
     newer = unknown.model_copy(update={"seq": 91, "id": "y", "type": "tool.failed", "version": 2})
-    assert explain([*events, unknown, newer]) == explain(events)
+    assert explain([*events, unknown, newer]) == explain(events).model_copy(update={"newer_seqs": [90, 91]})

@@ -30,7 +30,7 @@ def _request_despite_a_write_in_doubt(state, now):
 
 
 FAULTS = {
-    "open twins are not seen": (Calls, "open_twins", lambda *_: iter(())),
+    "open duplicates are not seen": (Calls, "open_duplicates", lambda *_: iter(())),
     "a write in doubt starts again": _start_despite("outcome_unknown", lambda call: call.outcome_unknown),
     "a settled call starts again": _start_despite("call_settled"),
     "a call starts without its approval": _start_despite(

@@ -4,7 +4,8 @@ import random
 import pytest
 
 from firstcause.projections.providers import FORMATS
-from firstcause.projections.transcripts import GrowingTranscript, build_transcript
+from firstcause.projections.transcripts import build_transcript
+from firstcause.recorder.replica import Replica
 from tests.support.provider_rules import check
 from tests.transcripts.logs import Log, call
 from tests.transcripts.test_providers import IMAGES, RAW
@@ -75,10 +76,10 @@ def test_a_new_step_leaves_the_earlier_ones_as_they_were(format):
 def test_a_growing_transcript_is_the_whole_one_whatever_its_reader_did_to_the_last(format):
     for seed in range(150):
         events = generated(seed)[0].events
-        growing = GrowingTranscript()
+        replica = Replica("r")
         for count, event in enumerate(events if events[0].data.get("mode") != "observed" else (), 1):
-            growing.conversation.add(event)
-            fields = growing.fields(format)
+            replica.add(event)
+            fields = replica.transcript.fields(format)
             assert fields == build_transcript(events[:count], format), (seed, count)
             for items in fields.values():
                 if isinstance(items, list) and items:

@@ -155,12 +155,17 @@ def test_a_message_between_a_call_and_its_result_goes_after_the_result():
     assert roles(asked().started().user("Hurry").succeeded("paid")) == ["user", "assistant", "tool", "user"]
 
 
-def test_a_steps_first_response_stands_and_late_or_newer_events_are_passed_over():
+def test_a_steps_first_response_stands_and_late_events_are_passed_over():
     log = Log().user().reply(content="first").add("model.responded", content="second")
     log.add("model.responded", envelope={"step": 1, "facts": {"ignored": True}}, content="ignored")
     log.add("message.added", envelope=LATE, role="user", content="late")
-    log.add("message.added", envelope={"version": 2}, parts=[]).add("future.kind")
     assert [message["content"] for message in log.transcript()["messages"]] == ["Refund my order", "first"]
+
+
+@pytest.mark.parametrize(("kind", "version"), [("future.kind", 1), ("message.added", 2)])
+def test_a_run_with_an_event_of_a_newer_release_has_no_transcript(kind, version):
+    with pytest.raises(Refused, match=f"{kind} event of a newer release: upgrade"):
+        Log().user().add(kind, envelope={"version": version}, parts=[]).transcript()
 
 
 def test_a_call_that_no_response_named_is_shown_once():

@@ -1,4 +1,4 @@
-"""What judging any kind of event takes."""
+"""What judging any kind of event takes: the run's state, and what is known of the writer."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,13 +23,13 @@ class SameAs:
 
 
 @dataclass(slots=True)
-class DeciderBase:
+class AppendContext:
     state: RunState
     key: bytes
     policy: Policy
     epoch: int | None
     """The epoch that the writer gave."""
-    held: bool
+    is_leased: bool
     """A worker's lease on the run has not run out."""
     find_event: Callable[[str], Record | None]
 

@@ -8,14 +8,14 @@ from firstcause.eventstore.own_events import WriteRepeatedData
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification
 from firstcause.projections.run import digests, repeats, rules
+from firstcause.projections.run.append_context import AppendContext, SameAs
 from firstcause.projections.run.calls import Attempt, Call
-from firstcause.projections.run.decide_base import DeciderBase, SameAs
-from firstcause.projections.run.evolve_calls import counts_as_failure, new_call
+from firstcause.projections.run.transitions import counts_as_failure, new_call
 
 OfCall = TypeVar("OfCall", bound=sent.CallFacts)
 
 
-class CallDecider(DeciderBase):
+class ToolEventDecider(AppendContext):
     def _place_call_event(self, record: Record[OfCall]) -> Call | None:
         call = self.state.find(record.tool_call_id, record.step)
         if call is not None:
@@ -142,7 +142,7 @@ class CallDecider(DeciderBase):
         """That a write is not there proves nothing while it may be on its way. Only its worker can know."""
         state = self.state
         is_running = call.in_flight and call.attempts[-1] == Attempt(attempt, "open", state.epoch)
-        if is_running and self.held and self.epoch is None:
+        if is_running and self.is_leased and self.epoch is None:
             raise Refused("run_held", f"{state.worker or 'a worker'} is still running call {call.id}")
 
     def _tool_failed(self, event: sent.ToolFailed, record: Record[sent.ToolFailed.Facts]) -> Classification:

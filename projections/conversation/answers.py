@@ -1,0 +1,123 @@
+"""The one thing that the model is told of a call: where the state says it stands, in the log's words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from firstcause.eventstore.stored import BareEvent, Event
+from firstcause.projections.providers.history import Answer, Call
+from firstcause.projections.providers.parts import as_text
+from firstcause.projections.run.evolve import reports_success
+from firstcause.projections.run.next import Standing, standing_of, standing_without_start
+from firstcause.projections.run.state import RunState
+
+_DOUBT = "may have taken effect"
+_UNKNOWN = (
+    f"The outcome is unknown: this call {_DOUBT}. "
+    "Do not repeat it, and do not report it as done or as failed, until that has been checked."
+)
+_AWAITING = "The run was interrupted while this call was awaiting a decision. It has not run."
+_NOT_STARTED = "The run was interrupted before this call started. It has not run."
+_READ_CUT_OFF = "This call was interrupted before it returned. It only reads, so it can be made again."
+_WRITE_CUT_OFF = f"This call was interrupted before it returned. {_UNKNOWN}"
+_NOT_APPLIED = "This call was interrupted, and a check showed that it did not take effect."
+_APPLIED = "This call took effect, as a check showed. Its own result was lost."
+_TRUNCATED = "[The call succeeded. Its result was too large, and is cut off here.]"
+_INTERRUPTED = {
+    "not_started": _NOT_STARTED,
+    "awaiting_decision": _AWAITING,
+    "cut_off": _READ_CUT_OFF,
+    "not_applied": _NOT_APPLIED,
+}
+
+
+def explain(classification: Mapping[str, Any]) -> str:
+    """The safe message, and those wrong fields that it does not name itself."""
+    message: str = classification.get("safe_message") or "The call failed."
+    fields = classification.get("fields") or ()
+    if all(name in message for name in fields):
+        return message
+    return f"{message}\nMissing or invalid fields: {', '.join(fields)}"
+
+
+@dataclass(slots=True, eq=False)
+class Reports:
+    """The content that the log holds about one call, from which its answer is worded."""
+
+    step: int
+    call: Call
+    place: int
+    """That of its reply among the conversation's turns."""
+    result: Event | BareEvent | None = None
+    decision: Event | BareEvent | None = None
+    """One that answers in the tool's stead."""
+    failure: Event | BareEvent | None = None
+    classification: Mapping[str, Any] = field(default_factory=dict)
+    next_with_id: "Reports | None" = None
+    """A later call of the step that has the same id. The state knows them as one ambiguous call."""
+    is_first_with_id: bool = True
+
+    def add(self, event: Event | BareEvent) -> None:
+        if reports_success(event):
+            # The tool's own result is worth more than what a receipt found of it.
+            if self.result is None or (self.result.type, event.type) == ("receipt.checked", "tool.succeeded"):
+                self.result = event
+        elif event.type == "tool.failed":
+            if self.failure is None or _attempt_of(event) >= _attempt_of(self.failure):
+                self.failure, self.classification = event, {}
+        elif event.type == "decision.recorded" and event.facts["decision"] != "approve":
+            self.decision = self.decision or event
+
+    def answer(self, state: RunState) -> Answer:
+        """A result settles its call whatever else happened, so the state is asked only without one."""
+        if self.result:
+            return _result(self.result)
+        tracked = state.find(self.call.id, self.step)
+        failure = self.failure
+        if tracked is None or not (self.is_first_with_id or failure):
+            standing = standing_without_start(state, state.effect_of(self.call.name))
+        else:
+            standing = standing_of(state, tracked)
+            if failure and not self.next_with_id and _attempt_of(failure) < tracked.newest_attempt:
+                failure = None
+        # A decision or a failure before any attempt shows that an observed call never started.
+        reported = standing if tracked and tracked.attempts else Standing("not_started", False)
+        if self.decision:
+            return _decided(self.decision, reported.may_have_acted)
+        if failure:
+            return self._failed(failure, reported, state)
+        if standing.may_have_acted:
+            return Answer(_WRITE_CUT_OFF, True)
+        return Answer(_INTERRUPTED.get(standing.stage) or explain({}), True)
+
+    def _failed(self, failure: Event | BareEvent, standing: Standing, state: RunState) -> Answer:
+        data = failure.data
+        if not state.guarded and (data.get("seen") is not None or data.get("raw") is not None):
+            return Answer(data.get("seen") or "", True, data.get("raw"), failure.seq)
+        if self.classification.get("outcome_unknown") and standing == ("not_applied", False):
+            return Answer(_NOT_APPLIED, True)
+        text = explain(self.classification)
+        return Answer(f"{text}\n{_UNKNOWN}" if standing.may_have_acted and _DOUBT not in text else text, True)
+
+
+def _attempt_of(event: Event | BareEvent) -> int:
+    attempt: int = event.facts.get("attempt", 0)
+    return attempt
+
+
+def _decided(decision: Event | BareEvent, may_have_acted: bool) -> Answer:
+    if decision.facts["decision"] == "supply":
+        return _result(decision)
+    reason = decision.data.get("reason")
+    text = "This call was rejected" + (f": {reason}" if reason else ".")
+    return Answer(f"{text}\n{_UNKNOWN}" if may_have_acted else text, True)
+
+
+def _result(event: Event | BareEvent) -> Answer:
+    data = event.data
+    result = data.get("result")
+    if data.get("truncated"):
+        result = f"{as_text(result)}\n{_TRUNCATED}"
+    elif result is None and event.type == "receipt.checked":
+        result = _APPLIED
+    return Answer(result, False, data.get("raw"), event.seq)

@@ -1,0 +1,236 @@
+"""From the content of a run's events to its history."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from firstcause.eventstore.catalog import is_newer
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.records import record_of
+from firstcause.eventstore.stored import BareEvent, Event
+from firstcause.projections.conversation.answers import Reports, explain
+from firstcause.projections.providers.history import IMPORTED_FROM, Call, History, Message, Reply
+from firstcause.projections.run.calls import CallKey
+from firstcause.projections.run.evolve import counts, evolve
+from firstcause.projections.run.state import RunState
+
+CONTENT_TYPES = (
+    "run.started",
+    "message.added",
+    "model.responded",
+    "model.failed",
+    "approval.requested",
+    "decision.recorded",
+    "tool.started",
+    "tool.succeeded",
+    "tool.failed",
+    "receipt.checked",
+    "error.classified",
+)
+"""A conversation whose state is already up to date needs no others."""
+
+
+def conversation_of(events: Iterable[Event]) -> "Conversation":
+    """For one run's exact events, in log order, where no state of the run is at hand."""
+    conversation = Conversation(RunState(""))
+    for event in events:
+        conversation.state.run_id = event.run_id
+        evolve(conversation.state, record_of(event))
+        conversation.add(event)
+    return conversation
+
+
+def history_of(events: Iterable[Event]) -> History:
+    return conversation_of(events).history()
+
+
+def check_readable(state: RunState) -> None:
+    """A transcript that lacks an event could make the model repeat a write."""
+    if state.newer_event:
+        raise Refused(
+            "incompatible_store",
+            f"run {state.run_id} holds a {state.newer_event} event of a newer release: upgrade firstcause",
+        )
+
+
+def names_a_call(event: Event | BareEvent) -> bool:
+    return event.type in ("tool.started", "approval.requested") and bool(event.data.get("name"))
+
+
+class Conversation:
+    """Takes one event at a time. It only reads `state`, which its owner keeps up to date."""
+
+    def __init__(self, state: RunState, events: Iterable[Event | BareEvent] = ()) -> None:
+        self.state = state
+        self.turns: list[Message | Reply] = []
+        self.imported_from: str | None = None
+        self.feedback: str | None = None
+        self._answered_steps: set[int | None] = set()
+        self._by_id: dict[tuple[int | None, str | None], Reports] = {}
+        self._unnamed: dict[Call, Reply] = {}  # calls that no response has named, and the reply made for them
+        self._unclassified: dict[str | None, Reports] = {}  # by the id of the failure
+        self._model_failure: str | None = None
+        self._places: dict[str, list[int]] = {"system": [], "user": []}  # of each role's messages in `turns`
+        self._to_answer: set[Reports] = set()
+        self._changed_from = 0
+        for event in events:
+            self.add(event)
+
+    def add(self, event: Event | BareEvent) -> None:
+        if event.erased:
+            raise Refused("not_found", f"run {event.run_id} was erased, so it has no transcript")
+        kind = event.type
+        if is_newer(kind, event.version):
+            return  # `check_readable` refuses to give a history without it
+        if kind == "error.classified":
+            self._classified(event)
+        elif not counts(event):
+            return
+        elif kind == "model.responded":
+            self._responded(event)
+        elif kind == "message.added":
+            self._places[event.data["role"]].append(len(self.turns))
+            self.turns.append(Message(event.data["role"], event.data.get("content"), event.data.get("raw")))
+        elif kind == "model.failed":
+            self._model_failure = event.id
+        elif kind == "run.started":
+            if event.data.get("mode") == "observed":
+                self.imported_from = (event.data.get("labels") or {}).get(IMPORTED_FROM)
+        elif event.tool_call_id and not kind.startswith("x."):
+            self._call_event(event)
+
+    def _responded(self, event: Event | BareEvent) -> None:
+        step, data = event.step, event.data
+        if step in self._answered_steps:
+            return
+        self._answered_steps.add(step)
+        self.feedback = None
+        reply = Reply(step, data.get("content"), data.get("raw"))
+        self.turns.append(reply)
+        newest: dict[str, Reports] = {}
+        for named in data.get("tool_calls") or ():
+            call = Call(named["id"], named["name"], named.get("arguments"), named.get("thought_signature"))
+            reply.calls.append(call)
+            earlier = self._by_id.get((step, call.id))
+            if earlier is None:
+                reports = self._by_id[step, call.id] = self._new_reports(step, call)
+            elif earlier.call in self._unnamed:
+                # A streaming agent may start a call before the response that names it is whole.
+                self._unnamed.pop(earlier.call).calls.remove(earlier.call)
+                self._changed_from = min(self._changed_from, earlier.place)
+                reports, earlier.call, earlier.place = earlier, call, len(self.turns) - 1
+                self._to_answer.add(reports)
+            else:
+                reports = newest[call.id].next_with_id = self._new_reports(step, call)
+                reports.is_first_with_id = False
+            newest[call.id] = reports
+
+    def _call_event(self, event: Event | BareEvent) -> None:
+        key = (event.step, event.tool_call_id)
+        reports = self._by_id.get(key) or self._call_named_by(event)
+        if reports is None:
+            return
+        # Calls that share an id within a step take their answers in turn.
+        while reports.next_with_id and (reports.result or reports.decision or reports.failure):
+            reports = self._by_id[key] = reports.next_with_id
+        reports.add(event)
+        self._to_answer.add(reports)
+        if reports.failure is event:
+            self._unclassified[event.id] = reports
+
+    def _call_named_by(self, event: Event | BareEvent) -> Reports | None:
+        """A call that the model did not ask for is shown all the same, or the model might make it again."""
+        if not (event.tool_call_id and names_a_call(event)):
+            return None
+        reply = self.turns[-1] if self.turns else None
+        if not (
+            isinstance(reply, Reply)
+            and reply.step == event.step
+            and reply.calls
+            and reply.calls[0] in self._unnamed
+        ):
+            reply = Reply(event.step)
+            self.turns.append(reply)
+        call = Call(event.tool_call_id, event.data["name"], event.data.get("arguments"))
+        reply.calls.append(call)
+        self._unnamed[call] = reply
+        reports = self._by_id[event.step, call.id] = self._new_reports(event.step, call)
+        return reports
+
+    def _new_reports(self, step: int | None, call: Call) -> Reports:
+        """For a call of the newest turn."""
+        reports = Reports(step or 0, call, len(self.turns) - 1)
+        self._to_answer.add(reports)
+        return reports
+
+    def _classified(self, event: Event | BareEvent) -> None:
+        if reports := self._unclassified.pop(event.caused_by, None):
+            reports.classification = event.data
+            self._to_answer.add(reports)
+        elif event.caused_by == self._model_failure and event.data.get("action") == "regenerate_with_schema":
+            self.feedback = (
+                f"Your last answer could not be used: {explain(event.data)}\n"
+                "Answer again, in the required form."
+            )
+
+    def drop_raw(self) -> None:
+        for turn in self.turns:
+            turn.raw = None
+
+    def calls_to_look_up(self) -> list[CallKey]:
+        """The calls that the state will be asked about."""
+        return [(each.step, each.call.id) for each in self._to_answer if not each.result]
+
+    def _answer(self) -> None:
+        check_readable(self.state)
+        for reports in self._to_answer:
+            if (answer := reports.answer(self.state)) != reports.call.answer:
+                reports.call.answer = answer
+                self._changed_from = min(self._changed_from, reports.place)
+        # A closed call changes only by an event that names it. An open one also changes with its run.
+        is_open = self.state.calls.is_open
+        self._to_answer = {
+            each for each in self._to_answer if not each.result and is_open((each.step, each.call.id))
+        }
+
+    def take_changes(self) -> int:
+        """The place in `turns` before which nothing has changed since this was last asked."""
+        self._answer()
+        changed_from, self._changed_from = self._changed_from, len(self.turns)
+        return changed_from
+
+    def turns_from(self, place: int) -> list[Message | Reply]:
+        return [turn for turn in self.turns[place:] if not _is_empty(turn)]
+
+    def history(self, last_steps: int | None = None) -> History:
+        """With `last_steps`: those, with every system message and what the user last said before them."""
+        self._answer()
+        cut = 0 if last_steps is None else self._start_of_last(last_steps)
+        turns = [*self._opening_before(cut), *self.turns_from(cut)]
+        if self.feedback:
+            turns.append(Message("user", self.feedback))
+        return History(turns, self.imported_from)
+
+    def _start_of_last(self, steps: int) -> int:
+        cut = len(self.turns)
+        kept: set[int | None] = set()
+        for place in reversed(range(cut)):
+            turn = self.turns[place]
+            if isinstance(turn, Reply) and not _is_empty(turn):
+                kept.add(turn.step)
+                if len(kept) > steps:
+                    return cut
+                cut = place
+        return 0
+
+    def _opening_before(self, cut: int) -> list[Message | Reply]:
+        systems, users = self._places["system"], self._places["user"]
+        count = bisect_left(users, cut)
+        asked = users[count - 1] if count else 0
+        while asked and (isinstance(before := self.turns[asked - 1], Message) or _is_empty(before)):
+            asked -= 1
+        places = systems[: bisect_left(systems, cut)] + users[bisect_left(users, asked) : count]
+        return [self.turns[place] for place in sorted(places)]
+
+
+def _is_empty(turn: Message | Reply) -> bool:
+    return isinstance(turn, Reply) and not turn.calls and turn.content is None and turn.raw is None
