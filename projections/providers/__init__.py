@@ -47,7 +47,11 @@ def provider_of_history(history: SentHistory) -> Provider:
 
 
 def is_message(item: Any) -> bool:
-    return isinstance(item, dict) and any(provider.is_message(item) for provider in PROVIDERS)
+    if isinstance(item, dict):
+        for provider in PROVIDERS:
+            if provider.is_message(item):
+                return True
+    return False
 
 
 def new_rendering(format: str, imported_from: str | None = None) -> Rendering:

@@ -133,8 +133,11 @@ def _step(reply: Reply, ids: CallIds, outputs: Outputs, as_sent: bool) -> list[B
 
 def _answered_in(items: Iterable[Mapping[str, Any]]) -> list[Any]:
     """The ids of the calls whose output is among these items. An imported id may be of any type."""
-    outputs = (item for item in items if str(item.get("type")).endswith("_output"))
-    return [item["call_id"] for item in outputs if item.get("call_id") is not None]
+    return [
+        item["call_id"]
+        for item in items
+        if item.get("call_id") is not None and str(item.get("type")).endswith("_output")
+    ]
 
 
 def _output(call: Call) -> str | list[Block]:

@@ -11,7 +11,8 @@ ERROR_FLAGS = ("isError", "is_error")
 SPEAKERS = ("system", "developer", "user")
 
 
-class SentCall(NamedTuple):
+@dataclass(slots=True)
+class SentCall:
     """Nothing in it is checked: an id may be missing, too long, or used twice in one step."""
 
     id: Any
