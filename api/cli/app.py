@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.output import Output
+from firstcause.api.cli.output import output_to
 from firstcause.api.cli.registry import COMMANDS, GROUPS
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.secrets.redaction import redact_text
@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    Output(sys.stderr).line("firstcause: ", " ".join(redact_text(message).split()))
+    output_to(sys.stderr).line("firstcause: ", " ".join(redact_text(message).split()))
     return status
 
 
@@ -130,7 +130,7 @@ def _print_version(
     if asked:
         from importlib.metadata import version
 
-        Output(sys.stdout).line(f"firstcause {version('firstcause')}")
+        output_to(sys.stdout).line(f"firstcause {version('firstcause')}")
         raise typer.Exit
 
 

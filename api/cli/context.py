@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from firstcause.api import backends
-from firstcause.api.cli.output import Output
+from firstcause.api.cli.output import output_to
 from firstcause.api.cli.shell import command_line
 from firstcause.api.store import Store
 from firstcause.eventstore.errors import Refused
@@ -46,8 +46,8 @@ class Cli:
         self.json = json
         self.tenant = tenant
         self.policy = policy
-        self.out = Output(sys.stdout)
-        self.err = Output(sys.stderr)
+        self.out = output_to(sys.stdout)
+        self.err = output_to(sys.stderr)
         self._opened = ExitStack()
 
     @property

@@ -37,7 +37,7 @@ def import_(
         for result in import_files(cli.open(create=True), paths, report):
             if isinstance(result, Broken):
                 totals["broken"] += 1
-                cli.err.status("")
+                cli.err.clear_progress()
                 cli.err.line("firstcause: ", str(result))
                 continue
             totals.update(runs=1, calls=result.calls, errors=result.errors, known=not result.new)
@@ -45,7 +45,7 @@ def import_(
                 example = result
             if cli.json:
                 if cli.out.is_terminal:
-                    cli.err.status("")
+                    cli.err.clear_progress()
                 cli.out.json(result)
     if not cli.json:
         cli.out.line(_in_words(totals))

@@ -9,17 +9,19 @@ from firstcause.api.cli.output import Output
 
 @contextmanager
 def progress(err: Output, doing: str, unit: str = "") -> Iterator[Callable[[int, int | None], None]]:
-    """One line that a terminal redraws; in a log, a line now and then. Quick work shows none."""
-    show, every_s = (err.status, 0.2) if err.is_terminal else (err.line, 3.0)
+    """A bar that a terminal redraws; in a log, a line now and then. Quick work shows none."""
+    every_s = 0.2 if err.redraws else 3.0
     due = time.monotonic() + every_s
 
     def report(done: int, total: int | None) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + every_s
-            show(f"{doing}: {min(done / total, 1):.0%}" if total else f"{doing}: {done:,} {unit}")
+            share = min(done / total, 1) if total else None
+            how_far = f"{done:,} {unit}" if share is None else f"{share:.0%}"
+            err.show_progress(f"{doing}: {how_far}", share)
 
     try:
         yield report
     finally:
-        err.status("")
+        err.clear_progress()

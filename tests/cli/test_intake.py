@@ -72,6 +72,7 @@ def test_a_long_import_shows_progress_beside_its_json(tmp_path, monkeypatch, col
     ran = run("import", file, "--json", "--db", tmp_path / "a.db", columns=columns)
     assert "Importing: 100%" in ran.err
     assert len(ran.values) == 2
+    assert "Indexing: 100%" in run("why", "--db", tmp_path / "a.db", columns=columns).err
 
 
 def test_real_runs_import_and_read(shared, tmp_path):

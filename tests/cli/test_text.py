@@ -69,6 +69,15 @@ def test_a_narrow_ascii_terminal_gets_whole_ids_and_only_our_colours(cli, hostil
         assert long_id in ran.out or HOSTILE in command
 
 
+@pytest.mark.parametrize("columns", [1, 40, 200])
+def test_a_terminal_reads_no_markup_or_emoji_and_loses_no_word(cli, story, monkeypatch, columns):
+    monkeypatch.setenv("NO_COLOR", "1")
+    story.then(said("[bold]a[/red] :smile: [link=https://example.com]b[/link] 界界界 \\[c]  " + "d" * 60))
+    shown = cli("show", "run", "--full", columns=columns).out
+    assert "[bold]a[/red]" in shown
+    assert shown.split() == cli("show", "run", "--full").out.split()
+
+
 def test_a_terminal_wraps_long_text_and_a_pipe_does_not(cli, story, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     story.then(said(words := " ".join(["word"] * 30)))
