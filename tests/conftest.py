@@ -44,7 +44,7 @@ def shared():
     """The folder of real data that lies beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("needs the real data in ../shared, which is not part of the repository")
+        missing("needs the real data in ../shared, which is not part of the repository")
     return folder
 
 

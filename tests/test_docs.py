@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -13,6 +14,7 @@ import pytest
 
 from tests.support import pages
 from tests.support.programs import require_program
+from tests.support.releases import RELEASES, unpack
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,10 +25,10 @@ def name_of(page):
     return page.name
 
 
-def run_examples(page, tmp_path):
+def run_examples(page, tmp_path, root=ROOT):
     """The exit status and output of a page's examples. Whatever they leave running is ended."""
     scratch, log = tmp_path / "scratch", tmp_path / "output"
-    shutil.copytree(ROOT / "examples", scratch / "examples")
+    shutil.copytree(root / "examples", scratch / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     with log.open("wb") as output:
         reader = subprocess.Popen(
@@ -66,16 +68,41 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if pages.examples(page)], ids=name_of)
-def test_the_examples_of_a_page_run(page, tmp_path):
-    code = "".join(block.code for block in pages.examples(page))
+def code_of(page):
+    return "".join(block.code for block in pages.examples(page)) if page.exists() else ""
+
+
+def released_pages():
+    """The pages of earlier releases, but for those whose examples today's page repeats word for word."""
+    for release in RELEASES:
+        with tempfile.TemporaryDirectory() as folder:
+            manual = unpack(release / "manual.tar.xz", Path(folder))
+            for name in sorted(page.relative_to(manual) for page in manual.rglob("*.md")):
+                code = code_of(manual / name)
+                if code and (code != code_of(ROOT / name) or "examples" in code):
+                    yield pytest.param(release, name, id=f"{release.name}-{name.name}")
+
+
+def assert_examples_run(page, tmp_path, root):
+    code = code_of(page)
     if "curl " in code:
         require_program("curl")
     with open(__file__) as ports:
         if "serve" in code:  # pages name fixed ports, so their servers take turns
             fcntl.flock(ports, fcntl.LOCK_EX)
-        status, output = run_examples(page, tmp_path)
+        status, output = run_examples(page, tmp_path, root)
     assert status == 0, output
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if pages.examples(page)], ids=name_of)
+def test_the_examples_of_a_page_run(page, tmp_path):
+    assert_examples_run(page, tmp_path, ROOT)
+
+
+@pytest.mark.parametrize(("release", "name"), list(released_pages()))
+def test_the_examples_of_a_released_page_still_run(release, name, tmp_path):
+    manual = unpack(release / "manual.tar.xz", tmp_path / "manual")
+    assert_examples_run(manual / name, tmp_path, manual)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,6 +1,7 @@
 """Each fault strikes under load. `Load` then checks that nothing is lost or doubled, and verifies."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -10,7 +11,7 @@ import firstcause
 from tests.faults.load import Load, wait_for
 from tests.support.postgres import Postgres, free_port, unprivileged
 from tests.support.programs import require_program
-from tests.support.story import called, run_started, said, started
+from tests.support.story import called, event, run_started, said, started
 
 OURS = "FROM pg_stat_activity WHERE application_name = 'firstcause' AND datname = current_database()"
 
@@ -88,6 +89,16 @@ def test_a_transaction_pooler(pooled):
                     assert second.state("shared").epoch == run.epoch
         assert load.errors == []
         assert len(list(second.tail(follow=False))) == len(list(first.events()))
+
+
+def test_behind_a_pooler_readers_keep_the_index_of_causes_together(pooled):
+    def fail_and_count(number):
+        store.append(f"run-{number}", [run_started(), event("run.failed")])
+        return store.first_causes()[0].runs
+
+    with firstcause.open(pooled) as store, ThreadPoolExecutor(4) as pool:
+        assert max(pool.map(fail_and_count, range(12))) == 12
+        assert store.verify().ok
 
 
 def test_behind_a_pooler_an_append_still_needs_no_lock(pooled, monkeypatch):

@@ -1,15 +1,19 @@
 """Stores that a release wrote. Never write them again: every later release must open them as they are."""
 
 import json
+import os
 import shutil
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 import firstcause
+from tests.causes.test_across_runs import refuse_writes
+from tests.storage.released import drive
+from tests.support.citus import sql
 from tests.support.cli import run
-
-RELEASES = sorted((Path(__file__).parent / "released").iterdir())
+from tests.support.releases import RELEASES, unpack
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -60,3 +64,71 @@ def test_its_export_restores(db, release):
     assert run("import", str(release / "export.jsonl"), "--db", db).status == 0
     with firstcause.open(db) as store:
         assert_whole(store, release)
+
+
+@pytest.fixture
+def paused(release, backend, tmp_path):
+    """The folder of a store with paused runs: its seal, export, ledgers and expected answers."""
+    return unpack(release / "paused.tar.xz", tmp_path) / backend
+
+
+@pytest.fixture
+def paused_db(paused, backend, request):
+    if backend == "sqlite":
+        return str(paused / "store.db")
+    url = request.getfixturevalue("postgres_db")
+    lines = (paused / "dump.sql").read_text(encoding="utf-8").split("\n")
+    # Left out: what only psql reads, and a setting that servers before 17 lack.
+    skipped = ("\\restrict", "\\unrestrict", "SET transaction_timeout")
+    sql(url, "\n".join(line for line in lines if not line.startswith(skipped)))
+    assert run("migrate", "--db", url).status == 0
+    return url
+
+
+def assert_answers_as_the_release_did(store, paused):
+    expected = json.loads((paused / "expected.json").read_text())
+    hashes = {each.run_id: [event.hash for event in store.events(each.run_id)] for each in store.runs()}
+    assert {each.run_id: [each.status, hashes[each.run_id]] for each in store.runs()} == expected["runs"]
+    groups = [[g.tool, g.category, g.runs, g.recovered_runs, g.examples] for g in store.first_causes()]
+    assert sorted(groups, key=str) == sorted(expected["first_causes"], key=str)
+    assert sum(bucket.runs for bucket in store.cause_chart()) == len(expected["runs"])
+    assert store.verify(paused / "seal.json").problems == []
+
+
+@pytest.mark.undistributed
+def test_its_file_or_dump_opens_whole_and_the_index_of_causes_catches_up(paused, paused_db):
+    with firstcause.open(paused_db) as store:
+        refuse_writes(store)
+        assert_answers_as_the_release_did(store, paused)
+    with firstcause.open(paused_db) as store:
+        assert_answers_as_the_release_did(store, paused)
+    assert run("verify", paused / "export.jsonl", "--seal", paused / "seal.json").status == 0
+
+
+@pytest.mark.undistributed
+@pytest.mark.parametrize("way", drive.WAYS)
+def test_its_own_examples_finish_their_paused_runs_and_pay_once(release, paused, paused_db, way, tmp_path):
+    def payments(how):
+        ledger = paused / f"refund_{way}-{how}.jsonl"
+        return len(ledger.read_text().splitlines()) if ledger.exists() else 0
+
+    assert [payments(how) for how in drive.PAUSES] == [0, 0, 1]
+    with firstcause.open(paused_db) as store:
+        due = [todo.action for how in drive.PAUSES for todo in store.state(f"refund_{way}-{how}").next]
+    assert due == ["await_decision", "query_receipt", "query_receipt"]
+    example = unpack(release / "manual.tar.xz", tmp_path) / f"examples/refund_{way}.py"
+    ran = subprocess.run(
+        [sys.executable, drive.__file__, "finish", example],
+        cwd=paused,
+        env=os.environ | {"FIRSTCAUSE_DB": paused_db},
+        capture_output=True,
+        text=True,
+    )
+    assert ran.stdout.splitlines() == [
+        f"run refund_{way}-{how} {verb} completed: Order A-1042 is refunded: 49.99 is on its way back."
+        for how in drive.PAUSES
+        for verb in ("is", "was already")
+    ], ran.stderr
+    assert [payments(how) for how in drive.PAUSES] == [1, 1, 1]
+    with firstcause.open(paused_db) as store:
+        assert store.verify(paused / "seal.json").problems == []

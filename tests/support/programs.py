@@ -1,4 +1,4 @@
-"""Find the programs that tests run. A missing one skips the test, except in CI, where it fails."""
+"""Find the programs that tests run. A missing one, or missing data, skips the test, but in CI fails it."""
 
 import os
 import shutil
