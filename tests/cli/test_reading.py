@@ -3,6 +3,7 @@ import json
 import pytest
 
 from firstcause.api import narration
+from firstcause.api.narration.events import NEWER
 from firstcause.eventstore.catalog import OWN_EVENTS, WRITER_EVENTS
 from firstcause.recorder.store import Hold
 from tests.support.cli import run
@@ -112,7 +113,8 @@ def test_any_content_and_any_erased_event_has_a_summary(cli, story):
     assert cli("show", "run").status == cli("events").status == 0
     for kind in [*WRITER_EVENTS, *OWN_EVENTS, "of.a.newer.release"]:
         erased = story.events()[0].model_copy(update={"type": kind, "data": {}, "facts": {}, "erased": True})
-        assert narration.summary(erased).endswith("[erased]")
+        note = f"[erased, {NEWER}]" if kind == "of.a.newer.release" else "[erased]"
+        assert narration.summary(erased).endswith(note)
 
 
 def test_why_puts_the_first_cause_on_top_with_evidence_below(cli, story, store):
