@@ -27,6 +27,7 @@ runs = Table(
     *columns(BigInteger, "started_at", "updated_at", "lease_until"),
     *columns(LargeBinary, "hash", "salt"),
     *columns(Boolean, "needs_person", "erased", "legal_hold", "needs_adoption", "unfed"),
+    Column("unexplained", Boolean),  # unused since format 0002
 )
 
 events = Table(
