@@ -8,6 +8,7 @@ from typing import Any
 
 from firstcause.api import narration
 from firstcause.api.local.store import LOCAL_AUTHOR, LocalStore
+from firstcause.api.narration.events import NEWER
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
 from firstcause.api.web.text import Excerpt, excerpt
 from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
@@ -137,6 +138,9 @@ def describe(event: Event) -> Entry:
 
 
 def _notes(event: Event) -> Iterator[str]:
+    if is_newer(event.type, event.version):
+        yield NEWER
+        return
     # An actor is only claimed, and any writer may send an `x.` event. The token's name says who did.
     if event.type == "x.decision":
         yield f"only reported, by {event.recorded_by}"
