@@ -125,7 +125,8 @@ class NodeCall:
                 self._checked = CheckedTool(tool, call, partial(self._inject, request))
                 if tool.name not in self.run.tools:  # a wrapper brought it in
                     self.run.add_tools(Tool(**known_of(tool)))
-                return named | {"arguments": self._checked.arguments, "received": self._checked.received}
+                arguments = self._checked.arguments
+                return named | {"arguments": arguments.shown, "received": arguments.compared}
             known = ", ".join(each.name for each in request.runtime.tools)
             raise UnknownTool(f"There is no such tool. The tools are: {known}.")
         except STOPS:

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from firstcause.adapter import own_copy, unless_an_error, validated
+from firstcause.adapter import own_copy, received, unless_an_error
 
 
 def known_of(tool: BaseTool) -> dict[str, Any]:
@@ -32,7 +32,7 @@ class CheckedTool:
         injected = inject(call | {"args": {}})["args"]
         self._parsed = parsed
         self._own = {k: v for k, v in tool._filter_injected_args(parsed).items() if k not in injected}
-        self.arguments, self.received = validated(call["args"], self._own, tool.args_schema)
+        self.arguments = received(call["args"], self._own, kind=tool.args_schema)
 
     def for_an_attempt(self) -> BaseTool:
         """A copy that skips validation. It runs the tool's own methods, and so keeps the tool's state."""

@@ -12,7 +12,15 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
 from firstcause import Cancelled, Paused, Refused, Run
-from firstcause.adapter import codec, failure_in, finishes, parent_call, reason_in_choice, reason_in_response
+from firstcause.adapter import (
+    ModelCall,
+    codec,
+    failure_in,
+    finishes,
+    parent_call,
+    reason_in_choice,
+    reason_in_response,
+)
 from firstcause.integrations.langgraph.questions import Questions
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -22,14 +30,10 @@ _ALWAYS_GIVE_A_REASON = ("openai", "anthropic")
 
 @dataclass
 class _Turn:
-    text: list[str] = field(default_factory=list)
+    call: ModelCall
     arguments: dict[Any, list[str]] = field(default_factory=lambda: defaultdict(list))
     reason: str | None = None
     """Taken from each chunk, since LangChain joins those that come twice into `stopstop`."""
-
-    @property
-    def partial(self) -> dict[str, str] | None:
-        return {"content": "".join(self.text)} if any(self.text) else None
 
     @property
     def is_cut_off(self) -> bool:
@@ -53,7 +57,7 @@ class _Tokens(BaseCallbackHandler):
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if (turn := self._turns.get(run_id)) is None:
             return
-        turn.text.append(chunk.text if chunk else str(token))
+        turn.call.text.append(chunk.text if chunk else str(token))
         message = getattr(chunk, "message", None)
         if message is not None:
             reason = _reason_in((chunk.generation_info or {}) | message.response_metadata)
@@ -101,13 +105,14 @@ class Callbacks(BaseCallbackHandler):
         params = {
             name: known[f"ls_{name}"] for name in ("temperature", "max_tokens") if f"ls_{name}" in known
         }
+        call = ModelCall(
+            self._run, known.get("ls_provider"), known.get("ls_model_name"), params=params, context=context
+        )
         try:
-            self._run.model_requested(
-                known.get("ls_provider"), known.get("ls_model_name"), params=params, context=context
-            )
+            call.start()
         except Paused as paused:  # on another branch of the graph
             raise GraphInterrupt(self._questions.about(paused)) from None
-        self._instructions, self._turns[run_id] = instructions, _Turn()
+        self._instructions, self._turns[run_id] = instructions, _Turn(call)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **_: Any) -> None:
         if run_id not in self._turns:
@@ -127,7 +132,7 @@ class Callbacks(BaseCallbackHandler):
             known |= message.response_metadata
             reason = turn.reason or _reason_in(known)
             calls = getattr(message, "tool_calls", ())
-            self._run.model_responded(
+            turn.call.responded(
                 content=message.text or None,
                 tool_calls=[
                     {"id": c["id"], "name": c["name"], "arguments": c["args"]} for c in calls if c["id"]
@@ -142,8 +147,7 @@ class Callbacks(BaseCallbackHandler):
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         with self._recording:
             if turn := self._turns.pop(run_id, None):
-                cause = error if isinstance(error, Exception) else {"code": "cancelled"}
-                self._run.model_failed(cause, partial=turn.partial)
+                turn.call.failed(error)
 
     def end_turns(self) -> None:
         """For requests that the graph left behind."""
@@ -177,7 +181,11 @@ def _reason_in(known: dict[str, Any]) -> str | None:
 
 def _error_in(message: BaseMessage, turn: _Turn, reason: str | None) -> dict[str, Any] | None:
     """What is wrong with a reply whose finish reason tells of nothing."""
-    if turn.text and not reason and message.response_metadata.get("model_provider") in _ALWAYS_GIVE_A_REASON:
+    if (
+        turn.call.text
+        and not reason
+        and message.response_metadata.get("model_provider") in _ALWAYS_GIVE_A_REASON
+    ):
         return finishes.ENDED_EARLY
     call_ids = [call["id"] for call in getattr(message, "tool_calls", ())]
     has_calls = call_ids or "function_call" in message.additional_kwargs

@@ -37,7 +37,12 @@ class Arguments:
     def received(self, given: str, text: str, pin_in: ToolContext[Any] | None = None) -> Received:
         """`text` is what hooks made of `given`. With `pin_in`, the tool runs on these very values."""
         values = self._values(text, pin_in)
-        return received(given, values, lambda: self._values(readable(given)), self._tool.params_json_schema)
+        return received(
+            as_object(given),
+            values,
+            schema=self._tool.params_json_schema,
+            without_hooks=lambda: self._values(readable(given)),
+        )
 
     def _values(self, text: str, pin_in: ToolContext[Any] | None = None) -> dict[str, Any]:
         if self._schema is None:

@@ -1,8 +1,7 @@
 """A model that gives the turn's recorded responses first, and records those that follow."""
 
-import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
@@ -11,7 +10,7 @@ from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usag
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseFunctionToolCall
 
 from firstcause import Refused, Reply
-from firstcause.adapter import Overheard, ProviderError, as_dict, finishes, reply_of
+from firstcause.adapter import AsyncModelCall, Overheard, ProviderError, as_dict, finishes, reply_of
 from firstcause.integrations.openai_agents.tools import check_guarded
 from firstcause.integrations.openai_agents.turn import Turn, readable
 
@@ -34,19 +33,17 @@ class RecordedModel(Model):
         if recorded := self._replayed(request):
             response, end_turn = recorded
             return ModelResponse(response.output, _usage_in(response), response.id, end_turn=end_turn)
-        step, overheard = await self._requested(request), Overheard(self.wrapped, _FETCHES)
-        try:
+        overheard = Overheard(self.wrapped, _FETCHES)
+        async with await self._call_for(request, lambda error: _failure_behind(error, overheard)) as call:
             answer = await overheard.model.get_response(*args, **keywords)
-        except BaseException as error:
-            await self._turn.recording.run.model_failed(_failure_behind(error, overheard), step=step)
-            raise
-        answer.output = _with_new_ids(answer.output, self._turn.used_ids, step)
+        answer.output = _with_new_ids(answer.output, self._turn.used_ids, call.step)
         body = {
             "id": answer.response_id,
             "output": [as_dict(item) for item in answer.output],
             "usage": _counts_in(answer.usage),
         }
-        if await self._responded(step, body, answer.request_id, answer, overheard.reply()):
+        call.request_id = answer.request_id
+        if await self._responded(call, body, answer, overheard.reply()):
             answer.end_turn = False
         answer.output = _readable(answer.output)
         return answer
@@ -58,41 +55,32 @@ class RecordedModel(Model):
             event = ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
             yield self.with_turn_decision(event, end_turn=end_turn)
             return
-        step, run = await self._requested(request), self._turn.recording.run
-        said: list[str] = []
         items: list[Any] = []
-        request_id, overheard = None, Overheard(self.wrapped, _FETCHES)
-        failure: Any = finishes.ENDED_EARLY
-        try:
+        failure: Any = None
+        overheard = Overheard(self.wrapped, _FETCHES)
+        call = await self._call_for(request, lambda error: failure or _failure_behind(error, overheard))
+        async with call:
             stream = cast(AsyncGenerator[Any, None], overheard.model.stream_response(*args, **keywords))
             async with aclosing(stream):
                 async for event in stream:
                     failure = _failure_in(event) or failure
                     if (response := getattr(event, "response", None)) is not None:
-                        request_id = getattr(response, "_request_id", None) or response.id
+                        call.request_id = getattr(response, "_request_id", None) or response.id
                     control = getattr(event, "_agents_control", None)
                     if event.type == "response.output_text.delta":
-                        said.append(event.delta)
+                        call.text.append(event.delta)
                     elif event.type == "response.output_item.done":
                         items.append(event.item)
                     elif event.type == "response.completed" or (control and control.checkpoint_reason):
-                        failure, response = None, event.response
+                        response = event.response
                         response.output = response.output or items  # some servers do not repeat them
-                        response.output = _with_new_ids(response.output, self._turn.used_ids, step)
+                        response.output = _with_new_ids(response.output, self._turn.used_ids, call.step)
                         body = as_dict(response)
-                        if await self._responded(step, body, request_id, control, overheard.reply()):
+                        if await self._responded(call, body, control, overheard.reply()):
                             event = self.with_turn_decision(event, end_turn=False)
                         response.output = _readable(response.output)
                     yield event
-        except BaseException as error:
-            if failure is finishes.ENDED_EARLY:
-                is_left = isinstance(error, GeneratorExit)
-                failure = asyncio.CancelledError() if is_left else _failure_behind(error, overheard)
-            raise
-        finally:
-            if failure:
-                partial = {"content": "".join(said)} if said else None
-                await run.model_failed(failure, partial=partial, request_id=request_id, step=step)
+        await call.failed(failure or finishes.ENDED_EARLY)  # unless it has responded
 
     def _replayed(self, request: dict[str, Any]) -> tuple[Any, bool | None] | None:
         turn = self._turn
@@ -114,18 +102,22 @@ class RecordedModel(Model):
         response.output = _readable(response.output)
         return response, end_turn
 
-    async def _requested(self, request: dict[str, Any]) -> int:
+    async def _call_for(
+        self, request: dict[str, Any], explain: Callable[[BaseException], Any]
+    ) -> AsyncModelCall:
         turn = self._turn
         await turn.recording.instruct(request["system_instructions"])
         params = request["model_settings"].to_traceable_dict()
-        return await turn.recording.run.model_requested(
+        return AsyncModelCall(
+            turn.recording.run,
             *_names_of(self.wrapped),
             params={name: value for name, value in params.items() if value is not None},
             context={"agent": turn.agent},
+            explain=explain,
         )
 
     async def _responded(
-        self, step: int, body: dict[str, Any], request_id: str | None, control: Any, overheard: Reply | None
+        self, call: AsyncModelCall, body: dict[str, Any], control: Any, overheard: Reply | None
     ) -> bool:
         """True if the provider asks for the reply to be continued, and the SDK does not know."""
         reply = reply_of(body)
@@ -137,11 +129,11 @@ class RecordedModel(Model):
         if finishes.is_complete(reason):
             reason = "tool_calls" if reply.tool_calls else finishes.PAUSED if goes_on else "stop"
         raw = {"id": body.get("id"), "output": reply.raw, "usage": body.get("usage")}
-        reply = replace(reply, raw=raw, finish_reason=reason, request_id=request_id or reply.request_id)
+        reply = replace(reply, raw=raw, finish_reason=reason, request_id=call.request_id or reply.request_id)
         if goes_on or reply.is_to_be_continued:
             raw["end_turn"] = False
-        await self._turn.recording.run.model_responded(reply, step=step, error=error)
-        self._turn.at(step, reply.tool_calls)
+        await call.responded(reply, step=call.step, error=error)
+        self._turn.at(call.step, reply.tool_calls)
         return reply.is_to_be_continued and not goes_on
 
 
@@ -154,7 +146,7 @@ class RecordedProvider(ModelProvider):
         return RecordedModel(self.wrapped.get_model(model_name), self._turn)
 
 
-def _with_new_ids(output: list[Any], used: set[str], step: int) -> list[Any]:
+def _with_new_ids(output: list[Any], used: set[str], step: int | None) -> list[Any]:
     """The SDK skips a call whose id this turn has used, even one that a person has approved."""
     return [
         item.model_copy(update={"call_id": f"{item.call_id}_{step}"})

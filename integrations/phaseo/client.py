@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from phaseo_agent import AgentMessage, AgentModelRequest, AgentModelResponse, GatewayAgentClient
 
-from firstcause import Cancelled, Run
-from firstcause.adapter import finishes
+from firstcause import Run
+from firstcause.adapter import ModelCall, finishes
 from firstcause.integrations.phaseo.overhearing import Overheard
 from firstcause.integrations.phaseo.results import fields_of
 
@@ -22,6 +22,7 @@ class Client:
     ) -> None:
         self._run, self._inner, self._cancel = run, inner, cancel
         self.logged = logged
+        self._call = ModelCall(run)
         self._paused: list[tuple[int, AgentMessage]] = []
         """Each with its place among the loop's messages, which lack it."""
 
@@ -31,6 +32,11 @@ class Client:
             raise InterruptedError("Agent stream cancelled")
         if self._run.must_stop:
             self._run.check()
+
+    def start_a_call(self, model: Any) -> None:
+        """Before the user's `on_event` hears of the request, which the log may not allow."""
+        self._call = ModelCall(self._run, model=str(model) if model else None, explain=_failure_behind)
+        self._call.start()
 
     def generate(self, request: AgentModelRequest) -> AgentModelResponse:
         response = self.logged or self._ask(request)
@@ -54,7 +60,7 @@ class Client:
         self.check()
         self._paused.append((len(request.messages), response.message))
         self.logged = None
-        self._run.model_requested(model=str(request.model) if request.model else None)
+        self.start_a_call(request.model)
         return True
 
     def _with_paused_replies(self, request: AgentModelRequest) -> AgentModelRequest:
@@ -65,16 +71,15 @@ class Client:
 
     def _ask(self, request: AgentModelRequest) -> AgentModelResponse:
         overheard = Overheard(self._inner)
-        with self._recording_a_failure([]):
+        with self._call as call:
             response: AgentModelResponse = overheard.client.generate(self._with_paused_replies(request))
-        self._run.model_responded(**fields_of(response), error=overheard.failure)
+        call.responded(**fields_of(response), error=overheard.failure)
         return response
 
     def _ask_for_a_stream(self, request: AgentModelRequest) -> Generator[Any, None, dict[str, Any]]:
-        text: list[str] = []
         completed: dict[str, Any] | None = None
         overheard = Overheard(self._inner)
-        with self._recording_a_failure(text), ExitStack() as stack:
+        with self._call as call, ExitStack() as stack:
             events = overheard.client.stream(self._with_paused_replies(request))
             stack.callback(getattr(events, "close", lambda: None))
             for event in events:
@@ -84,21 +89,16 @@ class Client:
                     completed = None if is_made_up and not overheard.failure else event
                     continue
                 if event.get("type") == "response.output_text.delta":
-                    text.append(str(event.get("delta", "")))
+                    call.text.append(str(event.get("delta", "")))
                 self.check()
                 yield event
             if completed is None:
                 self.check()
                 raise ConnectionError(finishes.ENDED_EARLY["message"])
-        self._run.model_responded(**fields_of(completed["response"]), error=overheard.failure)
+        call.responded(**fields_of(completed["response"]), error=overheard.failure)
         return completed
 
-    @contextmanager
-    def _recording_a_failure(self, text: list[str]) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            is_a_stop = isinstance(error, InterruptedError | Cancelled) or not isinstance(error, Exception)
-            partial = {"content": "".join(text)} if text else None
-            self._run.model_failed({"code": "cancelled"} if is_a_stop else error, partial=partial)
-            raise
+
+def _failure_behind(error: BaseException) -> Any:
+    """Phaseo stops a stream that was cancelled with an `InterruptedError`."""
+    return {"code": "cancelled"} if isinstance(error, InterruptedError) else error

@@ -92,7 +92,7 @@ class AgentLoop:
         if kind == "tool.failed" and self._tools.stop:
             raise self._tools.stop from None
         if kind == "model.requested":
-            self._run.model_requested(model=str(event["model"]) if event["model"] else None)
+            self._client.start_a_call(event["model"])
         elif kind == "run.failed":
             self.stop_reason = "max_steps"
         elif kind == "run.resumed" and self._run.epoch == 1:

@@ -15,12 +15,12 @@ from firstcause.adapter import (
     Adapter,
     CallState,
     ParentCall,
-    Validated,
+    Received,
     inside_call,
     json_safe,
     own_copy,
+    received,
     unless_an_error,
-    validated,
 )
 from firstcause.integrations.phaseo.context import ContextLog
 from firstcause.integrations.phaseo.results import OUTPUT, REASONS
@@ -114,8 +114,8 @@ class Tools:
             self._parsed[key] = checked(self._own[call.name].input_schema, own_copy(self._written[key]))
         return own_copy(self._parsed[key])
 
-    def _named(self, call: AgentToolCall, step: int) -> Validated:
-        return validated(self._written[step, call.id], self._input_of(call, step))
+    def _named(self, call: AgentToolCall, step: int) -> Received:
+        return received(self._written[step, call.id], self._input_of(call, step))
 
     def _state(self, call: AgentToolCall) -> CallState:
         return self._run.store.call(self._run.run_id, call.id)
@@ -137,7 +137,7 @@ class Tools:
             self._run.refuse_arguments(call.id, mismatch)
             return False
         if kind := self._wanted_of_a_person(tool, call, replace(runtime, tool_call=call)):
-            arguments = self._named(call, runtime.step_index).arguments
+            arguments = self._named(call, runtime.step_index).shown
             self._run.request_approval(call.id, name=call.name, arguments=arguments, reason=REASONS[kind])
         return bool(kind)
 
@@ -192,8 +192,7 @@ class Tools:
             if logged.attempts:
                 return {}
             raise self._run.refuse_arguments(call.id, mismatch) from None
-        received = named.received if isinstance(named.received, dict) else None
-        return {"name": call.name, "arguments": named.arguments, "received": received}
+        return {"name": call.name, "arguments": named.shown, "received": named.compared}
 
     def _act(
         self, call: AgentToolCall, runtime: AgentRuntimeContext, only_reads: bool, context: CallContext

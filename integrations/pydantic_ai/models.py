@@ -6,13 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
-import anyio
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from firstcause.adapter import Overheard, Recording, finishes
+from firstcause.adapter import AsyncModelCall, Overheard, Recording, finishes
 from firstcause.integrations.pydantic_ai.messages import reply_to
 
 _NOT_RECORDED = ("extra_headers", "timeout")
@@ -32,15 +31,11 @@ class RecordedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        await self._requested(model_settings)
         overheard = Overheard(self.wrapped, _FETCHES)
-        try:
+        async with self._call_with(model_settings) as call:
             response = await overheard.model.request(messages, model_settings, model_request_parameters)
-        except BaseException as error:
-            await self._failed(error, None)
-            raise
         _suspend_if_paused(response)
-        await self._judge(response, overheard, is_streamed=False)
+        await _judge(call, response, overheard, is_streamed=False)
         return response
 
     @asynccontextmanager
@@ -51,40 +46,24 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
-        await self._requested(model_settings)
-        stream, overheard = None, Overheard(self.wrapped, _FETCHES)
-        try:
+        overheard = Overheard(self.wrapped, _FETCHES)
+        async with self._call_with(model_settings) as call:
             opening = overheard.model.request_stream(
                 messages, model_settings, model_request_parameters, run_context
             )
             async with opening as stream:
-                yield stream
+                try:
+                    yield stream
+                finally:
+                    so_far = stream.get()
+                    call.text, call.request_id = [so_far.text or ""], so_far.provider_response_id
             if self._has_merely_stopped(stream):
                 raise ConnectionError(finishes.ENDED_EARLY["message"])
-        except BaseException as error:
-            await self._failed(error, stream)
-            raise
         if stream.get().state in ("interrupted", "incomplete"):
-            await self._failed(asyncio.CancelledError(), stream)
+            await call.failed(asyncio.CancelledError())
         else:
             _suspend_if_paused(stream)
-            await self._judge(stream.get(), overheard, is_streamed=True)
-
-    async def _judge(
-        self, response: ModelResponse, overheard: Overheard[Model], *, is_streamed: bool
-    ) -> None:
-        """Raises `Failed` for what would be found too late, or never, once the hooks have had the response.
-
-        `run_stream` gives out its answer and runs its calls before the response is recorded.
-        """
-        if response.state == "suspended":
-            return
-        reply, heard = reply_to(response), overheard.reply()
-        hidden = None
-        if heard and heard.error is not finishes.ENDED_EARLY:
-            hidden = heard.error if reply.failure else replace(heard, tool_calls=reply.tool_calls).failure
-        if hidden or (is_streamed and reply.failure):
-            await self._recording.run.model_responded(reply, error=hidden)
+            await _judge(call, stream.get(), overheard, is_streamed=True)
 
     def _has_merely_stopped(self, stream: StreamedResponse) -> bool:
         """It was read to its end, which came before the provider's last word."""
@@ -96,18 +75,27 @@ class RecordedModel(WrapperModel):
             needs_one and not getattr(stream, "_has_finish_reason", True)
         )
 
-    async def _requested(self, settings: ModelSettings | None) -> None:
+    def _call_with(self, settings: ModelSettings | None) -> AsyncModelCall:
+        """The capability records a good response, once every hook has had it."""
         params = {name: value for name, value in (settings or {}).items() if name not in _NOT_RECORDED}
-        await self._recording.run.model_requested(self.system[:256], self.model_name[:256], params=params)
+        return AsyncModelCall(self._recording.run, self.system[:256], self.model_name[:256], params=params)
 
-    async def _failed(self, error: BaseException, stream: StreamedResponse | None) -> None:
-        so_far = stream and stream.get()
-        with anyio.CancelScope(shield=True):
-            await self._recording.run.model_failed(
-                asyncio.CancelledError() if isinstance(error, GeneratorExit) else error,
-                partial={"content": so_far.text} if so_far and so_far.text else None,
-                request_id=so_far.provider_response_id if so_far else None,
-            )
+
+async def _judge(
+    call: AsyncModelCall, response: ModelResponse, overheard: Overheard[Model], *, is_streamed: bool
+) -> None:
+    """Raises `Failed` for what would be found too late, or never, once the hooks have had the response.
+
+    `run_stream` gives out its answer and runs its calls before the response is recorded.
+    """
+    if response.state == "suspended":
+        return
+    reply, heard = reply_to(response), overheard.reply()
+    hidden = None
+    if heard and heard.error is not finishes.ENDED_EARLY:
+        hidden = heard.error if reply.failure else replace(heard, tool_calls=reply.tool_calls).failure
+    if hidden or (is_streamed and reply.failure):
+        await call.responded(reply, error=hidden)
 
 
 def _suspend_if_paused(response: ModelResponse | StreamedResponse) -> None:

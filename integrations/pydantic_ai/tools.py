@@ -70,7 +70,8 @@ def received_by(tool: ToolsetTool[Any], given: Any, values: dict[str, Any], ctx:
         text = json.dumps(as_object(given))
         return flat(tool.args_validator.validate_json(text, context=ctx.validation_context))
 
-    return received(given, flat(values), validate, tool.tool_def.parameters_json_schema)
+    schema = tool.tool_def.parameters_json_schema
+    return received(as_object(given), flat(values), schema=schema, without_hooks=validate)
 
 
 def _is_an_error_result(error: BaseException) -> bool:

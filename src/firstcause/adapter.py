@@ -14,10 +14,11 @@ from firstcause.projections.run.digests import digest
 from firstcause.projections.run.views import CallState, Next
 from firstcause.projections.secrets.redaction import mask, redact, redact_text
 from firstcause.recorder.adapter.adapter import Adapter
-from firstcause.recorder.adapter.arguments import Received, as_object, fields_of, received
+from firstcause.recorder.adapter.arguments import Received, as_object, fields_of, own_copy, received
 from firstcause.recorder.adapter.changed_arguments import Confirm, ask_about, changed_now, guard_as_received
 from firstcause.recorder.adapter.extras import needs_extra
 from firstcause.recorder.adapter.invocation import Invocation
+from firstcause.recorder.adapter.model_calls import AsyncModelCall, ModelCall
 from firstcause.recorder.adapter.overhearing import Overheard
 from firstcause.recorder.adapter.pauses import QUESTION, ask_a_person, pause_of
 from firstcause.recorder.adapter.recording import Recording
@@ -25,7 +26,6 @@ from firstcause.recorder.adapter.run_log import WITH_DECISION, RunLog
 from firstcause.recorder.adapter.sub_agents import ParentCall, inside_call, parent_call
 from firstcause.recorder.adapter.taking import take_run, take_run_async
 from firstcause.recorder.adapter.threads import outlasting_its_threads
-from firstcause.recorder.adapter.validated import Validated, own_copy, validated
 from firstcause.recorder.awaiting import to_the_end as in_a_thread
 from firstcause.recorder.error_results import ErrorResult, error_in, unless_an_error
 from firstcause.recorder.opening import StartOptions
@@ -39,6 +39,7 @@ __all__ = [
     "WITH_DECISION",
     "Adapter",
     "Answer",
+    "AsyncModelCall",
     "CallState",
     "Confirm",
     "ErrorResult",
@@ -48,6 +49,7 @@ __all__ = [
     "LoggedMessage",
     "LoggedReply",
     "Mismatch",
+    "ModelCall",
     "Next",
     "Overheard",
     "ParentCall",
@@ -57,7 +59,6 @@ __all__ = [
     "RunLog",
     "RunStore",
     "StartOptions",
-    "Validated",
     "arguments_in",
     "as_dict",
     "as_object",
@@ -92,5 +93,4 @@ __all__ = [
     "take_run",
     "take_run_async",
     "unless_an_error",
-    "validated",
 ]
