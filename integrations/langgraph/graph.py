@@ -14,7 +14,7 @@ from langgraph.types import Interrupt, StateSnapshot
 from firstcause import AsyncStore, Paused, Refused, Store
 from firstcause.adapter import QUESTION, Adapter, StartOptions, in_a_thread, pause_of
 from firstcause.integrations.langgraph.checked_tool import known_of
-from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin
+from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin, look_at
 from firstcause.integrations.langgraph.questions import Answers, interrupts_for
 from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.saver import Saver
@@ -134,7 +134,7 @@ class RecordedGraph(Graph):
     def _end(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> None:
         try:
             # A caller may leave the stream at its last chunk, or at an interrupt, which cancels nothing.
-            snapshot = self.get_state(begun.thread) if isinstance(error, GeneratorExit | None) else None
+            snapshot = look_at(self, begun.thread) if isinstance(error, GeneratorExit | None) else None
         except BaseException as failure:
             recording.end_by(failure)
             raise

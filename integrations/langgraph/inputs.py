@@ -10,7 +10,7 @@ from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from firstcause import Event
-from firstcause.adapter import RunLog, json_safe
+from firstcause.adapter import RunLog, json_safe, own_copy
 from firstcause.integrations.langgraph.recording import messages_in
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, INPUT, WRITES
 from firstcause.integrations.langgraph.values import Values
@@ -55,8 +55,10 @@ def _input_in(event: Event, values: Values) -> Input:
 def unread_in(log: RunLog, values: Callable[[], Values], sent: Input, *, is_new: bool) -> Input | None:
     """What the log has and the thread has not. `is_new` says that `sent` has only now been stored."""
     read = max(log.newest_seq(CHECKPOINT), log.newest_seq(DELETED))
-    changed = max((each.seq for each in log.of_type(WRITES) if each.data["task"] == _NO_TASK), default=0)
-    logged = {each.seq: each for each in log.sent(INPUT) if each.seq > read}
+    changed = max(
+        (each.seq for each in log.of_type(WRITES, read) if each.data["task"] == _NO_TASK), default=0
+    )
+    logged = {each.seq: each for each in log.sent(INPUT, read)}
     unread: dict[int, Input] = {}
     for seq, event in logged.items():
         # The caller's own objects are better than those that the log can rebuild.
@@ -64,9 +66,9 @@ def unread_in(log: RunLog, values: Callable[[], Values], sent: Input, *, is_new:
         own = sent if is_own else _input_in(event, values())
         if own.is_state or seq > changed:
             unread[seq] = own
-    for each in log.of_type("message.added"):
-        if each.seq > read and each.data["role"] == "user" and each.seq - 1 not in logged:
-            said = each.data["content"]  # it came from elsewhere, such as `store.resume`
+    for each in log.of_type("message.added", read):
+        if each.data["role"] == "user" and each.seq - 1 not in logged:
+            said = own_copy(each.data["content"])  # it came from elsewhere, such as `store.resume`
             unread[each.seq] = Input(said if isinstance(said, dict) else {"messages": [HumanMessage(said)]})
     return reduce(_one_after, (unread[seq] for seq in sorted(unread))) if unread else None
 
@@ -88,7 +90,7 @@ def with_open_calls_answered(sent: Input, held: list[Any], log: RunLog) -> Input
     answers, told = {call_id: answer for (_, call_id), answer in log.answers.items()}, []
     for call in last.tool_calls:
         if call["id"] not in answered and (answer := answers.get(call["id"] or "")):
-            content: Any = msg_content_output(answer.content)
+            content: Any = msg_content_output(own_copy(answer.content))
             status = "error" if answer.is_error else "success"
             told.append(ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status))
     return replace(sent, given=sent.given | {"messages": [*told, *new]}) if told else sent

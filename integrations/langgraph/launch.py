@@ -8,14 +8,14 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.channels import LastValue
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 from firstcause import Paused, Refused
-from firstcause.adapter import WITH_DECISION, Adapter, Invocation, ParentCall, parent_call, take_run
+from firstcause.adapter import WITH_DECISION, Adapter, Invocation, ParentCall, RunLog, parent_call, take_run
 from firstcause.integrations.langgraph.inputs import Input, unread_in, with_open_calls_answered
 from firstcause.integrations.langgraph.questions import Answers, decisions_in
 from firstcause.integrations.langgraph.recording import GraphRecording, messages_in
-from firstcause.integrations.langgraph.saver import RECORDING, Saver
+from firstcause.integrations.langgraph.saver import RECORDING, Saver, only_looking
 from firstcause.integrations.langgraph.thread import DELETED, INPUT
 from firstcause.integrations.langgraph.values import Values
 
@@ -47,6 +47,11 @@ class Launch:
         return {"configurable": {"thread_id": self.config["configurable"]["thread_id"]}}
 
 
+def look_at(graph: Graph, config: RunnableConfig) -> StateSnapshot:
+    """The thread's state, for our own eyes."""
+    return graph.get_state(only_looking(config))
+
+
 def begin(
     graph: Graph, settings: GraphSettings, given: Any, config: RunnableConfig | None, actor: str | None
 ) -> Launch:
@@ -69,7 +74,8 @@ def begin(
     if parent:
         invocation.message, invocation.with_message = _said_in(sent), [sent.event(Values())]
     else:
-        sent = _ask_for_a_turn(graph, settings, sent, config, invocation)
+        log = invocation.known_log = settings.saver.log_of(run_id, adapter.log_of)
+        sent = _ask_for_a_turn(graph, settings, sent, config, invocation, log)
     try:
         opened = take_run(adapter, parent or run_id, invocation)
     except Paused as paused:
@@ -83,7 +89,7 @@ def begin(
     if not opened.is_held:
         config = _without_its_checkpoint(config)
         # Without a recording nothing is guarded, so no node may be left to run.
-        has_work = not parent and given is not None and graph.get_state(config).next
+        has_work = not parent and given is not None and look_at(graph, config).next
         return begin(graph, settings, None, config, actor) if has_work else Launch(None, config)
 
     recording = GraphRecording(adapter, opened.run.sync, opened.log, answers)
@@ -94,7 +100,7 @@ def begin(
             sent = unread
             place = {"checkpoint_id": sent.checkpoint_id} if sent.checkpoint_id else {}
             config = merge_configs(config, {"configurable": place})
-        elif sent.is_state and graph.get_state(newest := _without_its_checkpoint(config)).created_at:
+        elif sent.is_state and look_at(graph, newest := _without_its_checkpoint(config)).created_at:
             sent, config = Input(None), newest  # a fork that this input began goes on from its own last step
         given = _for_langgraph(graph, sent, config, recording)
     except BaseException as error:
@@ -106,13 +112,18 @@ def begin(
 
 
 def _ask_for_a_turn(
-    graph: Graph, settings: GraphSettings, sent: Input, config: RunnableConfig, invocation: Invocation
+    graph: Graph,
+    settings: GraphSettings,
+    sent: Input,
+    config: RunnableConfig,
+    invocation: Invocation,
+    log: RunLog,
 ) -> Input:
     """If the input is a message, puts it in `invocation`. Returns what is left for LangGraph."""
     adapter, run_id = settings.adapter, str(config["configurable"]["thread_id"])
-    if not (sent.changes_state or graph.get_state(config).next):
+    if not (sent.changes_state or look_at(graph, config).next):
         return sent
-    log, values = adapter.log_of(run_id), settings.saver.values_of(run_id)
+    values = settings.saver.values_of(run_id)
     earlier = log.sent(INPUT)
     message_id = config["configurable"].get("message_id") if sent.changes_state else None
     if sent.is_state:
@@ -133,7 +144,7 @@ def _ask_for_a_turn(
     elif any(WITH_DECISION in each.data and sent.is_that_of(each, values) for each in earlier):
         invocation.with_decisions = [sent.event(values)]
         return Input(None)  # an answer that is sent again changes the state once
-    elif (log.message and not log.is_completed) or not graph.get_state(config).created_at:
+    elif (log.message and not log.is_completed) or not look_at(graph, config).created_at:
         invocation.with_decisions = [sent.event(values)] if sent.changes_state else []
         return sent
     else:  # there is work, by `update_state`, a fork or a `Command`, though the run has no open turn
@@ -146,11 +157,11 @@ def _ask_for_a_turn(
 
 
 def _held(graph: Graph, run_id: str) -> list[Any]:
-    return list(messages_in(graph.get_state({"configurable": {"thread_id": run_id}}).values) or ())
+    return list(messages_in(look_at(graph, {"configurable": {"thread_id": run_id}}).values) or ())
 
 
 def _for_langgraph(graph: Graph, sent: Input, config: RunnableConfig, recording: GraphRecording) -> Any:
-    snapshot = graph.get_state(config)
+    snapshot = look_at(graph, config)
     if not sent.is_state:
         answered = recording.questions.answers_for_nodes(snapshot.interrupts)
         command = replace(sent.given or Command(), resume=answered or None)
@@ -158,7 +169,7 @@ def _for_langgraph(graph: Graph, sent: Input, config: RunnableConfig, recording:
     if not snapshot.tasks or isinstance(graph.channels.get("messages"), LastValue | None):
         return sent.given
     # By its id, a checkpoint is read without the writes of its unfinished step, which new input discards.
-    held = messages_in(graph.get_state(snapshot.config).values)
+    held = messages_in(look_at(graph, snapshot.config).values)
     return with_open_calls_answered(sent, list(held or ()), recording.log).given
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from firstcause import Event, Paused, Refused, Run
-from firstcause.adapter import CallState, Next, RunLog, RunStore, ask_a_person, codec
+from firstcause.adapter import CallState, Next, RunLog, RunStore, ask_a_person, codec, own_copy
 
 ASKED = "x.langgraph.asked"
 
@@ -154,7 +154,7 @@ class Questions:
             # A result supplied for a tool is for the model, and not for whoever asked.
             own = each["decision"] != "supply" or _calls_in(asked)[0][1] == interrupt_id
             if own and each.get("result") is not None:
-                return each["result"]
+                return own_copy(each["result"])
         rejected = all(each["decision"] == "reject" for each in decided)
         return self._answers.reject if rejected else self._answers.approve
 

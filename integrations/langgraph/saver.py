@@ -1,7 +1,7 @@
 """A checkpoint saver whose threads are runs, and whose checkpoints are events."""
 
 import builtins
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import islice
@@ -22,7 +22,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR
 
 from firstcause import AsyncStore, Run, Store
-from firstcause.adapter import in_a_thread, redact
+from firstcause.adapter import RunLog, in_a_thread, redact
 from firstcause.integrations.langgraph.thread import CHECKPOINT, DELETED, WRITES, Place, Thread
 from firstcause.integrations.langgraph.values import Values
 
@@ -30,7 +30,13 @@ RECORDING = "__firstcause"
 """In an invocation's `configurable`: what holds the run. LangGraph stores no key that begins so."""
 _SEEN = "__firstcause_seen"
 """In the config of an older checkpoint: which was the newest when it was read. A fork may follow that."""
+_ONLY_LOOKS = "__firstcause_only_looks"
 _THREADS_IN_MEMORY = 256
+
+
+def only_looking(config: RunnableConfig) -> RunnableConfig:
+    """For a `get_state` whose values are neither changed nor handed on, and so need not be built anew."""
+    return {**config, "configurable": config["configurable"] | {_ONLY_LOOKS: True}}
 
 
 class Saver(BaseCheckpointSaver[int]):
@@ -55,13 +61,19 @@ class Saver(BaseCheckpointSaver[int]):
         with self._thread(thread_id) as thread:
             return thread.values.stored()
 
+    def log_of(self, thread_id: str, read: Callable[[str, RunLog | None], RunLog]) -> RunLog:
+        """`read` is given the last reading, so that a turn of a long chat reads only the turn before."""
+        with self._thread(thread_id, fresh=False) as thread:
+            thread.log = read(thread_id, thread.log)
+            return thread.log
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         ns = _namespace(config)
         with self._thread(config["configurable"]["thread_id"]) as thread:
             place = ns, get_checkpoint_id(config) or thread.newest.get(ns, "")
             if place not in thread.saved:
                 return None
-            found = _tuple(thread, place)
+            found = _tuple(thread, place, only_looks=_ONLY_LOOKS in config["configurable"])
             if place[1] != thread.newest[ns]:
                 found.config["configurable"][_SEEN] = thread.newest[ns]
             return found
@@ -202,9 +214,11 @@ def _config(thread: Thread, place: Place) -> RunnableConfig:
     }
 
 
-def _tuple(thread: Thread, place: Place) -> CheckpointTuple:
+def _tuple(thread: Thread, place: Place, *, only_looks: bool = False) -> CheckpointTuple:
     saved, decode = thread.saved[place], thread.values.decode
-    values = {name: value for named in decode([*saved.values.values()]) for name, value in named.items()}
+    channels = [*saved.values.values()]
+    decoded = map(thread.values.view, channels) if only_looks else decode(channels)
+    values = {name: value for named in decoded for name, value in named.items()}
     in_order = sorted(thread.writes.get(place, {}).items(), key=lambda each: (each[1][0], each[0]))
     writes: builtins.list[Any] = [
         (task, channel, decode(value)[channel]) for (task, _), (_, channel, value) in in_order

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firstcause import Event, Refused, Run, Store
-from firstcause.adapter import json_safe
+from firstcause.adapter import RunLog, json_safe
 from firstcause.integrations.langgraph.values import Values
 
 CHECKPOINT = "x.langgraph.checkpoint"
@@ -37,6 +37,8 @@ class Thread:
 
     def _forget_all(self) -> None:
         self.values = Values()
+        self.log: RunLog | None = None
+        """As the last invocation read it."""
         self._forget_checkpoints()
 
     def _forget_checkpoints(self) -> None:

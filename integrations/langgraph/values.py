@@ -10,8 +10,10 @@ import enum
 import math
 import secrets
 import sys
+from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -28,8 +30,19 @@ _SHORTEST_SHARED: dict[type, int] = {list: 8, dict: 24}
 _PACKABLE = range(-(2**63), 2**64)
 _SECRETS = (SecretStr, SecretBytes)
 
-Trie = dict[Any, Any]
-"""From an entry to the trie of what may follow it. Under None: the id of the piece that ends here."""
+_ROOTS: dict[type, int] = {list: -1, dict: -2}
+_contents_of = attrgetter("__class__", "__dict__", "__pydantic_extra__")
+"""All that a message holds."""
+
+Classes = set[tuple[str, str]]
+"""The modules and names of the classes that a value would be built from."""
+
+
+class _Messages(NamedTuple):
+    """A list of messages, as it was when it was last encoded."""
+
+    contents: list[Any]
+    piece: str
 
 
 class _Object(NamedTuple):
@@ -56,9 +69,15 @@ class Values:
         self.unsent: dict[str, Any] = {}
         self._pieces: dict[str, Any] = {}
         self._objects: dict[bytes, str] = {}
-        self._beginnings: dict[type, Trie] = {list: {}, dict: {}}
-        self._ends: dict[str, Trie] = {}
-        self._messages: dict[str, tuple[type, dict[str, Any], Any]] = {}
+        # A trie of the lists and dicts that are pieces. It is flat, so that a copy is cheap.
+        self._following: dict[tuple[int, bytes], int] = {}
+        self._piece_at: dict[int, str] = {}
+        self._end_of: dict[str, int] = {}
+        # Every checkpoint holds every message. These spare doing the same work for each again.
+        self._messages: dict[str, tuple[Any, Any]] = {}
+        self._lists: dict[str, _Messages] = {}
+        self._packed: dict[str, tuple[Any, Classes]] = {}
+        self._built: dict[Any, Any] = {}
 
     def learn(self, pieces: dict[str, Any]) -> None:
         for name, piece in pieces.items():
@@ -69,7 +88,12 @@ class Values:
     def stored(self) -> "Values":
         """A copy that knows the pieces which are in the log, for an event that may never get there."""
         copy = Values()
-        copy.learn({name: piece for name, piece in self._pieces.items() if name not in self.unsent})
+        if self.unsent:
+            copy.learn({name: piece for name, piece in self._pieces.items() if name not in self.unsent})
+            return copy
+        copy._pieces, copy._objects = self._pieces.copy(), self._objects.copy()
+        copy._following, copy._piece_at = self._following.copy(), self._piece_at.copy()
+        copy._end_of = self._end_of.copy()
         return copy
 
     def _index(self, name: str, piece: dict[str, Any]) -> None:
@@ -77,10 +101,10 @@ class Values:
         if "more" not in piece:
             self._objects[codec.dumps(piece)] = name
             return
-        node = self._ends[piece["after"]] if "after" in piece else self._beginnings[type(piece["more"])]
+        node = self._end_of[piece["after"]] if "after" in piece else _ROOTS[type(piece["more"])]
         for entry in _entries(piece["more"]):
-            node = node.setdefault(codec.dumps(entry), {})
-        node[None], self._ends[name] = name, node
+            node = self._following.setdefault((node, codec.dumps(entry)), len(self._following))
+        self._piece_at[node], self._end_of[name] = name, node
 
     def _add(self, piece: dict[str, Any]) -> str:
         # Not a digest, which would let a reader of the masked log test guesses at a secret.
@@ -95,6 +119,8 @@ class Values:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"$float": repr(value)}
+        if kind is list and share and (name := self._message_list(value)):
+            return {"$piece": name}
         if kind in (list, tuple):
             return self._shared([self.encode(item, share) for item in value], share)
         if kind is dict:
@@ -121,17 +147,32 @@ class Values:
         return "$:" + codec.dumps(self.encode(key, share=False)).decode()
 
     def _message(self, message_id: str, message: BaseMessage) -> Any:
-        """Every checkpoint holds every message. Comparing one is far cheaper than encoding it again."""
-        fields = vars(message) | (message.model_extra or {})
-        known = self._messages.get(message_id)
-        try:
-            if known and known[:2] == (type(message), fields):
-                return known[2]
-        except ValueError:  # an array in it compares element by element
-            pass
+        """Comparing a message is far cheaper than encoding it again."""
+        contents, known = _contents_of(message), self._messages.get(message_id)
+        with suppress(ValueError):  # an array in it compares element by element
+            if known and known[0] == contents:
+                return known[1]
         encoded = self.encode(_taken_apart(message))
-        self._messages[message_id] = (type(message), deepcopy(fields), encoded)
+        self._messages[message_id] = (deepcopy(contents), encoded)
         return encoded
+
+    def _message_list(self, items: list[Any]) -> str | None:
+        """The piece for a long list of messages with ids. If it has only grown, only its end is encoded."""
+        if len(items) < _SHORTEST_SHARED[list] or not (isinstance(items[0], BaseMessage) and items[0].id):
+            return None
+        contents, after, known = [], None, self._lists.get(items[0].id)
+        with suppress(AttributeError, ValueError):  # not a message, or one with an array
+            if known and list(map(_contents_of, items[: len(known.contents)])) == known.contents:
+                contents, after = list(known.contents), known.piece
+        entries = []
+        for each in items[len(contents) :]:
+            if not (isinstance(each, BaseMessage) and each.id):
+                return None
+            entries.append(self._message(each.id, each))
+            contents.append(self._messages[each.id][0])
+        name = self._piece_for(list, entries, after)
+        self._lists[items[0].id] = _Messages(contents, name)
+        return name
 
     def _object(self, value: _Object, share: bool) -> Any:
         code, parts = value
@@ -148,33 +189,53 @@ class Values:
         kind = type(whole)
         if not share or len(whole) < _SHORTEST_SHARED[kind]:
             return whole
-        entries, node = _entries(whole), self._beginnings[kind]
-        known, name = 0, None
+        return {"$piece": self._piece_for(kind, _entries(whole), None)}
+
+    def _piece_for(self, kind: type, entries: list[Any], after: str | None) -> str:
+        """For the piece `after`, followed by these entries."""
+        node, known, name = self._end_of[after] if after else _ROOTS[kind], 0, after
         for count, entry in enumerate(entries, 1):
-            if (following := node.get(codec.dumps(entry))) is None:
+            if (following := self._following.get((node, codec.dumps(entry)))) is None:
                 break
             node = following
-            if None in node:
-                known, name = count, node[None]
-        if known < len(entries):
-            name = self._add(({"after": name} if name else {}) | {"more": kind(entries[known:])})
-        return {"$piece": name}
+            if node in self._piece_at:
+                known, name = count, self._piece_at[node]
+        if name and known == len(entries):
+            return name
+        return self._add(({"after": name} if name else {}) | {"more": kind(entries[known:])})
 
     def decode(self, tree: Any) -> Any:
-        classes: set[tuple[str, ...]] = set()
+        classes: Classes = set()
         packed = _packed(self._opened(tree, classes))
-        return _SERDE.with_msgpack_allowlist(classes).loads_typed(("msgpack", packed))
+        allowed = {each for each in classes if _is_data(*each)}
+        return _SERDE.with_msgpack_allowlist(allowed).loads_typed(("msgpack", packed))
 
-    def _opened(self, tree: Any, classes: set[tuple[str, ...]]) -> Any:
+    def view(self, channel: dict[str, Any]) -> dict[str, Any]:
+        """`decode` for a reader that changes nothing: an object in a list is built once, and then shared."""
+        return {self._key_in(key): self._viewed(tree) for key, tree in channel.items()}
+
+    def _viewed(self, tree: Any) -> Any:
+        whole = self._whole(tree["$piece"]) if isinstance(tree, dict) and "$piece" in tree else None
+        if not isinstance(whole, list):
+            return self.decode(tree)
+        names = [each.get("$piece") if type(each) is dict else None for each in whole]
+        if not all(names):
+            return self.decode(tree)
+        if new := [name for name in names if name not in self._built]:
+            self._built.update(zip(new, self.decode([{"$piece": name} for name in new]), strict=True))
+        return [self._built[name] for name in names]
+
+    def _opened(self, tree: Any, classes: Classes) -> Any:
         match tree:
             case list():
                 return [self._opened(item, classes) for item in tree]
             case {"$piece": name}:
-                return self._opened(self._whole(name), classes)
+                return self._opened_piece(name, classes)
             case {"$object": code, "of": described}:
                 parts = self._opened([*described, tree["secret"]] if "secret" in tree else described, classes)
-                if _is_data(parts):
-                    classes.add(tuple(parts[:2]))
+                match parts:
+                    case [str(module), str(kind), *_]:
+                        classes.add((module, kind))
                 return ormsgpack.Ext(code, _packed(parts))
             case {"$float": text}:
                 return float(text)
@@ -185,6 +246,15 @@ class Values:
             case dict():
                 return {self._key_in(key): self._opened(item, classes) for key, item in tree.items()}
         return tree
+
+    def _opened_piece(self, name: str, classes: Classes) -> Any:
+        if (known := self._packed.get(name)) is None:
+            whole, own = self._whole(name), Classes()
+            known = self._opened(whole, own), own
+            if "more" not in self._pieces[name]:
+                self._packed[name] = known
+        classes |= known[1]
+        return known[0]
 
     def _key_in(self, key: str) -> Any:
         if not key.startswith("$:"):
@@ -224,14 +294,11 @@ def _names_a_secret(key: Any) -> bool:
     return isinstance(key, str) and mask({key: ["text"]}) != {key: ["text"]}
 
 
-def _is_data(parts: Any) -> bool:
+def _is_data(module: str, name: str) -> bool:
     """The log may name any callable. Beyond LangGraph's safe list, only loaded data classes are built."""
-    match parts:
-        case [str(module), str(name), *_]:
-            kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-            return isinstance(kind, type) and (
-                issubclass(kind, (BaseModel, enum.Enum, *_SECRETS))
-                or dataclasses.is_dataclass(kind)
-                or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-            )
-    return False
+    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return isinstance(kind, type) and (
+        issubclass(kind, (BaseModel, enum.Enum, *_SECRETS))
+        or dataclasses.is_dataclass(kind)
+        or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    )

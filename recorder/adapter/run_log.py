@@ -1,5 +1,6 @@
 """What the log holds of a run, for a framework to go on from."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import dropwhile
@@ -75,8 +76,9 @@ class RunLog:
     def is_completed(self) -> bool:
         return self.newest_seq("run.completed") > max(map(self.newest_seq, ("run.resumed", "message.added")))
 
-    def of_type(self, kind: str) -> list[Event]:
-        return list(self._by_type.get(kind, ()))
+    def of_type(self, kind: str, after_seq: int = 0) -> list[Event]:
+        events = self._by_type.get(kind, [])
+        return events[bisect_right(events, after_seq, key=lambda event: event.seq) :]
 
     def newest_seq(self, kind: str) -> int:
         """0 if there is no event of this type."""
@@ -94,10 +96,10 @@ class RunLog:
             return message_id in self._ids
         return self.message is not None and json_safe(message) == self.message.content
 
-    def sent(self, kind: str) -> list[Event]:
+    def sent(self, kind: str, after_seq: int = 0) -> list[Event]:
         """Without those that were sent with a decision which was not recorded."""
         counted = {None, *(event.id for event in self.of_type("decision.recorded"))}
-        return [event for event in self.of_type(kind) if event.data.get(WITH_DECISION) in counted]
+        return [event for event in self.of_type(kind, after_seq) if event.data.get(WITH_DECISION) in counted]
 
     def step_meant_by(
         self, call_id: str, was_shown: Callable[[Reply, Call], bool] | None = None, *, advice: str = ""
