@@ -10,7 +10,7 @@ from langgraph.types import Command, interrupt
 
 import firstcause
 from firstcause.integrations.langgraph import ToolNode, record
-from firstcause.integrations.langgraph.invocation import begin
+from firstcause.integrations.langgraph.launch import begin
 from tests.integrations.test_langgraph import ASK, CONFIG, FIRST, SECOND, Desk
 from tests.integrations.world import ANSWER, REQUEST, SECRET, Turn, calls, says
 from tests.support.graphs import Scripted, classic_agent, prebuilt_agent
@@ -44,7 +44,7 @@ def answer_of(graph, given, config=CONFIG):
 
 def stored_only(graph, given, config=CONFIG):
     """As if the worker died once it had the run, before LangGraph saw the input."""
-    begin(graph, graph.recording, given, config, None).visit.run.close()
+    begin(graph, graph.settings, given, config, None).recording.run.close()
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["by the id alone", "by the same input"])
