@@ -118,7 +118,8 @@ class NodeCall:
             self._is_replayed = False
             return {}
         call, tool = request.tool_call, request.tool
-        named = {"name": tool.name if tool else call["name"], "not_run": (GraphInterrupt,)}
+        named: dict[str, Any] = {"name": tool.name if tool else call["name"], "not_run": (GraphInterrupt,)}
+        named["step"] = self.logged.step if self.logged else None
         self._checked = self._mismatch = None
         try:
             if tool:

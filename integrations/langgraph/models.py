@@ -54,6 +54,9 @@ class _Tokens(BaseCallbackHandler):
     def __init__(self, turns: dict[UUID, _Turn]) -> None:
         self._turns = turns
 
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """For a handler without this, LangChain makes text of the whole history at every step."""
+
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if (turn := self._turns.get(run_id)) is None:
             return

@@ -13,6 +13,7 @@ import sys
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -265,12 +266,16 @@ class Values:
     def _whole(self, name: str) -> Any:
         if name not in self._pieces:
             raise Refused("not_found", f"a checkpoint names the piece {name}, which is not in the log")
-        chain = [self._pieces[name]]
-        if "more" not in chain[0]:
-            return chain[0]
-        while "after" in chain[-1]:
-            chain.append(self._pieces[chain[-1]["after"]])
-        return type(chain[0]["more"])(entry for piece in reversed(chain) for entry in _entries(piece["more"]))
+        piece = self._pieces[name]
+        if "more" not in piece:
+            return piece
+        parts = [piece["more"]]
+        while "after" in piece:
+            piece = self._pieces[piece["after"]]
+            parts.append(piece["more"])
+        if isinstance(piece["more"], list):
+            return list(chain.from_iterable(reversed(parts)))
+        return {key: entry for part in reversed(parts) for key, entry in part.items()}
 
 
 def _taken_apart(value: Any) -> Any:

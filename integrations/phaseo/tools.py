@@ -172,7 +172,9 @@ class Tools:
         if has_no_function and not (logged.settled or logged.attempts):
             raise self._run.refuse_arguments(call.id, _UNANSWERED)
         act = partial(self._act, call, runtime, logged.effect == "read")
-        result = self._run.guard(call.id, act, **self._screened(call, runtime.step_index, logged))
+        result = self._run.guard(
+            call.id, act, step=logged.step, **self._screened(call, runtime.step_index, logged)
+        )
         if logged.settled != "supplied":
             return result
         told = tool.on_response_received(result, runtime) if tool.on_response_received else result

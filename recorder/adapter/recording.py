@@ -14,7 +14,7 @@ from firstcause.recorder.adapter.run_log import RunLog
 from firstcause.recorder.adapter.sub_agents import ParentCall, inside_call
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.context import CallContext
-from firstcause.recorder.keeper import POLL_S
+from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.run import AsyncRun
 
@@ -59,7 +59,9 @@ class Recording:
         )
 
     async def call(self, tool_call_id: str, step: int | None) -> CallState:
-        return await to_the_end(partial(self._store.call, self.run_id, tool_call_id, step))
+        """Where a call stands now."""
+        read = self._run._held.journal.call if self._run else partial(self._store.call, self.run_id)
+        return await to_the_end(partial(read, tool_call_id, step), threads=keeper_of(self._store).threads)
 
     async def told(self, tool_call_id: str, step: int | None) -> Answer:
         """What the model is told of a call that is not to run now."""

@@ -47,9 +47,10 @@ class RunLog:
     def read(cls, store: RunStore, run_id: str, known: "RunLog | None" = None) -> "RunLog":
         """Of a `known` log, only what has been added since is read."""
         if known and (last := known._last):
-            # Its last event comes again, to show that the run has been neither erased nor replaced.
+            # Its last event comes again, to show that this is still the same run.
             events = list(store.events(run_id, after_seq=last.seq - 1, exact=True))
-            if events and events[0].id == last.id and not events[0].erased:
+            is_erased = any(each.erased or each.type == "run.erased" for each in events)
+            if events and events[0].id == last.id and not is_erased:
                 return cls(events[1:], known)
         return cls(store.events(run_id, exact=True))
 

@@ -23,6 +23,9 @@ from firstcause.recorder.opening import Opener, Options
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.run import Run
 
+_SHORT_RUN = 50
+"""In events. A worker's own fold spares it reads, but begins by reading the whole run, at every turn."""
+
 
 async def take_run_async(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation) -> Recording:
     return await to_the_end(
@@ -159,6 +162,9 @@ def _prepared(
             # In one batch, so that no crash leaves the message without what came before it.
             run.append([*_before_the_message(invocation, log), message_event(invocation.message)])
             log = RunLog.read(store, run.run_id, log)
+        if not run.was_complete and log.seq <= _SHORT_RUN:
+            with run._held.journal.replica():
+                pass  # from here on, the worker folds its own appends
     except BaseException as error:
         run.leave(error)
         raise
