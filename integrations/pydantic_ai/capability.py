@@ -217,7 +217,7 @@ class RecordingCapability(AbstractCapability[Any]):
     ) -> Any:
         """An output function may act, so a run that has completed gives what that returned."""
         if self._recording.was_complete and output_context.has_function:
-            return self._recording.log.of_type("run.completed")[-1].data.get("output")
+            return self._recording.output
         return await handler(output)
 
 

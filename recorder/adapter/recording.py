@@ -48,6 +48,11 @@ class Recording:
         return not (self.is_held or self.waiting)
 
     @property
+    def output(self) -> Any:
+        """Of a run that `was_complete`: its newest answer."""
+        return self.log.of_type("run.completed")[-1].data.get("output")
+
+    @property
     def run(self) -> AsyncRun:
         """For new work, which only a run that is held can have."""
         if self._run:
@@ -84,6 +89,8 @@ class Recording:
         await to_the_end(partial(self.adapter.decide, self.run_id, [decided]))
 
     async def guard(self, tool_call_id: str, act: Callable[[], Awaitable[Any]], **more: Any) -> Any:
+        """`AsyncRun.guard`. An agent that `act` runs becomes a child run."""
+
         async def inside(call: CallContext) -> Any:
             with inside_call(ParentCall(call, self.adapter)):
                 return await act()

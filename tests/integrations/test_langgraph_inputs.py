@@ -4,7 +4,7 @@ import operator
 from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
@@ -175,3 +175,36 @@ def test_a_client_that_sends_the_whole_chat_each_turn_stores_each_message_once(s
     for turn in range(4):
         messages = graph.invoke({"messages": [*messages, HumanMessage(str(turn))]}, CONFIG)["messages"]
     assert str([each.data for each in sqlite_store.events("r", exact=True)]).count(f"'{REQUEST}'") == 1
+
+
+def test_a_long_chat_saves_a_message_that_was_changed_in_place_or_removed(sqlite_store):
+    def node(state):
+        said = state["messages"][-1].text
+        if said == "edit":
+            state["messages"][1].additional_kwargs["seen"] = True
+        removed = [RemoveMessage(state["messages"][2].id)] if said == "remove" else []
+        return {"messages": [*removed, AIMessage(f"Heard {said}")]}
+
+    plain = StateGraph(MessagesState).add_node("node", node).add_edge(START, "node").compile()
+    graph = record(plain, sqlite_store)
+    for said in [*"abcdef", "edit", "g", "remove", "h"]:
+        messages = graph.invoke({"messages": [said]}, CONFIG)["messages"]
+        assert record(plain, sqlite_store).get_state(CONFIG).values["messages"] == messages
+        messages[0].content = "The caller's own copy"
+    messages = graph.get_state(CONFIG).values["messages"]
+    assert (len(messages), messages[0].text, messages[1].additional_kwargs) == (19, "a", {"seen": True})
+
+
+def test_a_turn_of_a_chat_reads_no_more_events_as_the_chat_grows(sqlite_store, monkeypatch):
+    graph, usual, counts = echo(sqlite_store), sqlite_store.events, []
+
+    def events(*args, **query):
+        found = list(usual(*args, **query))
+        counts[-1] += 0 if query.get("last") else len(found)
+        return iter(found)
+
+    monkeypatch.setattr(sqlite_store, "events", events)
+    for turn in range(14):
+        counts.append(0)
+        graph.invoke({"messages": [f"Turn {turn}"]}, CONFIG)
+    assert 0 < counts[-1] == counts[-4]
