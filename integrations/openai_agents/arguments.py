@@ -1,10 +1,11 @@
 """A function tool's arguments: whether they fit it, and what the SDK's validation makes of them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from agents import FunctionTool
-from agents.function_schema import FuncSchema, function_schema
+from agents.function_schema import FuncSchema
 from agents.tool_context import ToolContext
 from pydantic import ValidationError
 
@@ -13,13 +14,13 @@ from firstcause.integrations.openai_agents.turn import readable
 
 
 class Arguments:
-    def __init__(self, tool: FunctionTool) -> None:
-        self._tool = tool
+    def __init__(self, tool: FunctionTool, schema_of: Callable[[Any], FuncSchema]) -> None:
+        self._tool, self._schema_of = tool, schema_of
 
     @cached_property
     def _schema(self) -> FuncSchema | None:
         function = getattr(self._tool, "__wrapped__", None)
-        return function and function_schema(function, name_override="tool", strict_json_schema=False)
+        return function and self._schema_of(function)
 
     def mismatch(self, given: Any) -> dict[str, Any] | None:
         """Checked before the call starts, or a write with wrong arguments would be one of unknown outcome."""

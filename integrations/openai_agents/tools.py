@@ -98,7 +98,7 @@ def _noted(guardrail: Any, turn: Turn) -> Any:
 class _Guard:
     def __init__(self, tool: FunctionTool, turn: Turn) -> None:
         self.tool, self.turn = tool, turn
-        self.arguments = Arguments(tool)
+        self.arguments = Arguments(tool, turn.schema_of)
 
     async def needs_approval(self, context: RunContextWrapper[Any], _: dict[str, Any], call_id: str) -> bool:
         turn = self.turn

@@ -5,6 +5,8 @@ import json
 from collections import deque
 from typing import Any
 
+from agents.function_schema import FuncSchema, function_schema
+
 from firstcause.adapter import (
     Answer,
     History,
@@ -46,6 +48,7 @@ class Turn:
         self.stop: BaseException | None = None
         """Why a tool stopped the run. The SDK would wrap it in an error of its own."""
         self.calls: list[dict[str, Any]] = []
+        self._schemas: dict[int, tuple[Any, FuncSchema]] = {}
         self.used_ids: set[str] = set()
         self.in_flight: set[asyncio.Future[None]] = set()
         self.asks_about_more = False
@@ -75,6 +78,13 @@ class Turn:
     def at(self, step: int | None, calls: list[dict[str, Any]]) -> None:
         self.step, self.calls, self.has_acted = step, calls, False
         self.used_ids.update(call["id"] for call in calls)
+
+    def schema_of(self, function: Any) -> FuncSchema:
+        """Tools are copied at every step, and a schema takes milliseconds. A callable may be unhashable."""
+        if id(function) not in self._schemas:
+            schema = function_schema(function, name_override="tool", strict_json_schema=False)
+            self._schemas[id(function)] = function, schema
+        return self._schemas[id(function)][1]
 
     def arguments_of(self, call_id: str) -> Any:
         return next(call["arguments"] for call in self.calls if call["id"] == call_id)

@@ -49,8 +49,7 @@ class RunLog:
         if known and (last := known._last):
             # Its last event comes again, to show that this is still the same run.
             events = list(store.events(run_id, after_seq=last.seq - 1, exact=True))
-            is_erased = any(each.erased or each.type == "run.erased" for each in events)
-            if events and events[0].id == last.id and not is_erased:
+            if events[:1] == [last] and not any(each.type == "run.erased" for each in events):
                 return cls(events[1:], known)
         return cls(store.events(run_id, exact=True))
 

@@ -51,13 +51,8 @@ def take_run(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation)
                 return _open(adapter, run_id, invocation, options)
             inherited = {key: options[key] for key in options.keys() - {"parent", "deadline"}}
             inherited["agent"] = invocation.agent
-            return _prepared(
-                adapter,
-                run_id.call.child(run_id.name_for(invocation.agent), **inherited),
-                invocation,
-                None,
-                None,
-            )
+            child = run_id.call.child(run_id.name_for(invocation.agent), **inherited)
+            return _prepared(adapter, child, invocation, known=None, is_retry=None)
         except Refused as refusal:
             # The invocation is judged afresh each time: the holder may have been granting the same one.
             if refusal.code != "run_held" or time.monotonic() >= give_up_at:
