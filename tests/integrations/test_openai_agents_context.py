@@ -152,9 +152,9 @@ def test_a_change_is_stored_in_one_transaction_with_its_calls_outcome(store, mon
 
     batches, append = [], store.append
 
-    def noted(run_id, events, **options):
+    def noted(run_id, events, *more, **options):
         batches.append([each["type"] for each in events])
-        return append(run_id, events, **options)
+        return append(run_id, events, *more, **options)
 
     monkeypatch.setattr(store, "append", noted)
     desk = desk_with(store, change, [("c0", "login", {})], LOGIN, REFUND, "Done.")
