@@ -24,7 +24,12 @@ def build_wheel(checkout, folder, *options):
 
 
 def assert_holds_the_source_under_one_name(wheel):
-    source = {"firstcause/__init__.py", "firstcause/__main__.py", "firstcause/py.typed"} | {
+    source = {
+        "firstcause/__init__.py",
+        "firstcause/__main__.py",
+        "firstcause/adapter.py",
+        "firstcause/py.typed",
+    } | {
         f"firstcause/{path.relative_to(ROOT).as_posix()}"
         for folder in SOURCE_FOLDERS
         for path in (ROOT / folder).rglob("[!.]*")

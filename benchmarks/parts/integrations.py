@@ -14,7 +14,7 @@ from benchmarks.frameworks.long_runs import (
     with_pydantic_ai,
 )
 
-_REACH, _ROUNDS, _GOAL = 10, 3, 1.5
+_REACH, _ROUNDS, _GOAL = 10, 2, 1.5
 # The work, what it counts, and the early and the late place.
 _WAYS = {
     "Phaseo": (with_phaseo.run, "step", 30, 300),
@@ -35,13 +35,12 @@ def measure(setting: Setting) -> Figures:
             {database: _costs(setting, database, work, places) for database in (None, *setting.databases)}
             for _ in range(setting.scaled(_ROUNDS))
         ]
-        for place in places:
-            alone = statistics.median(each[None][place] for each in rounds)
+        # The framework may take several times what is added, so a slow spell would drown the difference.
+        best = {side: [min(each[side][place] for each in rounds) for place in places] for side in rounds[0]}
+        for place, alone in zip(places, best[None], strict=True):
             figures.table.put(f"{name}, {unit} {place}", "The framework alone", alone)
         for database in setting.databases:
-            added = [
-                statistics.median(each[database][at] - each[None][at] for each in rounds) for at in places
-            ]
+            added = [cost - alone for cost, alone in zip(best[database], best[None], strict=True)]
             for place, cost in zip(places, added, strict=True):
                 figures.table.put(f"{name}, {unit} {place}", f"Added on {database}", cost)
             measured = f"Time added to {unit} {places[1]} against {unit} {places[0]}, in {name}"

@@ -24,8 +24,8 @@ class Overheard(Generic[Model]):
         self._chunks: Gathered | None = None
         original: Any = type(model)
         if kind := _overhearing(original, fetches):
-            twin = self.model = object.__new__(kind)
-            twin.__dict__, twin._overheard = vars(model), self
+            listener = self.model = object.__new__(kind)
+            listener.__dict__, listener._overheard = vars(model), self
 
     def hear(self, fetched: Any) -> Any:
         if isinstance(fetched, tuple):  # an empty response to fill, and the stream of a chat completion
