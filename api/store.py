@@ -47,7 +47,6 @@ from firstcause.projections.proof.views import (
 )
 from firstcause.projections.providers import FORMATS
 from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunQuery, RunSummary, State, Status
-from firstcause.recorder.children import cancel_children, runs_below
 from firstcause.recorder.context import is_inside_a_call_on
 from firstcause.recorder.hold import close_all
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
@@ -276,9 +275,7 @@ class Store(ABC):
     @operation("POST /v1/runs/{run_id}/cancel", "intervene", "people", request="Cancellation")
     def cancel(self, run_id: str, reason: str = "user", *, actor: Name | None = None) -> Event:
         """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
-        cancelled = self._append_one(run_id, "run.cancelled", present(reason=reason, actor=actor))
-        cancel_children(self, run_id, reason, actor)
-        return cancelled
+        return self._append_one(run_id, "run.cancelled", present(reason=reason, actor=actor))
 
     @operation("POST /v1/runs/{run_id}/reopen", "intervene", "people", request=RunReopenedData)
     def reopen(
@@ -461,3 +458,13 @@ class Store(ABC):
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+
+def runs_below(store: Store, run_id: str) -> Iterator[RunSummary]:
+    parents, seen = [run_id], {run_id}
+    while parents:
+        for child in store.runs(parent_id=parents.pop()):
+            if child.run_id not in seen and child.mode == "guarded":
+                seen.add(child.run_id)
+                parents.append(child.run_id)
+                yield child

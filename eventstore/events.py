@@ -323,6 +323,8 @@ class ModelResponded(NewEvent):
         """Its step already had a response, or its worker had lost the run."""
         calls: list[list[str]]
         """Each call's id, tool and `fp`, and its `compared_as` if the tool has a key."""
+        saw_until: int
+        """The seq of its request, if a message has come since."""
 
 
 class ModelFailed(NewEvent):

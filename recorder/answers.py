@@ -15,7 +15,8 @@ def _newest(held: HeldRun, kind: str, after: Event | None = None) -> Event | Non
 
 
 def newest_reply(held: HeldRun) -> Event | None:
-    return _newest(held, "model.responded")
+    known = held.journal.final_reply()
+    return known[0] if known else _newest(held, "model.responded")
 
 
 def is_turn_paused(held: HeldRun) -> bool:

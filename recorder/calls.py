@@ -29,7 +29,7 @@ from firstcause.recorder.receipts import (
 )
 from firstcause.recorder.schemas import Mismatch, arguments_in
 from firstcause.recorder.screening import ambiguity, needs_approval
-from firstcause.recorder.steps import Ended, Invoke, Plan, wait
+from firstcause.recorder.steps import Ended, Invoke, Plan, ended_by, wait
 
 RUNNABLE = ("run_tool", "retry_read", "retry_write")
 _NEVER_BEGAN = "the worker stopped before it called the tool"
@@ -325,9 +325,11 @@ class _Guarded:
         )
         held.confirm_lease()
         until = None if writes else held.stopping
-        ended = yield Invoke(
-            partial(self.function, call), call.entered(), until, in_place=True, writes=writes
-        )
+        if held.cancelled:
+            ended = replace(ended_by(held.check), began=False)
+        else:
+            function = partial(self.function, call)
+            ended = yield Invoke(function, call.entered(), until, in_place=True, writes=writes)
         if ended.still_running:
             held.keep_until(ended.still_running)
         if ended.error is None and (reported := error_in(ended.value)):
@@ -342,17 +344,9 @@ class _Guarded:
             ended.raise_interruption()
             return ended
         if not ended.began or isinstance(ended.error, self.not_run):
-            if writes:
-                # A tool may act first and ask afterwards. It would then act again on the answer.
-                asking = held.journal.call(self.id, self.step)
-                if ended.began and (yield from check_receipt(held, asking, waits=False)):
-                    ended.raise_interruption()
-                    return None
-                reason = f"the tool raised {type(ended.error).__name__}" if ended.began else _NEVER_BEGAN
-                data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
-                held.journal.tell(self.event("receipt.checked", data))
+            has_acted = writes and (yield from self._has_acted(ended, attempt))
             ended.raise_interruption()
-            ended.result()
+            return None if has_acted else ended.result()
         if ended.error and could_not_go_on(ended.error):  # the next attempt resumes the child run
             ended.raise_interruption()
             raise ended.error
@@ -367,6 +361,17 @@ class _Guarded:
         if stored[0].late or verdict.action == "stop":
             held.refresh()
         return verdict
+
+    def _has_acted(self, ended: Ended, attempt: int) -> Plan[bool]:
+        """A tool may act first and ask afterwards. It would then act again on the answer."""
+        held = self.held
+        asking = held.journal.call(self.id, self.step)
+        if ended.began and (yield from check_receipt(held, asking, waits=False)):
+            return held.journal.call(self.id, self.step).settled is not None
+        reason = f"the tool raised {type(ended.error).__name__}" if ended.began else _NEVER_BEGAN
+        data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
+        held.journal.tell(self.event("receipt.checked", data))
+        return False
 
 
 def seconds_until(held: HeldRun, moment: datetime) -> float:

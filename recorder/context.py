@@ -2,10 +2,10 @@
 
 import contextvars
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.recorder.hold import HeldRun
 from firstcause.recorder.schemas import Mismatch, arguments_in
@@ -31,7 +31,7 @@ class CallContext:
 
     def __post_init__(self) -> None:
         with suppress(Mismatch):
-            object.__setattr__(self, "arguments", deepcopy(arguments_in(self.arguments)))
+            object.__setattr__(self, "arguments", codec.json_safe(arguments_in(self.arguments)))
 
     @property
     def cancelled(self) -> bool:
@@ -44,16 +44,12 @@ class CallContext:
 
     def child(self, name: str = "child", **options: Unpack["StartOptions"]) -> "Run":
         """Starts or resumes this call's child run. `name` tells several children of one call apart."""
-        from firstcause.recorder.opening import child_of
-        from firstcause.recorder.run import Run
-
-        return Run(child_of(self, name, options))
+        run: Run = self.held.open_child(self, name, options, False)
+        return run
 
     def child_async(self, name: str = "child", **options: Unpack["StartOptions"]) -> "Opening[AsyncRun]":
-        from firstcause.recorder.opening import child_of
-        from firstcause.recorder.run import opening_run
-
-        return opening_run(self.held.store, lambda given: child_of(self, name, given), options)
+        opening: Opening[AsyncRun] = self.held.open_child(self, name, options, True)
+        return opening
 
     def entered(self) -> contextvars.Context:
         context = contextvars.copy_context()

@@ -6,6 +6,8 @@ from itertools import islice
 from typing import Any
 
 from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.stored import Event
+from firstcause.projections.providers.finishes import is_complete
 from firstcause.projections.run.views import Next
 from firstcause.recorder.answers import check_answered, check_finished, newest_reply
 from firstcause.recorder.failures import Error, failed_event
@@ -32,25 +34,44 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
         answers = held.journal.ask(lambda: [each.data.get("output") for each in islice(ends(), 1)])
         return next(iter(answers), None)
     with held.ending_on_a_stop():
+        if completed := complete_at_once(held, output, stop_reason):
+            return completed["output"]
         held.refresh()
         if waiting := (yield from settle(held)):
             raise Paused(held.run_id, waiting)
         held.check()
         if due := _writes_due(held):
             raise not_run(due[0])
+        reply = None
         if output is _LAST_ANSWER or stop_reason is None:
             reply = newest_reply(held)
             if stop_reason is None:
                 check_finished(held, reply)
                 if output is _LAST_ANSWER:
                     check_answered(held, reply)
-            last = reply.data if reply else {}
-            output = last.get("content") if output is _LAST_ANSWER else output
-            stop_reason = stop_reason or last.get("finish_reason") or "completed"
-        held.close({"type": "run.completed", "data": {"output": output, "stop_reason": stop_reason}})
+        event = _completion(reply, output, stop_reason)
+        held.close(event)
         if held.lost:
             held.check()
-        return output
+        return event["data"]["output"]
+
+
+def complete_at_once(
+    held: HeldRun, output: Any = _LAST_ANSWER, stop_reason: str | None = None
+) -> dict[str, Any] | None:
+    """`complete` with no read, where the model has just answered. Returns what it stored, if anything."""
+    reply, seen_seq = held.journal.final_reply() or (None, 0)
+    if reply is None or not is_complete(reply.data.get("finish_reason")):
+        return None
+    event = _completion(reply, output, stop_reason)
+    return event["data"] if held.close_unless_moved(event, seen_seq) else None
+
+
+def _completion(reply: Event | None, output: Any, stop_reason: str | None) -> dict[str, Any]:
+    last = reply.data if reply else {}
+    output = last.get("content") if output is _LAST_ANSWER else output
+    stop_reason = stop_reason or last.get("finish_reason") or "completed"
+    return {"type": "run.completed", "data": {"output": output, "stop_reason": stop_reason}}
 
 
 def _writes_due(held: HeldRun) -> list[Next]:

@@ -5,6 +5,8 @@ from typing import Any
 
 from firstcause.recorder.replies import as_dict
 
+_FIELDS = {"content", "structuredContent", "isError", "_meta"}
+
 
 class ErrorResult(Exception):
     """Raised for such a result by code that has only its text."""
@@ -21,13 +23,15 @@ def error_in(result: Any) -> ErrorResult | None:
         return result.get(name) if isinstance(result, Mapping) else getattr(result, name, None)
 
     content = read("content")
+    is_bare = type(result) is dict and result.keys() <= _FIELDS
     # Newer SDKs warn about the old name, so that is read only where the new one is missing.
     if (
-        not isinstance(content, list)
+        not (isinstance(content, list) or is_bare)
         or (read("isError") if read("is_error") is None else read("is_error")) is not True
     ):
         return None
-    texts = (part.get("text") for part in map(as_dict, content) if isinstance(part, Mapping))
+    parts = map(as_dict, content if isinstance(content, list) else ())
+    texts = (part.get("text") for part in parts if isinstance(part, Mapping))
     return ErrorResult("\n".join(text for text in texts if isinstance(text, str)))
 
 

@@ -11,10 +11,9 @@ from typing import Any
 
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.stored import Event
-from firstcause.projections.drafts import Sent, plain
+from firstcause.projections.drafts import Sent, plain, present
 from firstcause.projections.run import rules
 from firstcause.projections.secrets.redaction import redact_text
-from firstcause.recorder.children import cancel_children
 from firstcause.recorder.journal import Journal, logger
 from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Cancelled, Stopped
@@ -34,8 +33,18 @@ def close_all(store: RunStore, *, can_wait: bool) -> None:
         held.let_go_after_its_writes(can_wait)
 
 
+def _has_passed(deadline: datetime | None) -> bool:
+    return deadline is not None and datetime.now(UTC) >= deadline
+
+
 class HeldRun:
-    def __init__(self, journal: Journal, tools: dict[str, Tool], parent: "HeldRun | None") -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        tools: dict[str, Tool],
+        parent: "HeldRun | None",
+        open_child: Callable[..., Any],
+    ) -> None:
         self.journal = journal
         self.store = journal.store
         self.run_id = journal.run_id
@@ -43,8 +52,11 @@ class HeldRun:
         self.undeclared: set[str] = set()
         """Those of the tools that were added after the run was taken, and so are not in its log."""
         self.parent = parent
+        self.open_child = open_child
+        """Given from above, since a run is made of calls and a call can open a run."""
         self.lease_s = 0.0
         self.deadline: datetime | None = None
+        self.parent_deadline: datetime | None = None
         self.cancelled: str | None = None
         self.lost: Refused | None = None
         self.closed = False
@@ -126,14 +138,14 @@ class HeldRun:
             self._wake_watchers()
 
     def _is_past_deadline(self) -> bool:
-        return self.deadline is not None and datetime.now(UTC) >= self.deadline
+        return _has_passed(self.deadline) or _has_passed(self.parent_deadline)
 
     def _enforce(self) -> None:
         if self._is_past_deadline():
-            self.cancel("deadline")
+            self.cancel("deadline", with_parent=not _has_passed(self.deadline))
         elif self.parent and self.parent.cancelled and not self.cancelled:
             self._look(renew=False)
-            self.cancel(self.parent.cancelled)
+            self.cancel(self.parent.cancelled, with_parent=True)
 
     def is_gone(self) -> bool:
         return bool(self.lost) or self._released.is_set()
@@ -175,8 +187,9 @@ class HeldRun:
         self.check()
 
     def confirm_lease(self) -> None:
-        """A worker that stood still may have lost the run since it got leave to act."""
-        if time.monotonic() - self.renewed_at > self.lease_s / 2:
+        """A worker that stood still or was cut off may have lost the run since it was allowed to act."""
+        if self.journal.was_cut_off or time.monotonic() - self.renewed_at > self.lease_s / 2:
+            self.journal.was_cut_off = False
             self.journal.ask(lambda: self._look(renew=True))
         if self.is_gone():
             self.check()
@@ -197,9 +210,12 @@ class HeldRun:
 
     def tell_and_intend(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        if self.must_stop() or self._process != os.getpid() or (self.parent and self.parent.cancelled):
-            return None
-        return self.journal.tell_and_intend(facts, intent)
+        return self.journal.tell_and_intend(facts, intent) if self._may_go_on() else None
+
+    def _may_go_on(self) -> bool:
+        """False if `check` might have anything to do."""
+        is_stopped = self.must_stop() or (self.parent and self.parent.cancelled) or self._is_past_deadline()
+        return not is_stopped and self._process == os.getpid()
 
     def tell(self, *events: Sent) -> list[Event]:
         """For facts that the caller goes on to rely on: raises if they came too late to count."""
@@ -208,21 +224,19 @@ class HeldRun:
             self.refresh()
         return stored
 
-    def cancel(self, reason: str, actor: str | None = None) -> None:
+    def cancel(self, reason: str, actor: str | None = None, *, with_parent: bool = False) -> None:
         """With the epoch, so that a worker which has lost the run cannot stop its successor."""
         if self.cancelled or self.is_gone():
             return
         # Threads that get here together send one and the same event, and each goes on only once it is stored.
         with self._lock:
-            data = {"reason": reason} | ({"actor": actor} if actor else {})
+            data = present(reason=reason, actor=actor or None, with_parent=with_parent or None)
             event = self._cancellation = self._cancellation or plain({"type": "run.cancelled", "data": data})
         try:
-            late = self.journal.tell(event)[0].late
+            self.journal.tell(event)
         finally:
             self.cancelled = event["data"]["reason"]
             self._wake_watchers()
-        if not late:
-            self.journal.ask(lambda: cancel_children(self.store, self.run_id, reason, actor))
 
     def is_running(self, tool_call_id: str | None) -> bool:
         return bool(self._writes) and tool_call_id in self._busy
@@ -293,7 +307,14 @@ class HeldRun:
         finally:
             self.let_go()
 
-    def let_go(self) -> None:
+    def close_unless_moved(self, ending: Sent, seen_seq: int) -> bool:
+        """Ends the run in one commit, which also ends its lease. False if anything has happened since."""
+        if self._writes or not self._may_go_on() or not self.journal.tell_unless_moved(ending, seen_seq):
+            return False
+        self.let_go(is_leased=False)
+        return True
+
+    def let_go(self, *, is_leased: bool = True) -> None:
         self.closed = True
         _open.discard(self)
         if self._process != os.getpid() or self._released.is_set():
@@ -307,7 +328,7 @@ class HeldRun:
                 self.journal.tell(self._last_word)
             self.journal.flush()
             # The process that a fork was made from may still be at work.
-            if self._owner == os.getpid():
+            if is_leased and self._owner == os.getpid():
                 self.store.release(self.run_id, self.journal.epoch)
             self.journal.report([])
         except (Unavailable, Refused):

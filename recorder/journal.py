@@ -13,8 +13,9 @@ from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Sent, plain
-from firstcause.projections.run.next import action_of, call_view, next_actions
+from firstcause.projections.run.next import action_of, call_view, next_actions, state_view
 from firstcause.projections.run.views import CallState, Next, State
+from firstcause.projections.secrets.echoes import MAY_ECHO, error_without_echoes
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.outcomes import Unrecorded
 from firstcause.recorder.replica import Replica
@@ -51,6 +52,10 @@ class Journal:
         self.run_id = run_id
         self.epoch = 0
         self.reported_seq = 0
+        self.was_cut_off = False
+        """An append got no answer. Whoever has since heard from the store sets this back."""
+        self.secrets: list[str] = []
+        """Those of the calls that this is a child run of. The store looks only at a run's own."""
         self._outage_s = outage_s
         self._hook = hook
         self._last_read: list[Event] = []
@@ -78,11 +83,36 @@ class Journal:
                 replica.is_behind = False
             yield replica
 
+    def fold_from_the_start(self, events: list[Event]) -> None:
+        if events:
+            replica = self._replica = Replica(self.run_id)
+            for event in events:
+                replica.add(event)
+            replica.is_behind = False
+
     def stop_folding(self) -> None:
         self._replica = None
 
+    def final_reply(self) -> tuple[Event, int] | None:
+        """The model's answer and the run's seq, if this worker knows of nothing else that is open."""
+        with self._folding:
+            replica = self._replica
+            if replica is None or replica.is_behind or self._unsent or not replica.response_seqs:
+                return None
+            state, reply = replica.state, replica.naming[replica.response_seqs[-1]]
+            if state.phase != "running" or not state.responded or state.wants_model or state.calls.open():
+                return None
+            return None if reply.late or reply.facts.get("ignored") else (reply, state.seq)
+
     def state(self) -> State:
         self.flush()
+        if self._replica:
+            seq = self.ask(lambda: self.store.run(self.run_id)).seq
+            with self._folding:
+                if replica := self._replica:
+                    replica.is_behind |= seq > replica.state.seq
+                    if seq == replica.state.seq and replica.state.phase == "running":
+                        return state_view(replica.state)
         return self.ask(lambda: self.store.state(self.run_id))
 
     def due(self) -> list[Next]:
@@ -150,6 +180,17 @@ class Journal:
             raise self._unrecorded(batch[:-1]) from None
         return self.report(stored)[-1]
 
+    def tell_unless_moved(self, event: Sent, seen_seq: int) -> bool:
+        """Stores the event if the run still ends at `seen_seq`."""
+        batch = [plain(event)]
+        try:
+            self.report(patiently(lambda: self._append(batch, seen_seq), self._outage_s))
+        except Refused:
+            return False
+        except Unavailable:
+            raise self._unrecorded(batch) from None
+        return True
+
     def _unrecorded(self, facts: list[dict[str, Any]]) -> Unrecorded:
         self._unsent[facts[0]["id"]] = facts
         logger.error("run %r: could not record %s", self.run_id, facts[0]["type"], extra=self.ids)
@@ -188,9 +229,12 @@ class Journal:
         return self.report(stored)
 
     def _append(self, batch: list[dict[str, Any]], expected_seq: int | None = None) -> list[Event]:
+        if self.secrets:
+            batch = [self._without_secrets(event) for event in batch]
         try:
             stored = self.store.append(self.run_id, batch, expected_seq, self.epoch)
-        except BaseException:
+        except BaseException as error:
+            self.was_cut_off |= isinstance(error, Unavailable)
             # The store knew something that we do not, or has stored what we never heard of.
             with self._folding:
                 if replica := self._replica:
@@ -203,6 +247,11 @@ class Journal:
                 for event in stored:
                     replica.add(event)
         return stored
+
+    def _without_secrets(self, event: dict[str, Any]) -> dict[str, Any]:
+        if event.get("type") not in MAY_ECHO or not isinstance(event.get("data"), dict):
+            return event
+        return event | {"data": error_without_echoes(event["type"], event["data"], self.secrets)}
 
     @property
     def ids(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from firstcause.recorder.calls import NextRequest
-from firstcause.recorder.ending import complete
+from firstcause.recorder.ending import complete, complete_at_once
 from firstcause.recorder.hold import HeldRun
 from firstcause.recorder.replies import Reply
 from firstcause.recorder.steps import Plan
@@ -27,6 +27,8 @@ def loop(held: HeldRun, create: Callable[..., Any], /, *, parallel: bool = False
         with held.ending_on_a_stop():
             reply = yield from asking.reply(then.step)
             response = _unless_stored(held, reply)
+            if not reply.tool_calls and (completed := complete_at_once(held)):
+                return asking.output_of(completed["output"])
     output = yield from complete(held)
     return asking.output_of(output)
 

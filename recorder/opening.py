@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, TypedDict
 
 from firstcause.eventstore import codec
@@ -13,12 +14,14 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import checked
 from firstcause.projections.drafts import message_event, plain
 from firstcause.projections.run.views import Lease
+from firstcause.projections.secrets.echoes import secrets_of
 from firstcause.projections.secrets.redaction import redact_text
 from firstcause.recorder.context import CallContext
 from firstcause.recorder.hold import HeldRun
 from firstcause.recorder.journal import OUTAGE_S, Hook, Journal
 from firstcause.recorder.keeper import POLL_S
 from firstcause.recorder.outcomes import Cancelled, Misdeclared, Paused
+from firstcause.recorder.run import AsyncRun, Opening, Run, opening_run
 from firstcause.recorder.store import LEASE_S, Claim, Decision, Hold, RunStore, moment_of
 from firstcause.recorder.tools import ToolLike, tools_by_name
 
@@ -64,7 +67,7 @@ class Opener:
         run_id = f"run_{secrets.token_hex(8)}" if run_id is None else run_id
         self.store, self.run_id, self.options = store, run_id, options
         self.journal = Journal(store, run_id, options.get("outage_s", OUTAGE_S), options.get("on_event"))
-        self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent)
+        self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent, _open_child)
         name = options.get("worker") or f"{socket.gethostname()}:{os.getpid()}"
         self.hold = checked(
             Hold, worker=f"{name[:200]}:{secrets.token_hex(4)}", lease_s=options.get("lease_s", LEASE_S)
@@ -88,6 +91,7 @@ class Opener:
             events += [*self.with_message, message_event(self.message, message_id=self.message_id)]
         batch = [plain(event) for event in events]
         lease = self.journal.ask(lambda: self.store.begin(self.run_id, batch, self.hold))
+        self.journal.fold_from_the_start(lease.events)
         return self._keep(lease, has_deadline=self.deadline is not None)
 
     def resume(self, decisions: Decisions, take_over: bool) -> HeldRun:
@@ -163,6 +167,7 @@ class Opener:
     def _keep(self, lease: Lease, *, has_deadline: bool) -> HeldRun:
         held = self.held
         self.journal.epoch, held.lease_s = lease.epoch, lease.lease_s
+        held.parent_deadline = lease.parent_deadline
         held.keep()
         try:
             held.deadline = self.journal.state().deadline if has_deadline else None
@@ -174,6 +179,13 @@ class Opener:
         return held
 
 
+def _open_child(
+    call: CallContext, name: str, options: StartOptions, is_async: bool
+) -> Run | Opening[AsyncRun]:
+    take = partial(child_of, call, name)
+    return opening_run(call.held.store, take, options) if is_async else Run(take(options))
+
+
 def child_of(call: CallContext, name: str, options: StartOptions) -> HeldRun:
     """Only the parent's worker runs the child, so whoever else holds it has lost the parent."""
     parent = call.held
@@ -182,7 +194,9 @@ def child_of(call: CallContext, name: str, options: StartOptions) -> HeldRun:
     link = {"run_id": call.run_id, "step": call.step, "tool_call_id": call.tool_call_id}
     given = {"lease_s": parent.lease_s, **options, "parent": link}
     _follow_the_parent(parent, call.child_id(name))
-    return Opener(parent.store, call.child_id(name), given, parent=parent).start_or_resume((), take_over=True)
+    opener = Opener(parent.store, call.child_id(name), given, parent=parent)
+    opener.journal.secrets = [*parent.journal.secrets, *secrets_of(call.arguments)]
+    return opener.start_or_resume((), take_over=True)
 
 
 def _follow_the_parent(parent: HeldRun, child_id: str) -> None:

@@ -1,6 +1,7 @@
 """The ways in which a call or a run stops short. Each carries only what is safe to show."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -102,7 +103,7 @@ class Unrecorded(Unavailable):
         kinds = ", ".join(event["type"] for event in events)
         super().__init__(f"the store stayed unreachable, so run {run_id} lacks its {kinds}")
         self.run_id = run_id
-        self.events = events
+        self.events = deepcopy([dict(event) for event in events])
 
 
 def classification_in(event: Event) -> Classification:

@@ -3,9 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -106,7 +108,10 @@ class Tool:
         return f"Tool({self.name!r})"
 
     def needs_approval(self, arguments: Any) -> bool:
-        return bool(self._asks(arguments_in(arguments)) if callable(self._asks) else self._asks)
+        if not callable(self._asks):
+            return bool(self._asks)
+        # A copy, since what the rule does to its arguments must reach neither the log nor the tool.
+        return bool(self._asks(codec.json_safe(arguments_in(arguments))))
 
     def keywords(self, arguments: Any) -> dict[str, Any]:
         """The arguments as the function takes them. Raises `Mismatch`."""
@@ -140,7 +145,10 @@ class Tool:
     def call(self, arguments: Any, operation_id: str) -> Any:
         assert self.function
         own = {_OPERATION_ID: operation_id} if self._takes_operation_id else {}
-        return self.function(**self.keywords(arguments) | own)
+        result = self.function(**self.keywords(arguments) | own)
+        if isinstance(result, GeneratorType | AsyncGeneratorType):
+            raise TypeError(f"tool {self.name} returned a generator, which has not run")
+        return result.result() if isinstance(result, Future) else result
 
 
 ToolLike = Tool | ToolSpec | Mapping[str, Any] | Callable[..., Any]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from firstcause.api.access.tokens import Token
-from firstcause.api.local.appends import Append
+from firstcause.api.local.appends import Append, commit
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import Operation
 from firstcause.api.pages import PAGE
@@ -58,7 +58,10 @@ class Caller:
     def append(
         self, run_id: str, events: list[Any], expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
-        return [self.shown(event) for event in self.prepare(run_id, events, expected_seq, epoch).commit()]
+        return self.commit(self.prepare(run_id, events, expected_seq, epoch))
+
+    def commit(self, pending: Append) -> list[Event]:
+        return [self.shown(event) for event in commit(self.store, pending)]
 
     def prepare(self, run_id: str, events: list[Any], expected_seq: int | None, epoch: int | None) -> Append:
         """An append that the role allows, not yet committed."""

@@ -15,8 +15,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.output import output_to
 from firstcause.api.cli.registry import COMMANDS, GROUPS
+from firstcause.api.cli.streams import output_to
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.secrets.redaction import redact_text
 

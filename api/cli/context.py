@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from firstcause.api import backends
-from firstcause.api.cli.output import output_to
 from firstcause.api.cli.shell import command_line
+from firstcause.api.cli.streams import output_to
 from firstcause.api.store import Store
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.policy import Policy

@@ -44,15 +44,6 @@ def clock_time(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def output_to(stream: TextIO) -> "Output":
-    if not stream.isatty():
-        return Output(stream)
-    # Here, so that a command in a script does not wait for Rich to load.
-    from firstcause.api.cli.terminal import Terminal
-
-    return Terminal(stream)
-
-
 class Output:
     """Plain lines for a pipe or a file: never wrapped or coloured, so that each can be found with grep."""
 

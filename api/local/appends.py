@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change
+from firstcause.api.local.children import cancel_below
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer
 from firstcause.eventstore.errors import Refused
@@ -47,6 +48,10 @@ class Append:
     def starts_run(self) -> bool:
         return self.drafts[0].event.type == "run.started"
 
+    @property
+    def cancels_run(self) -> bool:
+        return any(draft.event.type == "run.cancelled" for draft in self.drafts)
+
     def commit(self) -> list[Event]:
         if not self.drafts:
             return []
@@ -61,7 +66,16 @@ class Append:
 def append(
     store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
 ) -> list[Event]:
-    return Append(store.writer, store.author, run_id, draft_all(events), expected_seq, epoch).commit()
+    return commit(store, Append(store.writer, store.author, run_id, draft_all(events), expected_seq, epoch))
+
+
+def commit(store: LocalBase, pending: Append) -> list[Event]:
+    """Commits the append, and then passes a cancellation on to the runs below."""
+    stored = pending.commit()
+    for event in stored:
+        if event.type == "run.cancelled":
+            cancel_below(store, event)
+    return stored
 
 
 def observe(store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:

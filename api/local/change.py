@@ -22,6 +22,7 @@ from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide import Decider
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve
+from firstcause.projections.secrets.echoes import MAY_ECHO
 from firstcause.projections.snapshots import Connect
 
 _FROM_PEOPLE = ("message.added", "decision.recorded", "run.reopened")
@@ -115,7 +116,7 @@ class Change:
             )
 
     def _add(self, draft: Draft, epoch: int | None, error: Record | None = None) -> dict[int, Event]:
-        if draft.event.type in echoes.MAY_ECHO:
+        if draft.event.type in MAY_ECHO:
             calls = echoes.calls_behind(draft, self.state, lambda: self._recent(draft.event.caused_by))
             draft = echoes.unechoed(draft, calls, self.event_at)
         event, state = draft.event, self.state
@@ -227,7 +228,7 @@ class Change:
             return None
         head, state = self.head, self.state
         summary = run_index.run_columns(state)
-        columns = {name: value for name, value in summary.items() if head.columns.get(name) != value}
+        columns = dict(sorted(summary.items() - head.columns.items()))
         columns.update(self.columns, hash=head.hash)
         head.columns = summary
         rows = log.rows_for(head.run.run_no, self._records, head.firsts)

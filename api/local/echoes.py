@@ -12,18 +12,9 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, redraft
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
-from firstcause.projections.secrets.echoes import secrets_of, without_echoes
+from firstcause.projections.secrets.echoes import MAY_ECHO, error_without_echoes, secrets_of
 
-# The note of a trace's span repeats the span's error.
-MAY_ECHO = {
-    "tool.failed": ("error", "seen", "raw"),
-    "run.failed": ("error", "stop_reason"),
-    "x.span": ("error",),
-}
 RECENT_EVENTS = 64
-# Classification goes by these, and the writer's own code gave them.
-_NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider")
-_NESTED_ERRORS = ("causes", "members", "context")
 
 
 def calls_behind(draft: Draft, state: RunState, recent: Callable[[], Iterable[Record]]) -> list[Call]:
@@ -46,10 +37,7 @@ def unechoed(draft: Draft, calls: list[Call], event_at: Callable[[int], Event]) 
         return draft
     # As sent: redaction and cutting may leave half of a secret, which could no longer be recognised.
     sent = codec.json_safe(draft.event.data)
-    data = dict(sent)
-    for name in sent.keys() & set(MAY_ECHO[draft.event.type]):
-        is_signal = name == "error" and draft.event.type != "x.span"
-        data[name] = (_signal if is_signal else without_echoes)(sent[name], secrets)
+    data = error_without_echoes(draft.event.type, sent, secrets)
     return draft if data == sent else replace(redraft(draft, data), original=draft)
 
 
@@ -60,16 +48,3 @@ def _arguments(calls: list[Call], event_at: Callable[[int], Event]) -> Iterator[
             data = event_at(seq).data
             named = [call for call in data.get("tool_calls") or () if call["id"] in ids]
             yield from (each.get("arguments") for each in named or [data])
-
-
-def _signal(signal: dict[str, Any] | None, secrets: Iterable[str]) -> dict[str, Any] | None:
-    """Value by value, so that the names of its fields stay whatever the secrets are."""
-    if signal is None:
-        return None
-    clean = dict(signal)
-    for name, value in signal.items():
-        if name in _NESTED_ERRORS and value:
-            clean[name] = [_signal(each, secrets) for each in value]
-        elif name not in _NEVER_QUOTE:
-            clean[name] = without_echoes(value, secrets)
-    return clean

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import bindparam, select, update
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.children import follow_ancestors
 from firstcause.api.local.messages import Delivery
 from firstcause.api.local.writer import Locked
 from firstcause.eventstore.audit import unindexed
@@ -41,21 +42,24 @@ def begin(store: LocalBase, run_id: str, events: Batch, hold: Hold) -> Lease:
         if not change.state.seq:
             change.first_lease = {"epoch": 1, "worker": hold.worker}
             _hold(locked, hold)
-            change.append(drafts, epoch=1)
-        elif not _is_own_resend(locked, first, hold):
+        elif _is_own_resend(locked, first, hold):
+            change.look_up([draft.event.id for draft in drafts])
+        else:
             raise Refused("id_conflict", f"run {run_id} already exists: resume it", {"exists": True})
-        return _lease(locked, hold)
+        stored = change.append(drafts, epoch=1)
+        return _lease(locked, hold).model_copy(update={"events": stored})
 
 
 def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
     check_name("run_id", run_id)
     decisions = draft_all([decision.event for decision in claim.decisions])
     message = Delivery(claim) if claim.message is not None else None
+    parent_deadline = follow_ancestors(store, run_id)
     try:
         while True:
             with store.writer.locked(store.author, run_id) as locked:
                 if lease := _take(locked, claim, decisions, message):
-                    return lease
+                    return lease.model_copy(update={"parent_deadline": parent_deadline})
     except Refused as refusal:
         if message:
             refusal.data["message_seq"] = message.stored_seq

@@ -70,6 +70,7 @@ class Conversation:
         self._unclassified: dict[str | None, Reports] = {}  # by the id of the failure
         self._model_failure: str | None = None
         self._places: dict[str, list[int]] = {"system": [], "user": []}  # of each role's messages in `turns`
+        self._message_seqs: list[int] = []
         self._to_answer: set[Reports] = set()
         self._changed_from = 0
         for event in events:
@@ -88,8 +89,8 @@ class Conversation:
         elif kind == "model.responded":
             self._responded(event)
         elif kind == "message.added":
-            self._places[event.data["role"]].append(len(self.turns))
-            self.turns.append(Message(event.data["role"], event.data.get("content"), event.data.get("raw")))
+            self._message_seqs.append(event.seq)
+            self._say(Message(event.data["role"], event.data.get("content"), event.data.get("raw")))
         elif kind == "model.failed":
             self._model_failure = event.id
         elif kind == "run.started":
@@ -98,12 +99,29 @@ class Conversation:
         elif event.tool_call_id and not kind.startswith("x."):
             self._call_event(event)
 
+    def _say(self, message: Message) -> None:
+        self._places[message.role].append(len(self.turns))
+        self.turns.append(message)
+
+    def _take_back_messages(self, after_seq: int) -> list[Message]:
+        """Those that came while the model was answering. They belong after its reply."""
+        unseen: list[Message] = []
+        for seq in reversed(self._message_seqs):
+            if seq <= after_seq or not isinstance(newest := self.turns[-1], Message):
+                break
+            self.turns.pop()
+            self._places[newest.role].pop()
+            unseen.insert(0, newest)
+        self._changed_from = min(self._changed_from, len(self.turns))
+        return unseen
+
     def _responded(self, event: Event | BareEvent) -> None:
         step, data = event.step, event.data
         if step in self._answered_steps:
             return
         self._answered_steps.add(step)
         self.feedback = None
+        unseen = self._take_back_messages(event.facts["saw_until"]) if "saw_until" in event.facts else []
         reply = Reply(step, data.get("content"), data.get("raw"))
         self.turns.append(reply)
         newest: dict[str, Reports] = {}
@@ -123,6 +141,8 @@ class Conversation:
                 reports = newest[call.id].next_with_id = self._new_reports(step, call)
                 reports.is_first_with_id = False
             newest[call.id] = reports
+        for message in unseen:
+            self._say(message)
 
     def _call_event(self, event: Event | BareEvent) -> None:
         key = (event.step, event.tool_call_id)

@@ -121,6 +121,8 @@ class Decider(ToolEventDecider):
             record.facts["usage"] = list(counts)
         if answered or record.late:
             record.facts["ignored"] = True
+        elif state.guarded and state.unseen_message:
+            record.facts["saw_until"] = state.requested_seq
         if data.tool_calls:
             record.facts["calls"] = [
                 [call.id, call.name, *self._fingerprints(call.name, call.arguments)]

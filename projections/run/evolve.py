@@ -65,7 +65,7 @@ def _run_reopened(
 
 def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
     _run_reopened(state, event)
-    state.requested = state.next_turn = False
+    state.requested = state.next_turn = state.request_dropped = False
     _take_over(state, event.facts)
     transitions.redeclared(state, event)
 
@@ -90,6 +90,7 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
         if event.facts.get("reopens"):
             state.cancellation = None
             state.deadline = None if state.is_past_deadline(event.recorded_at) else state.deadline
+            state.request_dropped = not state.responded
             transitions.drop_unmade(state)
     else:
         state.system_seq = event.seq
@@ -103,7 +104,8 @@ def _model_requested(state: RunState, event: Record) -> None:
     move_past_calls(state)
     state.provider, state.model = event.provider, event.model
     state.requested, state.wants_model = True, True
-    state.unseen_message = state.next_turn = False
+    state.unseen_message = state.next_turn = state.request_dropped = False
+    state.requested_seq = event.seq
     state.model_action = state.model_not_before = None
 
 
@@ -111,6 +113,10 @@ def _model_responded(state: RunState, event: Record[events.ModelResponded.Facts]
     step = event.step or 0
     begin_step(state, step)
     transitions.named_by_model(state, event)
+    if state.request_dropped and state.requested:
+        transitions.drop_unmade(state)
+    if "saw_until" in event.facts:
+        state.in_step_order = False
     if step == state.step:
         state.wants_model = bool(event.facts.get("calls")) or state.unseen_message
         state.next_turn = state.unseen_message

@@ -37,10 +37,13 @@ class RunState:
     responded: bool = False
     """The current step has its response."""
     requested: bool = False
+    requested_seq: int = 0
+    request_dropped: bool = False
+    """A new message followed a cancellation that the open request came before, so its calls never start."""
     named_step: int = -1
     """The newest step that has a call."""
     in_step_order: bool = True
-    """No response or call has come for a step that was already over."""
+    """No response or call has come for a step that was already over, or after a message that it never saw."""
     wants_model: bool = True
     unseen_message: bool = False
     """A message came after the open request, so its response does not answer it."""

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from firstcause.eventstore.events import CallRef, Mode, Moment, Name, OnError, Parent
 from firstcause.eventstore.signals import Action, Effect, Frozen
-from firstcause.eventstore.stored import View
+from firstcause.eventstore.stored import Event, View
 
 Status = Literal["running", "waiting", "cancelled", "failed", "completed"]
 NextAction = Literal["call_model", "run_tool", "await_decision"] | Action
@@ -148,3 +148,5 @@ class Lease(View):
     status: Status
     seq: int
     is_retry: bool = Field(default=False, description="The claim's message was already in the log.")
+    parent_deadline: datetime | None = Field(default=None, description="The next one of a run above it.")
+    events: list[Event] = Field(default=[], description="The run's first events, if this request began it.")

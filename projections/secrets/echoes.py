@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from html.entities import codepoint2name
 from typing import Any
 from urllib.parse import unquote
@@ -10,6 +10,16 @@ from urllib.parse import unquote
 from firstcause.projections.secrets.credentials import REDACTED, looks_generated
 from firstcause.projections.secrets.redaction import credentials_in, redact
 
+# The note of a trace's span repeats the span's error.
+MAY_ECHO = {
+    "tool.failed": ("error", "seen", "raw"),
+    "model.failed": ("error",),
+    "run.failed": ("error", "stop_reason"),
+    "x.span": ("error",),
+}
+# Classification goes by these, and the writer's own code gave them.
+_NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider")
+_NESTED_ERRORS = ("causes", "members", "context")
 _SHORTEST = 3
 # A shorter secret counts only as a word of its own, since it may be part of any other.
 _UNMISTAKABLE = 6
@@ -29,6 +39,28 @@ def secrets_of(arguments: Any) -> list[str]:
         parts = filter(looks_generated, re.split(r"[\s;,=]+", whole))
         found += (whole.strip(), unquote(whole).strip(), *parts)
     return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and REDACTED not in each][:_MOST]
+
+
+def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
+    """A copy of the data of an event whose type is in `MAY_ECHO`."""
+    clean = dict(data)
+    for name in data.keys() & set(MAY_ECHO[kind]):
+        is_signal = name == "error" and kind != "x.span" and isinstance(data[name], dict)
+        clean[name] = (_signal if is_signal else without_echoes)(data[name], secrets)
+    return clean
+
+
+def _signal(signal: dict[str, Any] | None, secrets: Collection[str]) -> dict[str, Any] | None:
+    """Value by value, so that the names of its fields stay whatever the secrets are."""
+    if signal is None:
+        return None
+    clean = dict(signal)
+    for name, value in signal.items():
+        if name in _NESTED_ERRORS and value:
+            clean[name] = [_signal(each, secrets) for each in value]
+        elif name not in _NEVER_QUOTE:
+            clean[name] = without_echoes(value, secrets)
+    return clean
 
 
 def without_echoes(value: Any, secrets: Iterable[str]) -> Any:

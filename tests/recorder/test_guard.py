@@ -203,3 +203,17 @@ def test_a_framework_may_drop_a_call_that_is_its_own_to_run(quick, take):
             run.model_responded(tool_calls=[call()])
         run.complete()
     assert quick.run("r").status == "completed"
+
+
+def test_a_question_passes_through_once_its_receipt_says_that_the_tool_did_nothing(take):
+    class Question(Exception):
+        pass
+
+    def ask(call):
+        asked.append(call.attempt)
+        assert len(asked) == 1
+        raise Question
+
+    asked = []
+    with take(Bank().tool()) as run, pytest.raises(Question):
+        run.guard("c1", ask, name="pay", arguments={"cents": 5}, not_run=(Question,))

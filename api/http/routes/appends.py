@@ -43,8 +43,10 @@ class Appender:
             lambda appends: writer.try_together([(each.author, each.run_id, each.make) for each in appends])
         )
 
-    async def commit(self, pending: Append) -> list[Event]:
-        return await self._together.ask(pending) or await self.alone(pending.commit)
+    async def commit(self, caller: Caller, pending: Append) -> list[Event]:
+        if not pending.cancels_run and (stored := await self._together.ask(pending)):
+            return list(map(caller.shown, stored))
+        return await self.alone(lambda: caller.commit(pending))
 
     async def alone(self, work: Callable[[], list[Event]]) -> list[Event]:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
@@ -66,7 +68,7 @@ class _AppendRoute(APIRoute):
                 stored = await appender.alone(lambda: append(caller, run_id, batch))
             else:
                 pending = caller.prepare(run_id, batch.events, batch.expected_seq, batch.epoch)
-                stored = list(map(caller.shown, await appender.commit(pending)))
+                stored = await appender.commit(caller, pending)
             return Response(_STORED.dump_json(stored), media_type="application/json")
 
         return handle
