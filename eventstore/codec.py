@@ -88,6 +88,8 @@ def canonical(value: Any) -> bytes:
 
 
 def _in_order(value: Any) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, dict):
         return {key: _in_order(value[key]) for key in sorted(value)}
     if isinstance(value, list):
@@ -155,6 +157,8 @@ class _Copier:
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
+        if kind is dict or kind is list:
+            return self._copy_container(value, id(value), depth)
         # Each value takes at least this much JSON, so the count never refuses what would fit.
         self.room -= len(value) + 2 if kind is str else 2
         if self.room < 0:
@@ -169,13 +173,16 @@ class _Copier:
             return value if bits <= _MAX_INTEGER_BITS else hex(value)
         if kind is float:
             return value if math.isfinite(value) else json.dumps(value)
-        identity = id(value)
+        if id(value) in self.ancestors:
+            return {"$cycle": True}
+        plain = _plain(value)
+        if type(plain) is dict or type(plain) is list:
+            return self._copy_container(plain, id(value), depth)
+        return self.copy(plain, depth)
+
+    def _copy_container(self, value: Any, identity: int, depth: int) -> Any:
         if identity in self.ancestors:
             return {"$cycle": True}
-        if kind is not dict and kind is not list:
-            value = _plain(value)
-            if type(value) not in (dict, list):
-                return self.copy(value, depth)
         # Depth 0 is the event's `data`, so that a result itself may be 200 deep.
         if depth > MAX_DEPTH:
             raise _too_deep()
@@ -185,22 +192,35 @@ class _Copier:
         if self.containers_left < 0:
             raise too_many_containers()
         self.ancestors.add(identity)
+        depth, size = depth + 1, 2
         copied: Any
         if type(value) is list:
-            copied = [self.copy(item, depth + 1) for item in value]
+            copied = [self.copy(item, depth) for item in value]
         else:
             copied = {}
             for key, item in value.items():
-                if type(key) is str and key.isascii():
-                    name = key
-                    self.room -= len(key) + 2
-                elif type(name := self.copy(key, depth + 1)) is not str:
-                    name = dumps(name).decode()
-                while name in copied:  # 1 and "1" are two keys in Python
-                    name += "'"
-                copied[name] = self.copy(item, depth + 1)
+                if type(key) is not str or not key.isascii() or key in copied:
+                    key = self._name_for(key, copied, depth)
+                else:
+                    size += len(key) + 2
+                # Most values are such text. Its copy takes no memory, so it can be counted afterwards.
+                if type(item) is str and item.isascii():
+                    size += len(item) + 2
+                    copied[key] = item
+                else:
+                    copied[key] = self.copy(item, depth)
         self.ancestors.discard(identity)
+        self.room -= size
+        if self.room < 0:
+            raise too_large()
         return copied
+
+    def _name_for(self, key: Any, taken: dict[str, Any], depth: int) -> str:
+        name = self.copy(key, depth)
+        name = name if type(name) is str else dumps(name).decode()
+        while name in taken:  # 1 and "1" are two keys in Python
+            name += "'"
+        return name
 
 
 class _Measurer(_Copier):

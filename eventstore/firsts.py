@@ -26,17 +26,22 @@ class Firsts:
 
     def __init__(self) -> None:
         self._block = 0
-        self._seen: set[tuple[int, object]] = set()
+        self._seen = _nothing_seen()
 
     def of(self, record: Record) -> int:
         if record.seq // BLOCK != self._block:
-            self._block, self._seen = record.seq // BLOCK, set()
+            self._block, self._seen = record.seq // BLOCK, _nothing_seen()
         firsts = 0
-        for entry in zip(_BITS, _values_of(record), strict=True):
-            if entry not in self._seen and entry[1] is not None:
-                self._seen.add(entry)
-                firsts |= entry[0]
+        for bit, value, seen in zip(_BITS, _values_of(record), self._seen, strict=True):
+            if value not in seen:
+                seen.add(value)
+                firsts |= bit
         return firsts
+
+
+def _nothing_seen() -> list[set[object]]:
+    """The values of each column. No index holds a null."""
+    return [{None} for _ in COLUMNS]
 
 
 def first_with(column: str, value: object) -> ColumnElement[bool]:

@@ -222,13 +222,16 @@ def _write(connection: sqlite3.Connection, commits: Sequence[Commit]) -> None:
             connection.execute(_insert(insert, width, len(some)), values)
 
 
-def _in_few_sizes(items: list[Any]) -> Iterator[list[Any]]:
+def _in_few_sizes(items: list[Any]) -> list[list[Any]]:
     """In pieces whose lengths are powers of two, so that their statements stay prepared."""
-    start = 0
+    if 0 < len(items) <= 2:
+        return [items]
+    start, pieces = 0, []
     while left := len(items) - start:
         size = min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
-        yield items[start : start + size]
+        pieces.append(items[start : start + size])
         start += size
+    return pieces
 
 
 @functools.cache

@@ -58,12 +58,18 @@ def each_of(events: Batch) -> list[Sent]:
     return list(events)
 
 
+class _Plain(dict[str, Any]):
+    """What `plain` returns, and need not copy again. Nobody changes one."""
+
+
 def plain(event: Sent) -> dict[str, Any]:
     """A JSON-safe copy of an event that has its id, and so can be sent any number of times."""
+    if type(event) is _Plain:
+        return event
     if type(event) is dict or isinstance(event, Mapping):
-        fields = dict(event)
+        fields = _Plain(event)
     elif isinstance(event, NewEvent):
-        fields = {name: getattr(event, name) for name in ("id", "type", *event.model_fields_set)}
+        fields = _Plain({name: getattr(event, name) for name in ("id", "type", *event.model_fields_set)})
     else:
         raise Refused("invalid_event", f"an event is an object with a type, not {type(event).__name__}")
     if fields.get("id") is None:
@@ -114,11 +120,11 @@ def _draft(fields: dict[str, Any]) -> Draft:
     if len(text) > codec.MAX_EVENT_BYTES:
         raise codec.too_large()
     if event.type == "model.requested" and data.get("params"):
-        data["params"] = redact(data["params"])
+        data = data | {"params": redact(data["params"])}
         return Draft(event, data, codec.dumps(data))
     if event.type not in _FAILURES:
         return Draft(event, data, text)
-    restricted = None
+    data, restricted = dict(data), None
     if data.get("error"):
         data["error"], restricted = split_error(data["error"])
     for name in data.keys() & {"seen", "raw", "stop_reason"}:

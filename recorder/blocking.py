@@ -60,11 +60,12 @@ def _invoke(step: Invoke) -> Ended:
     if step.in_place or step.until is None:
         return step.context.run(_call, step)
     future = on_a_thread(lambda: _call(step).result(), step.context)
-    while not futures.wait([future], GLANCE_S).done:
+    while True:
+        with suppress(TimeoutError):
+            return future.result(GLANCE_S)
         if step.until():
             future.add_done_callback(_close_unread)
             return Ended(given_up=True)
-    return future.result()
 
 
 def _close_unread(future: futures.Future[Ended]) -> None:

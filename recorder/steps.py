@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from firstcause.recorder import threads
+
 Result = TypeVar("Result")
 
 GLANCE_S = 0.02
@@ -122,13 +124,10 @@ def wait(seconds: float, until: Until) -> Plan[None]:
 
 
 def on_a_thread(function: Callable[[], Any], context: contextvars.Context | None = None) -> Future[Ended]:
-    """A daemon of its own: a call that hangs must hold up neither a pool nor the process's exit."""
     future: Future[Ended] = Future()
     future.set_running_or_notify_cancel()
     inside = (contextvars.copy_context() if context is None else context.copy()).run
-    threading.Thread(
-        target=lambda: future.set_result(inside(ended_by, function)), name="firstcause-call", daemon=True
-    ).start()
+    threads.start(lambda: inside(ended_by, function), future.set_result)
     return future
 
 
