@@ -1,11 +1,11 @@
 """Stores a trace's spans in its run, once each, whichever servers they reach and in whatever order."""
 
-import random
 import threading
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+import tenacity
 
 from firstcause.api.importers.format import EffectOf
 from firstcause.api.importers.otlp import conventions
@@ -43,15 +43,21 @@ class Trace:
 
     def add_to(self, store: Any, *, whole: bool = False) -> bool:
         """Stores all that is new, or none of it. False if the trace has no run and these spans begin none."""
-        for tries in range(_TRIES):
-            try:
-                with _TURNS[hash(self.run_id) % len(_TURNS)]:
-                    return self._try(store, whole)
-            except Refused as refusal:
-                if refusal.code not in ("seq_conflict", "id_conflict"):
-                    raise
-                time.sleep(random.uniform(0, min(0.005 * 2**tries, 0.3)))
-        raise Unavailable(f"other writers keep adding to run {self.run_id}: send the spans again")
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_lost_a_race),
+            wait=tenacity.wait_random_exponential(multiplier=0.005, max=0.3),
+            stop=tenacity.stop_after_attempt(_TRIES),
+        )
+        try:
+            return retrying(self._try_in_turn, store, whole)
+        except tenacity.RetryError:
+            raise Unavailable(
+                f"other writers keep adding to run {self.run_id}: send the spans again"
+            ) from None
+
+    def _try_in_turn(self, store: Any, whole: bool) -> bool:
+        with _TURNS[hash(self.run_id) % len(_TURNS)]:
+            return self._try(store, whole)
 
     def _try(self, store: Any, whole: bool) -> bool:
         seq = self._last_seq(store)
@@ -109,6 +115,10 @@ class Trace:
             ),
         )
         return present(id="start", type="run.started", at=moment(spans[0].start), data=data)
+
+
+def _lost_a_race(error: BaseException) -> bool:
+    return isinstance(error, Refused) and error.code in ("seq_conflict", "id_conflict")
 
 
 def traces_of(spans: Iterable[Span], effect_of: EffectOf) -> list[Trace]:

@@ -4,14 +4,14 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from cachetools import LRUCache
 from pydantic import ValidationError
 
 from firstcause.api.importers.otlp.notes import NOTE, Known, Note
 from firstcause.eventstore.stored import Event
 
-_MAX_RUNS = 256
 _lock = threading.Lock()
-_kept: dict[str, tuple[int, str, Known]] = {}
+_kept: LRUCache[str, tuple[int, str, Known]] = LRUCache(maxsize=256)
 
 
 def recall(store: Any, run_id: str) -> Known:
@@ -33,5 +33,3 @@ def keep(known: Known, stored: list[Event]) -> None:
     if notes and known.ending is None:
         with _lock:
             _kept[notes[-1].run_id] = notes[-1].seq, notes[-1].hash, known
-            if len(_kept) > _MAX_RUNS:
-                del _kept[next(iter(_kept))]
