@@ -13,7 +13,7 @@ from firstcause.api.cli.cause_tree import print_causes
 from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span
 from firstcause.api.cli.runs import print_heading
-from firstcause.api.cli.show import print_timeline
+from firstcause.api.cli.show import explanations, print_timeline
 from firstcause.api.demo.shop import Shop
 from firstcause.api.demo.worker import kill_after_refund
 from firstcause.api.store import Store
@@ -105,7 +105,9 @@ class _Story:
             self.cli.out.json({"run_id": run_id, "ledger": refunds})
         else:
             events = self.store.events(run_id, after_seq=approval.seq - 1)
-            print_timeline(self.cli.out, self.store.run(run_id), events, self.store.causes(run_id))
+            print_timeline(
+                self.cli.out, self.store.run(run_id), events, explanations(self.store.causes(run_id))
+            )
             self.cli.out.line()
             words = f"The shop's ledger holds {narration.counted(len(refunds), 'refund')}"
             self.cli.out.line(Span(words, "good" if len(refunds) == 1 else "bad"))

@@ -1,6 +1,6 @@
 """`show`: a run as a timeline, step by step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated
 
 import typer
@@ -13,10 +13,14 @@ from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.cli.runs import print_heading
 from firstcause.api.narration.events import BRIEF
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
-from firstcause.eventstore.catalog import ERRORS
+from firstcause.eventstore.catalog import is_newer
 from firstcause.eventstore.stored import Event
+from firstcause.projections.causes.history import classified
 from firstcause.projections.causes.views import Causes
 from firstcause.projections.run.views import RunSummary
+
+_MOST_UNSHOWN = 100
+"""Linking errors takes the whole run. `--last` reads at most so many further events for that."""
 
 
 def show(
@@ -32,14 +36,16 @@ def show(
     summary = store.run(run)
 
     def readable(events: Iterable[Event]) -> None:
-        # Explaining an error takes the whole run, which a few events that have none can spare.
-        events = list(events) if last else events
-        has_error = any(event.type in ERRORS for event in events) if last else summary.errors > 0
-        causes = store.causes(run) if has_error else Causes(run_id=run, first_cause=None, errors=[])
+        notes: dict[str, Span] = {}
+        if summary.errors and last and summary.seq > last + _MOST_UNSHOWN:
+            events = list(events)
+            notes = _classifications(events)
+        elif summary.errors:
+            notes = explanations(store.causes(run))
         print_heading(cli, summary)
         counts = [narration.counted(summary.seq, "event"), narration.counted(summary.errors, "error")]
         cli.out.wrapped([], Span(", ".join([f"Started {clock_time(summary.started_at)}", *counts]), "dim"))
-        print_timeline(cli.out, summary, events, causes, None if full or exact else BRIEF)
+        print_timeline(cli.out, summary, events, notes, None if full or exact else BRIEF)
         if summary.mode == "guarded":
             print_next(cli, store, summary, store.state(run))
         if summary.errors:
@@ -50,9 +56,13 @@ def show(
 
 
 def print_timeline(
-    out: Output, run: RunSummary, events: Iterable[Event], causes: Causes, limit: int | None = BRIEF
+    out: Output,
+    run: RunSummary,
+    events: Iterable[Event],
+    notes: Mapping[str, Span],
+    limit: int | None = BRIEF,
 ) -> None:
-    errors = {error.event_id: error for error in causes.errors}
+    """`notes` has what to say below an event, by its id."""
     digits = len(str(run.seq)) + 1
     step = None
     shown = (event for event in events if limit is None or not is_bookkeeping(event))
@@ -70,15 +80,40 @@ def print_timeline(
         kind = f"{event.type}: " if event.type.startswith("x.") else ""
         words = narration.summary(event, limit) or event.type
         out.wrapped(lead, Span(kind + words + call, narration.tone(event)))
-        if error := errors.get(event.id):
-            if error.event_id == causes.first_cause:
-                role = "first cause"
-            elif error.caused_by in errors:
-                role = f"follows from #{errors[error.caused_by].seq}"
-            else:
-                role = "" if error.recovered else "separate error"
-            notes = filter(None, [role, f"{error.category} → {error.action}", "recovered" * error.recovered])
-            out.wrapped([" " * (digits + 4)], Span(" · ".join(notes), "dim" if error.recovered else "warn"))
+        if note := notes.get(event.id):
+            out.wrapped([" " * (digits + 4)], note)
+
+
+def explanations(causes: Causes) -> dict[str, Span]:
+    errors = {error.event_id: error for error in causes.errors}
+    notes = {}
+    for error in causes.errors:
+        if error.event_id == causes.first_cause:
+            role = "first cause"
+        elif error.caused_by in errors:
+            role = f"follows from #{errors[error.caused_by].seq}"
+        else:
+            role = "" if error.recovered else "separate error"
+        parts = filter(None, [role, f"{error.category} → {error.action}", "recovered" * error.recovered])
+        notes[error.event_id] = Span(" · ".join(parts), "dim" if error.recovered else "warn")
+    return notes
+
+
+def _classifications(events: Sequence[Event]) -> dict[str, Span]:
+    """What the end of a run says of its errors by itself, since a classification follows its error."""
+    # Whether a person's doubt outlasts their later corrections depends on the call's state.
+    questioned = {
+        event.caused_by
+        for event in events
+        if event.type == "error.reclassified" and event.facts.get("action") == "query_receipt"
+    }
+    notes = {}
+    for error in classified([event for event in events if not is_newer(event.type, event.version)]):
+        is_unsure = error.event.id in questioned and error.action != "query_receipt"
+        notes[error.event.id] = Span(
+            error.category if is_unsure else f"{error.category} → {error.action}", "warn"
+        )
+    return notes
 
 
 def _step_notes(event: Event) -> str:

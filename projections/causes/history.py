@@ -36,7 +36,7 @@ class ErrorHistory:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = [event for event in events if not is_newer(event.type, event.version)]
         self.newer_seqs = [event.seq for event in events if is_newer(event.type, event.version)]
-        self.failures = _classified(self.events)
+        self.failures = classified(self.events)
         self.erasure: Event | None = None
         self._by_seq = {failure.seq: failure for failure in self.failures}
         self._calls: dict[tuple[int | None, str | None], CallContent] = {}
@@ -207,7 +207,7 @@ class ErrorHistory:
                 failure.recovered_at = failure.recovered_at or event.seq
 
 
-def _classified(events: Sequence[Event]) -> list[Failure]:
+def classified(events: Sequence[Event]) -> list[Failure]:
     """Each error with its newest classification, which decides what it can cause and what recovers it."""
     failures: dict[str | None, Failure] = {}
     for event in events:

@@ -88,6 +88,27 @@ def test_show_is_a_timeline_by_step(cli, story):
     ]
 
 
+def test_the_end_of_a_long_run_is_shown_without_explaining_all_of_it(cli, story, store, monkeypatch):
+    def note_below_the_error(*options):
+        lines = cli("show", "run", "--last", 5, *options).out.splitlines()
+        [place] = [number for number, line in enumerate(lines) if "lookup failed" in line]
+        return lines[place + 1].strip()
+
+    story.then(called("lookup", "c0", {"id": ""}), started("c0"), failed("bad_argument", "c0"))
+    assert note_below_the_error() == "first cause · input → fix_argument"
+
+    story.then(*[event("x.note")] * 200, called("lookup"), started(), failed("bad_argument"))
+    error = story.events("tool.failed")[-1]
+    monkeypatch.setattr(type(store), "causes", lambda *_: pytest.fail("it read the whole run"))
+    assert note_below_the_error() == "input → fix_argument"
+    store.reclassify("run", error.id, "permission")
+    assert note_below_the_error() == note_below_the_error("--step", 1) == "permission → request_access"
+    store.reclassify("run", error.id, "uncertain_result", action="query_receipt")
+    assert note_below_the_error() == "uncertain_result → query_receipt"
+    store.reclassify("run", error.id, "input")
+    assert note_below_the_error() == "input"
+
+
 def test_show_words_what_importers_note_and_leaves_out_minor_spans(cli, story):
     story.then(called("lookup"), event("x.decision", call="c1", decision="reject", actor="ana"))
     story.then(event("x.span", name="GET /health", role="other"), event("x.span", name="triage", role="step"))
