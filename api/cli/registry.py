@@ -34,6 +34,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "Operate": {
         "serve": "service:serve",
+        "notify": "notify:notify",
         "token create": "service:create_token",
         "token list": "service:list_tokens",
         "token revoke": "service:revoke_token",

@@ -1,0 +1,186 @@
+"""Reads a run as it stands now, and makes the notices that it calls for."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from firstcause.api import narration
+from firstcause.api.notices.arguments import masked_and_cut
+from firstcause.api.notices.notice import Cause, Details, Notice, NoticeType, notice_id
+from firstcause.api.store import Store
+from firstcause.api.web import links
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.queries import EventQuery
+from firstcause.eventstore.stored import Event
+from firstcause.projections.causes.views import ExplainedError
+from firstcause.projections.run.views import CallState
+
+PATIENCE = timedelta(minutes=5)
+"""How long a write may stay unsettled where no lease tells whether anyone is still seeing to it."""
+_TEXT_CHARS = 400
+
+
+class RunReader:
+    def __init__(self, store: Store, run_id: str, console: str | None) -> None:
+        self._store, self._run_id, self._console = store, run_id, console
+        self.run = store.run(run_id)
+        self.may_change_silently = False
+        """`needs` met what will need a person once time passes or a lease ends, which no event marks."""
+
+    def needs(self) -> Iterator[Notice]:
+        """Lazy: each call is read when its turn comes, so one that was answered meanwhile is passed over."""
+        if not self._is_open_to_people():
+            return
+        self._state = self._store.state(self._run_id)
+        asked = ("await_decision", "query_receipt")
+        calls = [(each.tool_call_id, each.step) for each in self._state.repeated_writes]
+        calls += [
+            (each.tool_call_id, each.step)
+            for each in self._state.next
+            if each.tool_call_id and each.action in asked
+        ]
+        for call_id, step in calls:
+            self._refresh()
+            if not self._is_open_to_people():
+                return
+            if notice := self._about_call(self._store.call(self._run_id, call_id, step)):
+                yield notice
+
+    def failure(self, seq: int) -> Notice | None:
+        """For the `run.failed` event at `seq`, even if the run has gone on since."""
+        # It fails nothing if it only echoes a cancellation, or came from a worker that had lost the run.
+        event = self._at(seq)
+        if event.late or self._store.state(self._run_id, at_seq=seq).status != "failed":
+            return None
+        return self._about_error("run.failed", event, event.data.get("stop_reason"))
+
+    def _is_open_to_people(self) -> bool:
+        return self.run.mode == "guarded" and not (self.run.erased or self.run.needs_adoption)
+
+    def _refresh(self) -> None:
+        self.run = self._store.run(self._run_id)
+        if self.run.seq != self._state.seq:
+            self._state = self._store.state(self._run_id)
+
+    def _about_call(self, call: CallState) -> Notice | None:
+        where = {"step": call.step, "tool_call_id": call.tool_call_id}
+        if call.repeated:
+            return self._call_notice("write.repeated", call, self._newest("write.repeated", **where))
+        if call.action == "await_decision" and not self._state.cancellation:
+            # A call waits a second time only after a decision, whatever then took that decision away.
+            decided = self._newest("decision.recorded", **where)
+            asked = self._newest("approval.requested", **where)
+            since = max(filter(None, (decided, asked)), key=lambda event: event.seq, default=None)
+            reason = asked and asked.data.get("reason")
+            return self._call_notice("call.waiting", call, since, _seq(decided), reason=reason)
+        if call.action != "query_receipt":
+            return None
+        if self._is_being_seen_to(call):
+            self.may_change_silently = True
+            return None
+        checked = self._newest("receipt.checked", **where)
+        reason = "It was started, and no result was recorded."
+        if not call.in_flight and (failed := self._newest("tool.failed", **where)):
+            reason = narration.summary(failed, _TEXT_CHARS)
+        started = self._newest("tool.started", **where)
+        doubt = (call.unsettled_attempt, _seq(checked))
+        return self._call_notice("write.unknown", call, started, *doubt, reason=reason)
+
+    def _is_being_seen_to(self, call: CallState) -> bool:
+        """Whether a worker may yet settle this write of unknown outcome."""
+        run = self.run
+        if (call.started_epoch or 0) > run.epoch:  # it began after the run was read
+            return True
+        if run.held and call.in_flight and call.started_epoch == run.epoch:
+            return True
+        has_no_lease = run.epoch == 0 and call.in_flight
+        return (run.held or has_no_lease) and datetime.now(UTC) - run.updated_at < PATIENCE
+
+    def _call_notice(
+        self,
+        kind: NoticeType,
+        call: CallState,
+        since: Event | None,
+        *occasion: int | None,
+        reason: Any = None,
+    ) -> Notice:
+        """`occasion` tells this need from an earlier one of the same call."""
+        named = self._at(call.named_seq)
+        return self._notice(
+            notice_id(kind, named, call.tool_call_id, *occasion),
+            kind,
+            since or named,
+            links.url("call", run=self._run_id, step=call.step, call=call.tool_call_id),
+            reason,
+            operation_id=call.operation_id,
+            **self._call_details(call, named),
+        )
+
+    def _call_details(self, call: CallState, named: Event) -> dict[str, Any]:
+        arguments, cut = masked_and_cut(narration.arguments_of(named, call.tool_call_id))
+        where = {"step": call.step, "tool_call_id": call.tool_call_id, "tool": call.tool}
+        return {**where, "arguments": arguments, "arguments_cut": cut}
+
+    def _about_error(self, kind: NoticeType, event: Event, reason: Any) -> Notice:
+        causes = self._store.causes(self._run_id)
+        errors = {error.event_id: error for error in causes.errors}
+        own = errors.get(event.id)
+        # The first cause explains how the run stands now. If it has gone on, this error's own root is meant.
+        first = errors.get(causes.first_cause or "")
+        if own and (own.recovered or first is None):
+            first = errors[own.root]
+        details: dict[str, Any] = {}
+        if first:
+            details["first_cause"] = self._cause(first)
+            if first.tool_call_id is not None:
+                details |= self._failed_call(first.tool_call_id, first.step)
+        return self._notice(
+            notice_id(kind, event), kind, event, links.run_url(self._run_id), reason, **details
+        )
+
+    def _failed_call(self, call_id: str, step: int | None) -> dict[str, Any]:
+        try:
+            call = self._store.call(self._run_id, call_id, step)
+        except Refused as refusal:
+            if refusal.code != "not_found":  # a trace may hold the failure of a call that it never named
+                raise
+            return {}
+        return self._call_details(call, self._at(call.named_seq))
+
+    def _cause(self, error: ExplainedError) -> Cause:
+        run_id = self._run_id
+        if origin := error.origin:
+            below = self._store.causes(origin.run_id).errors
+            if found := next((each for each in below if each.event_id == origin.event_id), None):
+                run_id, error = origin.run_id, found
+        return Cause(
+            run_id=run_id,
+            seq=error.seq,
+            title=narration.error_title(error),
+            tool=error.tool,
+            category=error.category,
+            message=narration.brief(error.safe_message, _TEXT_CHARS),
+            advice=narration.advice(error.action),
+        )
+
+    def _notice(self, id: str, kind: NoticeType, since: Event, page: str, reason: Any, **more: Any) -> Notice:
+        details = Details(
+            run_id=self._run_id,
+            agent=self.run.agent,
+            status=self.run.status,
+            reason=narration.brief(reason, _TEXT_CHARS) or None,
+            link=self._console and self._console + page,
+            **more,
+        )
+        return Notice(id=id, type=kind, timestamp=since.recorded_at, data=details)
+
+    def _at(self, seq: int) -> Event:
+        return self._store.event_page(EventQuery(run_id=self._run_id, after_seq=seq - 1), limit=1).items[0]
+
+    def _newest(self, kind: str, **where: Any) -> Event | None:
+        found = self._store.event_page(EventQuery(run_id=self._run_id, type=kind, last=1, **where)).items
+        return found[0] if found else None
+
+
+def _seq(event: Event | None) -> int:
+    return event.seq if event else 0
