@@ -7,17 +7,18 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, Concatenate, Self, Unpack
 
+from firstcause.api import chats
 from firstcause.api.feed import FeedEvent, Tail
 from firstcause.api.pages import PAGE
 from firstcause.api.store import Store
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, each_of, plain
-from firstcause.projections.run.views import Lease
+from firstcause.projections.run.views import Lease, State
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
 from firstcause.recorder.run import AsyncRun, Given, Opening, opening_run
 from firstcause.recorder.steps import Result
-from firstcause.recorder.store import Hold
+from firstcause.recorder.store import LeaseTerms
 
 
 def _awaited(
@@ -102,8 +103,8 @@ class AsyncStore:
     async def observe(self, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
         return await asyncio.to_thread(self.sync.observe, run_id, _with_ids(events), expected_seq)
 
-    async def begin(self, run_id: str, events: Batch, hold: Hold) -> Lease:
-        return await asyncio.to_thread(self.sync.begin, run_id, _with_ids(events), hold)
+    async def begin(self, run_id: str, events: Batch, terms: LeaseTerms) -> Lease:
+        return await asyncio.to_thread(self.sync.begin, run_id, _with_ids(events), terms)
 
     def start(self, run_id: str | None = None, **options: Unpack[StartOptions]) -> Opening[AsyncRun]:
         return opening_run(self.sync, lambda given: Opener(self.sync, run_id, given).start(), options)
@@ -125,6 +126,12 @@ class AsyncStore:
             lambda given: Opener(self.sync, run_id, given).start_or_resume(decisions, take_over),
             options,
         )
+
+    async def wait(self, run_id: str, timeout: float | None = None) -> State:
+        looks = chats.looks(self.sync, run_id, timeout)
+        while not isinstance(seen := await asyncio.to_thread(next, looks), State):
+            await asyncio.sleep(seen)
+        return seen
 
     def tail(
         self, run_id: str | None = None, *, after: str | None = None, follow: bool = True, **filters: Any
@@ -149,8 +156,14 @@ class AsyncStore:
     heartbeat = _awaited(Store.heartbeat)
     heartbeats = _awaited(Store.heartbeats)
     release = _awaited(Store.release)
+    park = _awaited(Store.park)
+
+    send = _awaited(Store.send)
+    ready_runs = _awaited(Store.ready_runs)
+    backlog = _awaited(Store.backlog)
 
     decide = _awaited(Store.decide)
+    withdraw = _awaited(Store.withdraw)
     receipt = _awaited(Store.receipt)
     cancel = _awaited(Store.cancel)
     reopen = _awaited(Store.reopen)

@@ -6,20 +6,22 @@ body is made of the others, so it works on either store as it stands.
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Annotated, Any, Literal, Self, Unpack
 
 from pydantic import Field, GetPydanticSchema, StrictInt
 
+from firstcause.api import chats
 from firstcause.api.feed import FeedPage, FeedQuery, Tail
 from firstcause.api.operations import operation
 from firstcause.api.pages import LISTED, PAGE, After, Limit, each_item
 from firstcause.api.receipts import Outcome, record_receipt
 from firstcause.api.seals import SealOrPath, load_seal
-from firstcause.eventstore.events import Attempt, Count, Name, RunReopenedData, Verdict
+from firstcause.eventstore.events import Attempt, Budget, Count, Name, RunReopenedData, Verdict
 from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
@@ -46,12 +48,22 @@ from firstcause.projections.proof.views import (
     Verification,
 )
 from firstcause.projections.providers import FORMATS
-from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunQuery, RunSummary, State, Status
+from firstcause.projections.run.views import (
+    Backlog,
+    CallState,
+    Heartbeats,
+    Lease,
+    ReadyRun,
+    RunQuery,
+    RunSummary,
+    State,
+    Status,
+)
 from firstcause.recorder.context import is_inside_a_call_on
-from firstcause.recorder.hold import close_all
+from firstcause.recorder.held_run import close_all
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
 from firstcause.recorder.run import Run
-from firstcause.recorder.store import LEASE_S, Claim, Decision, Hold, LeaseSeconds, moment_of
+from firstcause.recorder.store import LEASE_S, Claim, Decision, LeaseSeconds, LeaseTerms, moment_of
 
 # To a type checker these are plain types. The rest is what a server checks and describes.
 ExpectedSeq = Annotated[StrictInt | None, Field(description="Refuse unless the run ends at this seq.")]
@@ -65,7 +77,7 @@ OnProgress = Callable[[int, int | None], None]
 def _within_the_lease(arguments: Mapping[str, Any]) -> float:
     """A heartbeat that got no answer is sent again while the lease still runs."""
     lease_s = arguments["lease_s"]
-    return 2 if lease_s is None else max(checked(Hold, lease_s=lease_s).lease_s / 3, 2)
+    return 2 if lease_s is None else max(checked(LeaseTerms, lease_s=lease_s).lease_s / 3, 2)
 
 
 class Store(ABC):
@@ -94,6 +106,47 @@ class Store(ABC):
         A completed run comes back with nothing to do.
         """
         return Run(Opener(self, run_id, options).start_or_resume(decisions, take_over))
+
+    # Working with a `Worker`
+
+    @operation("POST /v1/runs/{run_id}/messages", "write", "appending", request="Message")
+    def send(
+        self,
+        run_id: str,
+        message: Any,
+        *,
+        agent: Name | None = None,
+        message_id: Name | None = None,
+        labels: Mapping[Name, str | int | float | bool] | None = None,
+        budget: Budget | None = None,
+    ) -> Event:
+        """Stores a user's message, to be answered in its turn. With `agent`, starts the run if need be.
+
+        A known `message_id` stores nothing. `labels` and `budget` count only at the start.
+        """
+        return chats.send(
+            self, run_id, message, message_id, present(agent=agent, labels=labels, budget=budget)
+        )
+
+    def wait(self, run_id: str, timeout: float | None = None) -> State:
+        """The state, with `output`, once every message is answered or the run needs a person or has stopped.
+
+        Raises `TimeoutError` after `timeout` seconds.
+        """
+        looks = chats.looks(self, run_id, timeout)
+        while not isinstance(seen := next(looks), State):
+            time.sleep(seen)
+        return seen
+
+    @operation("POST /v1/ready", "read", "leases", request="Agents", resend_is_safe=True)
+    @abstractmethod
+    def ready_runs(self, agents: Sequence[Name], limit: Limit = LISTED) -> list[ReadyRun]:
+        """The runs of these agents that a worker could take now, the longest wait first."""
+
+    @operation("GET /v1/backlog", "read", "reading", route_name="get_backlog")
+    @abstractmethod
+    def backlog(self) -> Backlog:
+        """How much waits for workers and for people."""
 
     # Appending
 
@@ -152,7 +205,7 @@ class Store(ABC):
         resend_is_safe=True,
     )
     @abstractmethod
-    def begin(self, run_id: str, events: Batch, hold: Hold) -> Lease:
+    def begin(self, run_id: str, events: Batch, terms: LeaseTerms) -> Lease:
         """Starts a guarded run with these events and holds it, at epoch 1. `start` is built on this."""
 
     @operation("POST /v1/runs/{run_id}/resume", "write", "leases", route_name="resume", resend_is_safe=True)
@@ -164,6 +217,11 @@ class Store(ABC):
     @abstractmethod
     def release(self, run_id: str, epoch: StrictInt) -> None:
         """Lets go of the run. Does nothing if it has become another's."""
+
+    @operation("POST /v1/runs/{run_id}/park", "write", "leases", request="Parking", resend_is_safe=True)
+    @abstractmethod
+    def park(self, run_id: str, epoch: StrictInt, wait_s: LeaseSeconds | None = None) -> None:
+        """`release`, after which no worker takes the run until a person acts on it or `wait_s` is over."""
 
     # Reading
 
@@ -236,15 +294,34 @@ class Store(ABC):
         *,
         step: int | None = None,
         result: Any = None,
+        arguments: dict[str, Any] | None = None,
         actor: str | None = None,
         reason: str | None = None,
         seen_seq: int | None = None,
     ) -> Event:
-        """Approves, rejects or answers one call. With `seen_seq`, only as the call stood at that event."""
+        """Approves, rejects or answers one call. With `seen_seq`, only as the call stood at that event.
+
+        An approval with `arguments` runs the call with those in place of the model's.
+        """
         data = present(decision=decision, actor=actor, reason=reason, seen_seq=seen_seq, result=result)
+        data |= present(arguments=arguments)
         if decision == "supply":
             data["result"] = result
         return self._append_one(run_id, "decision.recorded", data, tool_call_id=tool_call_id, step=step)
+
+    @operation("POST /v1/runs/{run_id}/withdraw", "intervene", "people", request="Withdrawal")
+    def withdraw(
+        self,
+        run_id: str,
+        tool_call_id: Name,
+        *,
+        step: Count | None = None,
+        actor: Name | None = None,
+        reason: str | None = None,
+    ) -> Event:
+        """Takes back an approval or a `not_applied` that no attempt has used, so the call waits again."""
+        data = present(actor=actor, reason=reason)
+        return self._append_one(run_id, "decision.withdrawn", data, tool_call_id=tool_call_id, step=step)
 
     @operation(
         "POST /v1/runs/{run_id}/receipt",
@@ -285,10 +362,13 @@ class Store(ABC):
         actor: Name | None = None,
         reason: str | None = None,
         deadline: datetime | timedelta | str | None = None,
+        budget: Budget | None = None,
     ) -> Event:
-        """Lets a cancelled or failed run go on, and the runs that were cancelled with it. It runs nothing."""
+        """Lets a cancelled, failed or halted run go on, and the runs cancelled with it. It runs nothing."""
         said = present(actor=actor, reason=reason)
-        reopened = self._append_one(run_id, "run.reopened", said | present(deadline=moment_of(deadline)))
+        reopened = self._append_one(
+            run_id, "run.reopened", said | present(deadline=moment_of(deadline), budget=budget)
+        )
         for child in runs_below(self, run_id):
             if not child.erased and self.state(child.run_id).cancellation == "with_parent":
                 self._append_one(child.run_id, "run.reopened", said)

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, literal, select, tuple_
 
-from firstcause.eventstore import firsts, log
+from firstcause.eventstore import block_index as firsts
+from firstcause.eventstore import log
+from firstcause.eventstore.block_index import BLOCK
 from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.firsts import BLOCK
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import EventQuery, bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key

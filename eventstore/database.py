@@ -4,12 +4,12 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from sqlalchemy import ColumnElement, Connection, Engine, Executable, Table, exc
+from sqlalchemy import ColumnElement, Connection, Engine, Table, exc
 
 from firstcause.eventstore.errors import Refused, Unavailable
 
@@ -90,11 +90,9 @@ class Database(ABC):
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction that is durable once the block has ended."""
 
-    def try_update(self, statement: Executable, values: Mapping[str, Any]) -> bool:
-        """One durable statement. False, with nothing changed, if another writer keeps a row locked."""
-        with self.writing() as connection:
-            connection.execute(statement, values)
-        return True
+    def is_sharded(self, connection: Connection) -> bool:
+        """Whether a statement that locks rows may name only one run."""
+        return False
 
     @abstractmethod
     def migrating(self) -> AbstractContextManager[Connection]:

@@ -34,6 +34,7 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Mode = Literal["guarded", "observed"]
 Verdict = Literal["approve", "reject", "supply"]
 OnError = Literal["fail-run", "return-to-model"]
+HaltReason = Literal["steps", "tokens", "usd", "unknown_price", "turn_steps", "repeated_failure", "crashes"]
 AppendPermission = Literal["write", "decide", "intervene"]
 
 
@@ -54,8 +55,19 @@ class ToolSpec(Frozen):
         min_length=1,
         description="The arguments that make two writes the same write. By default, all of them.",
     )
+    approval_timeout_s: float | None = Field(
+        default=None, gt=0, le=1e9, description="A call that waits this long for a decision is rejected."
+    )
     description: str | None = None
     schema_: dict[str, Any] | None = Field(default=None, alias="schema")
+
+
+class Budget(Frozen):
+    """What a run and the runs below it may spend in all. Once it is spent, the model is not asked again."""
+
+    steps: Annotated[int, Field(ge=1, lt=2**31, strict=True)] | None = None
+    tokens: Annotated[int, Field(ge=1, lt=2**53, strict=True)] | None = None
+    usd: Annotated[float, Field(gt=0, le=1e9)] | None = None
 
 
 class Parent(Frozen):
@@ -84,6 +96,12 @@ class RunStartedData(Frozen):
     deadline: Moment | None = None
     parent: Parent | None = None
     labels: dict[Name, str | int | float | bool] = {}
+    budget: Budget | None = None
+
+
+class MessageQueuedData(Frozen):
+    message_id: Name = Field(description="The id that its `message.added` will have.")
+    content: Any
 
 
 class MessageAddedData(Frozen):
@@ -131,10 +149,18 @@ class DecisionRecordedData(Frozen):
     actor: Name | None = None
     reason: str | None = None
     result: Any = None
+    arguments: dict[str, Any] | None = Field(
+        default=None, description="With `approve`: the call runs with these in place of the model's."
+    )
     seen_seq: Count | None = Field(
         default=None,
         description="The run's `seq` when the call was looked at. Refused if the call has changed since.",
     )
+
+
+class DecisionWithdrawnData(Frozen):
+    actor: Name | None = None
+    reason: str | None = None
 
 
 class ToolStartedData(Frozen):
@@ -145,6 +171,9 @@ class ToolStartedData(Frozen):
     compared_as: dict[str, Any] | None = Field(
         default=None,
         description="The arguments by which this write is compared with others, if not the call's own.",
+    )
+    named_seq: Count | None = Field(
+        default=None, description="The event whose arguments will run. Refused if a person has changed them."
     )
 
 
@@ -193,6 +222,13 @@ class RunReopenedData(Frozen):
     deadline: Moment | None = Field(
         default=None, description="Without one, a deadline that passed is dropped."
     )
+    budget: Budget | None = Field(
+        default=None, description="The new total. Without one, a budget that is spent is granted once more."
+    )
+
+
+class RunHaltedData(Frozen):
+    reason: HaltReason
 
 
 class RunCompletedData(Frozen):
@@ -213,9 +249,15 @@ class ToolGuards(TypedDict, total=False):
     repeatable: bool
     key: list[str]
     on_error: OnError
+    approval_timeout_s: float
 
 
-class TakeoverFacts(TypedDict, total=False):
+class BudgetFacts(TypedDict, total=False):
+    budget: dict[str, int]
+    """By the fields of `Budget`, with `usd` in billionths of a dollar."""
+
+
+class TakeoverFacts(BudgetFacts, total=False):
     """Of an event with which a worker may take the run."""
 
     tools: dict[str, ToolGuards]
@@ -294,6 +336,16 @@ class RunStarted(NewEvent):
         parent: dict[str, Any] | None
 
 
+class MessageQueued(NewEvent):
+    """A user's message that waits for its turn. The model sees it once its `message.added` follows."""
+
+    type: Literal["message.queued"] = "message.queued"
+    data: MessageQueuedData
+
+    class Facts(TypedDict, total=False):
+        message_id: str
+
+
 class MessageAdded(NewEvent):
     type: Literal["message.added"] = "message.added"
     data: MessageAddedData
@@ -311,6 +363,10 @@ class ModelRequested(NewEvent):
 
     is_intent = True
 
+    class Facts(TypedDict, total=False):
+        priced: bool
+        """A budget in dollars covers it, so its response gets a cost."""
+
 
 class ModelResponded(NewEvent):
     type: Literal["model.responded"] = "model.responded"
@@ -319,6 +375,10 @@ class ModelResponded(NewEvent):
     class Facts(ToolNamingFacts, total=False):
         usage: list[int]
         """Input and output tokens."""
+        cost: int
+        """In billionths of a dollar, under a budget in dollars."""
+        unpriced: bool
+        """Such a budget covers it, and its cost is not known."""
         ignored: bool
         """Its step already had a response, or its worker had lost the run."""
         calls: list[list[str]]
@@ -359,6 +419,22 @@ class DecisionRecorded(CallEvent):
         """A digest of the result."""
         approval: str | None
         """A digest of who approved, and why."""
+        edits: list[str]
+        """The `fp` of the person's own arguments, and their `compared_as` if the tool has a key."""
+        expired: bool
+
+
+class DecisionWithdrawn(CallEvent):
+    """Takes back an approval, or a person's `not_applied`, that no attempt has used."""
+
+    type: Literal["decision.withdrawn"] = "decision.withdrawn"
+    data: DecisionWithdrawnData = Field(default_factory=DecisionWithdrawnData)
+
+    permission = "intervene"
+    is_intent = True
+
+    class Facts(CallFacts, total=False):
+        of: Literal["approval", "receipt"]
 
 
 class ToolStarted(CallEvent):
@@ -447,8 +523,20 @@ class RunReopened(NewEvent):
 
     permission = "intervene"
 
-    class Facts(TypedDict, total=False):
+    class Facts(BudgetFacts, total=False):
         deadline: int | None
+
+
+class RunHalted(NewEvent):
+    """The run may not go on until a person reopens it."""
+
+    type: Literal["run.halted"] = "run.halted"
+    data: RunHaltedData
+
+    is_error = True
+
+    class Facts(TypedDict, total=False):
+        reason: HaltReason
 
 
 class RunCompleted(NewEvent):

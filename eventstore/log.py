@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, bindparam, select, update
 
 from firstcause.eventstore import catalog, codec
+from firstcause.eventstore.block_index import BLOCK, Firsts, first_with
 from firstcause.eventstore.bodies import text_of
 from firstcause.eventstore.database import Insert, Row
-from firstcause.eventstore.firsts import BLOCK, Firsts, first_with
 from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, damaged, envelope_of, event_key, upcast
 from firstcause.eventstore.stored import BareEvent
 from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, events

@@ -2,7 +2,16 @@
 
 from typing import Any, Literal, TypedDict
 
-from firstcause.eventstore.events import CallRef, Count, Moment, Name, NewEvent, TakeoverFacts, ToolSpec
+from firstcause.eventstore.events import (
+    Budget,
+    CallRef,
+    Count,
+    Moment,
+    Name,
+    NewEvent,
+    TakeoverFacts,
+    ToolSpec,
+)
 from firstcause.eventstore.signals import Action, Classification, Frozen, Location
 
 
@@ -11,6 +20,20 @@ class RunResumedData(Frozen):
     worker: Name | None = None
     deadline: Moment | None = None
     tools: list[ToolSpec] = []
+    budget: Budget | None = None
+    after_crash: bool = False
+
+
+class RunParkedData(Frozen):
+    """Both times are by the database's clock."""
+
+    since: Moment
+    until: Moment | None = None
+    for_person: bool = False
+
+
+class RunWokenData(Frozen):
+    child_id: Name
 
 
 class ResumeRefusedData(Frozen):
@@ -74,7 +97,27 @@ class RunResumed(OwnEvent):
     data: RunResumedData
 
     class Facts(TakeoverFacts, total=False):
-        pass
+        after_crash: bool
+        """A `Worker` found that the lease had run out."""
+
+
+class RunParked(OwnEvent):
+    """Its worker has let go until a time or until a person acts, whichever comes first."""
+
+    type: Literal["run.parked"] = "run.parked"
+    data: RunParkedData
+
+    class Facts(TypedDict, total=False):
+        since: int
+        until: int | None
+        for_person: bool
+
+
+class RunWoken(PermanentEvent):
+    """A person has acted on a run below it."""
+
+    type: Literal["run.woken"] = "run.woken"
+    data: RunWokenData
 
 
 class ResumeRefused(PermanentEvent):

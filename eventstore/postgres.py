@@ -2,13 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import BigInteger, Connection, Executable, create_engine, exc, literal_column
+from sqlalchemy import BigInteger, Connection, create_engine, literal_column
 from sqlalchemy.dialects import postgresql
 
 from firstcause.eventstore import postgres_writes
@@ -107,17 +107,9 @@ class PostgreSQL(Database):
     def writing(self) -> AbstractContextManager[Connection]:
         return self.transaction(_BEGIN)
 
-    def try_update(self, statement: Executable, values: Mapping[str, Any]) -> bool:
-        with self.transaction(f"{_BEGIN}; SET LOCAL lock_timeout = '200ms'") as connection:
-            try:
-                connection.execute(statement, values)
-            except exc.OperationalError as error:
-                if not isinstance(
-                    error.orig, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected
-                ):
-                    raise
-                return False
-        return True
+    def is_sharded(self, connection: Connection) -> bool:
+        citus = "SELECT 1 FROM pg_extension WHERE extname = 'citus'"
+        return connection.exec_driver_sql(citus).first() is not None
 
     def apply(self, connection: Connection, commit: Commit) -> None:
         driver: Any = connection.connection.driver_connection

@@ -128,7 +128,8 @@ class Inspection:
 
     def _compare_row(self, row: dict[str, Any]) -> None:
         expected = {"seq": self.replay.state.seq, **self.replay.columns()}
-        if wrong := [name for name, value in expected.items() if row[name] != value]:
+        compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if row["spent_steps"] is None else set())
+        if wrong := [name for name, value in expected.items() if name in compared and row[name] != value]:
             self._disagree(f"the run's row ({', '.join(wrong)})")
         with self._comparing("the index of labels"):
             stored = {label.digest for label in self._connection.execute(_LABELS, self._run._asdict())}

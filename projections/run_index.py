@@ -4,9 +4,23 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, literal, select, tuple_
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    and_,
+    bindparam,
+    case,
+    exists,
+    literal,
+    or_,
+    select,
+    tuple_,
+)
 
-from firstcause.eventstore import codec
+from firstcause.eventstore import clock, codec
 from firstcause.eventstore.audit import indexed, unindexed
 from firstcause.eventstore.clock import to_micros, to_time
 from firstcause.eventstore.database import Insert
@@ -15,10 +29,15 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS, event_key
 from firstcause.eventstore.tables import events, runs
+from firstcause.projections.run.readiness import ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import labels
 
+SINCE_FORMAT_0002 = {"ready_at", "interrupted"} | {
+    f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
+}
+"""A row that was last written before lacks these, and has a null `spent_steps` to show it."""
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"))
 
 
@@ -35,7 +54,7 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "undecided": len(state.calls.waiting),
         "needs_person": state.guarded
         and not state.erased
-        and bool(state.calls.waiting or state.calls.unknown or state.repeated_writes),
+        and bool(state.calls.waiting or state.calls.unknown or state.repeated_writes or state.halted),
         "started_at": state.started_at,
         "updated_at": state.updated_at,
         "parent_id": parent.get("run_id"),
@@ -43,7 +62,23 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "parent_call_id": parent.get("tool_call_id"),
         "erased": state.erased,
         "legal_hold": state.legal_hold,
+        "ready_at": None if state.is_run_by_a_call else ready_at(state),
+        "interrupted": state.phase == "cancelled" and state.guarded and not state.cancellation,
+        "spent_steps": state.steps,
+        "spent_tokens": state.input_tokens + state.output_tokens,
+        "spent_usd": state.cost,
+        "budget_steps": state.budget.get("steps"),
+        "budget_tokens": state.budget.get("tokens"),
+        "budget_usd": state.budget.get("usd"),
     }
+
+
+def is_ready(now: ColumnElement[int]) -> ColumnElement[bool]:
+    """Timers are by the database's clock, and the other times by a writer's. Either may be ahead."""
+    local_now = bindparam("local_now", callable_=clock.now, type_=BigInteger)
+    later = select(case((now > local_now, now), else_=local_now)).scalar_subquery()
+    is_free = or_(runs.c.lease_until.is_(None), unindexed(runs.c.lease_until) <= now)
+    return and_(runs.c.ready_at.is_not(None), runs.c.ready_at <= later, is_free, ~runs.c.needs_adoption)
 
 
 def label_digest(tenant: str, name: str, value: Any) -> bytes:
@@ -70,6 +105,7 @@ def to_summary(row: Row[Any]) -> RunSummary:
             **row._asdict(),
             "started_at": to_time(row.started_at),
             "updated_at": to_time(row.updated_at),
+            "ready_at": row.ready_at and to_time(row.ready_at),
             "parent": parent,
             "worker": row.worker if leased else None,
             "held": bool(row.held),
@@ -102,7 +138,8 @@ def read_page(
             if len(found) == limit:
                 break
         return found
-    order = [runs.c.started_at, runs.c.run_no] if index == "started_at" else [runs.c.run_no]
+    by_number = unindexed(runs.c.run_no) if index == "ready" else runs.c.run_no
+    order = [runs.c.started_at, runs.c.run_no] if index == "started_at" else [by_number]
     if place is not None:
         here, there = tuple_(*order), tuple_(*map(literal, place[-len(order) :]))
         matching = matching.where(here < there if query.newest_first else here > there)
@@ -111,7 +148,16 @@ def read_page(
 
 
 def _best_index(query: RunQuery) -> str | None:
-    for name in ("parent_id", "labels", "abandoned", "needs_person", "category", "tool"):
+    for name in (
+        "parent_id",
+        "labels",
+        "abandoned",
+        "ready",
+        "interrupted",
+        "needs_person",
+        "category",
+        "tool",
+    ):
         if getattr(query, name):
             return name
     if query.since or query.until:
@@ -134,6 +180,10 @@ def _conditions(now: ColumnElement[int], tenant: str, query: RunQuery, index: st
     if query.abandoned:
         yield runs.c.lease_until.is_not(None)
         yield runs.c.lease_until <= now
+    if query.ready:
+        yield is_ready(now)
+    if query.interrupted:
+        yield runs.c.interrupted
     if query.needs_person:
         yield runs.c.needs_person
     for name, value in query.labels.items():

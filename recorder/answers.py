@@ -3,8 +3,8 @@
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.providers.finishes import is_complete, is_to_be_continued, unfinished
-from firstcause.recorder.failures import failed_event, tell_failure
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.failures import failed_event, record_failure
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, classification_in
 
 
@@ -29,7 +29,7 @@ def check_finished(held: HeldRun, reply: Event | None) -> None:
     reason = reply and reply.data.get("finish_reason")
     if reply is None or is_complete(reason) or _newest(held, "run.completed", after=reply):
         return
-    stored = tell_failure(held, {"type": "model.failed", "step": reply.step}, unfinished(reason))
+    stored = record_failure(held, {"type": "model.failed", "step": reply.step}, unfinished(reason))
     failed = Failed(held.run_id, stored[0].id, classification_in(stored[-1]), "model_failed")
     held.close(failed_event(held, failed, None))
     raise failed

@@ -17,8 +17,8 @@ from firstcause.projections.run.views import CallState
 from firstcause.recorder.context import CallContext, named_in
 from firstcause.recorder.defaults import without_defaults
 from firstcause.recorder.error_results import error_in
-from firstcause.recorder.failures import failure_of, tell_failure
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.failures import failure_of, record_failure
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Misdeclared, Rejected, classification_in, could_not_go_on
 from firstcause.recorder.receipts import (
     check_receipt,
@@ -29,7 +29,7 @@ from firstcause.recorder.receipts import (
 )
 from firstcause.recorder.schemas import Mismatch, arguments_in
 from firstcause.recorder.screening import ambiguity, needs_approval
-from firstcause.recorder.steps import Ended, Invoke, Plan, ended_by, wait
+from firstcause.recorder.steps import Ended, Invoke, Plan, ended_by
 
 RUNNABLE = ("run_tool", "retry_read", "retry_write")
 _NEVER_BEGAN = "the worker stopped before it called the tool"
@@ -65,7 +65,7 @@ def guard(
 class NextRequest:
     """The model request that follows a step's last result, and so can share its commit."""
 
-    event: Callable[[], Sent]
+    event: Callable[[], Sent | None]
     step: int | None = None
     """Set once the store has allowed it."""
 
@@ -86,6 +86,7 @@ def run_first_call(
     named = response["data"]["tool_calls"][0]
     arguments = codec.json_safe(named.get("arguments"))
     guarded = _Guarded(held, named["id"], response["step"], function, named["name"], arguments, then=then)
+    guarded._follows_the_log = True
     return (yield from guarded.run_after(response))
 
 
@@ -99,13 +100,24 @@ def request_approval(
     reason: str | None = None,
 ) -> CallState:
     """Makes the call wait for a decision, unless it has one on these arguments. Returns where it stands."""
-    guarded = _Guarded(held, tool_call_id, step, None, name, codec.json_safe(arguments))
+    return _ask(_Guarded(held, tool_call_id, step, None, name, codec.json_safe(arguments)), reason)
+
+
+def _ask(guarded: "_Guarded", reason: str | None, *, is_refused: bool = False) -> CallState:
+    """`is_refused` says that the store wants a decision, whatever the call has."""
+    held = guarded.held
     call = guarded.find()
     if call is None or not (call.settled or call.dropped or call.action == "await_decision"):
         naming = guarded.naming(call)
-        if call is None or call.decision is None or call.refused_attempt or naming:
-            held.tell(guarded.event("approval.requested", naming | {"reason": reason}))
-    return held.journal.call(tool_call_id, guarded.step)
+        if (
+            call is None
+            or call.decision is None
+            or call.refused_attempt
+            or naming
+            or (is_refused and call.edited)
+        ):
+            held.record(guarded.event("approval.requested", naming | {"reason": reason}))
+    return held.journal.call(guarded.id, guarded.step)
 
 
 @dataclass
@@ -121,6 +133,8 @@ class _Guarded:
     received: dict[str, Any] | None = None
     with_outcome: Callable[[], Sequence[Sent]] = list
     then: NextRequest | None = None
+    _follows_the_log: bool = False
+    """Its caller gave no arguments, so it has whatever a person changes them to."""
 
     def event(self, type: str, data: dict[str, Any]) -> dict[str, Any]:
         return {"type": type, "step": self.step, "tool_call_id": self.id, "data": data}
@@ -140,7 +154,9 @@ class _Guarded:
         if call is not None:
             logged = named_in(self.held, call.named_seq, self.id)[0].get("arguments")
             self.name = self.name or call.tool
-            self.arguments = logged if self.arguments is None else self.arguments
+            if self.arguments is None or (self._follows_the_log and self.arguments != logged):
+                self.arguments, self._follows_the_log = logged, True
+                vars(self).pop("_compared_as", None)
             if call.ambiguous or self._fingerprint() == call_fingerprint(b"", call.tool, logged):
                 return {}
         return {"name": self.name, "arguments": {} if self.arguments is None else self.arguments}
@@ -186,17 +202,16 @@ class _Guarded:
     def _start_with(self, response: Sent, writes: bool) -> Plan[Any]:
         held, ended = self.held, None
         with held.writing() if writes else nullcontext():
-            if started := held.tell_and_intend([response], self._start({}, writes)):
+            if started := held.record_with_intent([response], self._start({}, writes)):
                 ended = yield from self._act(started, writes)
         if started is None:
-            held.tell(response)
+            held.record(response)
         return ended.value if isinstance(ended, Ended) else (yield from self._until_answered(None, ended))
 
-    def _start(self, naming: dict[str, Any], writes: bool) -> dict[str, Any]:
+    def _start(self, naming: dict[str, Any], writes: bool, named_seq: int | None = None) -> dict[str, Any]:
         is_compared_otherwise = writes and self._identity() != self._fingerprint()
-        return self.event(
-            "tool.started", naming | ({"compared_as": self._compared_as} if is_compared_otherwise else {})
-        )
+        data = naming | ({"compared_as": self._compared_as} if is_compared_otherwise else {})
+        return self.event("tool.started", data | ({"named_seq": named_seq} if named_seq else {}))
 
     def _unless_it_writes(self, known: CallState | None) -> Plan[Ended | None]:
         call = known or self.find()
@@ -240,7 +255,7 @@ class _Guarded:
         held = self.held
         if call.ambiguous:
             if call.answer_seq is None:
-                held.tell(*(ambiguity(call.step, self.id) for _ in named_in(held, call.named_seq, self.id)))
+                held.record(*(ambiguity(call.step, self.id) for _ in named_in(held, call.named_seq, self.id)))
             raise failure_of(held, held.journal.call(self.id, self.step))
         if call.action == "await_decision":
             raise paused_for(held, call)
@@ -249,9 +264,9 @@ class _Guarded:
         if call.action not in RUNNABLE and (verdict or not (self.again or self._was_failed_over(call))):
             raise failure_of(held, call)
         if verdict and verdict.action != "query_receipt":  # the wait for a receipt counts towards its own
-            yield from wait(verdict.wait_s or 0, held.stopping)
+            yield from held.sleep(verdict.wait_s or 0)
         elif call.not_before:
-            yield from wait(seconds_until(held, call.not_before), held.stopping)
+            yield from held.sleep(seconds_until(held, call.not_before))
 
     def _was_failed_over(self, call: CallState) -> bool:
         """The run failed over this call and was resumed, and its loop has come back to the call."""
@@ -282,7 +297,9 @@ class _Guarded:
         else:
             with held.writing() if writes else nullcontext():
                 try:
-                    started = held.intend(self._start(naming, writes))[0]
+                    started = held.record_intent(
+                        self._start(naming, writes, call.named_seq if call and call.decision else None)
+                    )[0]
                 except Refused as refusal:
                     refused = refusal
                 else:
@@ -293,15 +310,13 @@ class _Guarded:
             ):
                 return None
             reason = refused.data.get("reason")
-            asked = request_approval(
-                held, self.id, name=self.name, arguments=self.arguments, step=self.step, reason=reason
-            )
+            asked = _ask(self, reason, is_refused=True)
             if asked == call or not (asked.action == "await_decision" or asked.settled or asked.decision):
                 raise refused
         elif refused.code == "outcome_unknown":
             for other in refused.data["calls"]:
                 yield from self._settle(other["tool_call_id"], other["step"])
-        elif refused.code != "call_settled":
+        elif refused.code != "call_settled" and not refused.data.get("renamed"):
             raise refused
         return None
 
@@ -337,10 +352,11 @@ class _Guarded:
         if ended.error is None and not ended.given_up:
             succeeded = self.event("tool.succeeded", {"result": ended.value, "attempt": attempt})
             then = None if ended.interruption else self.then
-            if then and (requested := held.tell_and_intend([succeeded], then.event())):
+            request = then and then.event()
+            if then and request and (requested := held.record_with_intent([succeeded], request)):
                 then.step = requested.step
             else:
-                held.journal.tell_result(succeeded, self.with_outcome())
+                held.journal.record_result(succeeded, self.with_outcome())
             ended.raise_interruption()
             return ended
         if not ended.began or isinstance(ended.error, self.not_run):
@@ -351,7 +367,7 @@ class _Guarded:
             ended.raise_interruption()
             raise ended.error
         error = ended.error or {"code": "cancelled"}
-        stored = tell_failure(
+        stored = record_failure(
             held, self.event("tool.failed", {"attempt": attempt}), error, self.with_outcome()
         )
         ended.raise_interruption()
@@ -370,7 +386,7 @@ class _Guarded:
             return held.journal.call(self.id, self.step).settled is not None
         reason = f"the tool raised {type(ended.error).__name__}" if ended.began else _NEVER_BEGAN
         data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
-        held.journal.tell(self.event("receipt.checked", data))
+        held.journal.record(self.event("receipt.checked", data))
         return False
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ class CallContext:
     @property
     def cancelled(self) -> bool:
         """The run is cancelled, or another worker may have it. A write looks just before its request."""
-        return self.held.must_stop() or self.held.may_be_lost()
+        held = self.held
+        # A worker that shuts down lets its writes finish.
+        is_stopped = bool(held.cancelled or held.is_gone()) if held.is_suspended else held.must_stop()
+        return is_stopped or held.may_be_lost()
 
     def child_id(self, name: str = "child") -> str:
         """The same on every attempt, so a retry finds the child that the first attempt began."""

@@ -11,7 +11,7 @@ from firstcause.projections.providers.finishes import is_complete
 from firstcause.projections.run.views import Next
 from firstcause.recorder.answers import check_answered, check_finished, newest_reply
 from firstcause.recorder.failures import Error, failed_event
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Cancelled, Paused, could_not_go_on
 from firstcause.recorder.receipts import settle, waiting_calls
 from firstcause.recorder.steps import Plan
@@ -31,7 +31,7 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
         # A message that is delivered again gets its own answer, whatever has been said since.
         since: dict[str, Any] = {"after_seq": held.retried_seq} if held.retried_seq else {"last": 1}
         ends = partial(held.store.events, held.run_id, type="run.completed", exact=True, **since)
-        answers = held.journal.ask(lambda: [each.data.get("output") for each in islice(ends(), 1)])
+        answers = held.journal.retrying(lambda: [each.data.get("output") for each in islice(ends(), 1)])
         return next(iter(answers), None)
     with held.ending_on_a_stop():
         if completed := complete_at_once(held, output, stop_reason):
@@ -113,12 +113,13 @@ def leave(held: HeldRun, error: BaseException | None) -> None:
     """Records why a `with` block ended, unless the log has it or the store itself said no."""
     try:
         with suppress(Unavailable):  # logged, and the block's own exception says more
-            if (
-                held.closed
-                or error is None
-                or could_not_go_on(error)
-                or isinstance(error, Refused | Unavailable)
-            ):
+            if held.closed or error is None or could_not_go_on(error):
+                return
+            if isinstance(error, Unavailable):
+                held.stays_ready = True
+                return
+            # The next worker would be refused in the same way, so a person must hear of it.
+            if isinstance(error, Refused) and (held.assignment is None or held.parent or held.lost):
                 return
             if isinstance(error, Cancelled):
                 held.cancel(error.reason)

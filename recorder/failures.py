@@ -10,7 +10,7 @@ from firstcause.projections.classification import signal_of
 from firstcause.projections.drafts import Sent
 from firstcause.projections.run.views import CallState
 from firstcause.recorder.error_results import ErrorResult
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, classification_in
 
 Error = BaseException | Signal | dict[str, Any]
@@ -25,19 +25,19 @@ def signal_for(error: Error) -> Any:
     return signal_of(error) if isinstance(error, BaseException) else error
 
 
-def tell_failure(
+def record_failure(
     held: HeldRun, event: dict[str, Any], error: Error, along: Sequence[Sent] = ()
 ) -> list[Event]:
     """The failure and its classification. One too large to store keeps its class alone."""
     data = event.get("data", {})
     try:
-        return held.journal.tell(*along, event | {"data": data | {"error": signal_for(error)}})
+        return held.journal.record(*along, event | {"data": data | {"error": signal_for(error)}})
     except Refused as refusal:
         if refusal.code != "too_large":
             raise
     kind = f"{type(error).__module__}.{type(error).__qualname__}"
     small = {name: value for name, value in data.items() if name != "partial"}
-    return held.journal.tell(*along, event | {"data": small | {"error": {"exception": kind}}})
+    return held.journal.record(*along, event | {"data": small | {"error": {"exception": kind}}})
 
 
 def failure_of(held: HeldRun, call: CallState) -> Failed:

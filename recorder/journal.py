@@ -57,7 +57,7 @@ class Journal:
         self.secrets: list[str] = []
         """Those of the calls that this is a child run of. The store looks only at a run's own."""
         self._outage_s = outage_s
-        self._hook = hook
+        self.hook = hook
         self._last_read: list[Event] = []
         self.start_afresh()
 
@@ -68,7 +68,7 @@ class Journal:
         self._folding = threading.RLock()
         self._replica: Replica | None = None
 
-    def ask(self, request: Callable[[], Result]) -> Result:
+    def retrying(self, request: Callable[[], Result]) -> Result:
         return patiently(request, min(self._outage_s, _ASKING_S))
 
     @contextmanager
@@ -107,13 +107,13 @@ class Journal:
     def state(self) -> State:
         self.flush()
         if self._replica:
-            seq = self.ask(lambda: self.store.run(self.run_id)).seq
+            seq = self.retrying(lambda: self.store.run(self.run_id)).seq
             with self._folding:
                 if replica := self._replica:
                     replica.is_behind |= seq > replica.state.seq
                     if seq == replica.state.seq and replica.state.phase == "running":
                         return state_view(replica.state)
-        return self.ask(lambda: self.store.state(self.run_id))
+        return self.retrying(lambda: self.store.state(self.run_id))
 
     def due(self) -> list[Next]:
         """What is to be done next. Anything but plain work is confirmed, since others may have seen to it."""
@@ -131,10 +131,10 @@ class Journal:
                 if call and step is not None and action_of(call) in _PLAIN_WORK:
                     return call_view(replica.state, call)
         self.flush()
-        return self.ask(lambda: self.store.call(self.run_id, tool_call_id, step))
+        return self.retrying(lambda: self.store.call(self.run_id, tool_call_id, step))
 
     def events(self, **query: Any) -> list[Event]:
-        return self.ask(lambda: list(self.store.events(self.run_id, exact=True, **query)))
+        return self.retrying(lambda: list(self.store.events(self.run_id, exact=True, **query)))
 
     def newest(self, type: str, **query: Any) -> Event | None:
         return next(iter(self.events(type=type, last=1, **query)), None)
@@ -145,17 +145,17 @@ class Journal:
         found = known or next((event for event in self._last_read if event.seq == seq), None)
         if found is None:
             query = EventQuery(run_id=self.run_id, after_seq=seq - 1, exact=True)
-            page = self._last_read = self.ask(lambda: self.store.event_page(query, limit=2)).items
+            page = self._last_read = self.retrying(lambda: self.store.event_page(query, limit=2)).items
             found = page[0]
         return found
 
-    def intend(self, *events: Sent) -> list[Event]:
-        """Asks leave to act. Whatever this raises, leave was not given."""
+    def record_intent(self, *events: Sent) -> list[Event]:
+        """Records that work is about to begin. Whatever this raises, the work must not begin."""
         self.flush()
         batch = [plain(event) for event in events]
-        return self.report(self.ask(lambda: self._append(batch)))
+        return self.report(self.retrying(lambda: self._append(batch)))
 
-    def tell(self, *events: Sent) -> list[Event]:
+    def record(self, *events: Sent) -> list[Event]:
         """Records what has happened. If the store stays away, it is sent again before anything else."""
         batch = [plain(event) for event in events]
         self._unsent[batch[0]["id"]] = batch
@@ -163,7 +163,7 @@ class Journal:
             return patiently(lambda: self._send_up_to(batch), self._outage_s)
         raise self._unrecorded(batch)
 
-    def tell_and_intend(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
+    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
         """Both in one commit, if nobody else has appended and the store allows the intent.
 
         Otherwise None, and the facts are yet to be told.
@@ -171,6 +171,7 @@ class Journal:
         if self._unsent or (replica := self._replica) is None:
             return None
         seen_seq = replica.state.seq
+        batch: list[dict[str, Any]] = []
         try:
             batch = [plain(event) for event in (*facts, intent)]
             stored = patiently(lambda: self._append(batch, seen_seq), self._outage_s)
@@ -178,9 +179,13 @@ class Journal:
             return None
         except Unavailable:
             raise self._unrecorded(batch[:-1]) from None
+        except BaseException:  # as Ctrl-C: they go before the next event
+            unsent = [plain(event) for event in batch[:-1] or facts]
+            self._unsent[unsent[0]["id"]] = unsent
+            raise
         return self.report(stored)[-1]
 
-    def tell_unless_moved(self, event: Sent, seen_seq: int) -> bool:
+    def record_unless_moved(self, event: Sent, seen_seq: int) -> bool:
         """Stores the event if the run still ends at `seen_seq`."""
         batch = [plain(event)]
         try:
@@ -196,19 +201,19 @@ class Journal:
         logger.error("run %r: could not record %s", self.run_id, facts[0]["type"], extra=self.ids)
         return Unrecorded(self.run_id, facts)
 
-    def tell_result(self, event: dict[str, Any], along: Sequence[Sent] = ()) -> list[Event]:
+    def record_result(self, event: dict[str, Any], along: Sequence[Sent] = ()) -> list[Event]:
         """A finished write is recorded whatever its result holds."""
         try:
-            return self.tell(*along, event)
+            return self.record(*along, event)
         except Refused as refusal:
             if refusal.code != "too_large":
                 raise
         cut = {"result": _beginning_of(event["data"]["result"]), "truncated": True}
-        return self.tell(*along, {**event, "data": event["data"] | cut})
+        return self.record(*along, {**event, "data": event["data"] | cut})
 
     def flush(self) -> None:
         if self._unsent:
-            self.ask(lambda: self._send_up_to(None))
+            self.retrying(lambda: self._send_up_to(None))
 
     def _send_up_to(self, own: list[dict[str, Any]] | None) -> list[Event]:
         """Another thread may be sending the same facts, which is harmless: a resend is stored once."""
@@ -259,7 +264,7 @@ class Journal:
 
     @property
     def is_heard(self) -> bool:
-        return self._hook is not None or logger.isEnabledFor(logging.INFO)
+        return self.hook is not None or logger.isEnabledFor(logging.INFO)
 
     def report(self, stored: list[Event]) -> list[Event]:
         """Each event once and in order, with those that others appended in between."""
@@ -281,9 +286,9 @@ class Journal:
     def _report(self, event: Event) -> None:
         ids = {name: getattr(event, name) for name in _LOGGED} | {"event_id": event.id, "epoch": self.epoch}
         logger.info("run %r: %d %s", self.run_id, event.seq, event.type, extra=ids)
-        if self._hook:
+        if self.hook:
             try:
-                self._hook(event.model_copy(update={"data": mask(codec.json_safe(event.data))}))
+                self.hook(event.model_copy(update={"data": mask(codec.json_safe(event.data))}))
             except Exception as error:
                 logger.warning("run %r: on_event raised %s", self.run_id, type(error).__name__, extra=ids)
 

@@ -11,18 +11,20 @@ from typing import Any, TypedDict
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.events import Budget
 from firstcause.eventstore.queries import checked
 from firstcause.projections.drafts import message_event, plain
 from firstcause.projections.run.views import Lease
 from firstcause.projections.secrets.echoes import secrets_of
 from firstcause.projections.secrets.redaction import redact_text
+from firstcause.recorder import assignment
 from firstcause.recorder.context import CallContext
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.journal import OUTAGE_S, Hook, Journal
 from firstcause.recorder.keeper import POLL_S
-from firstcause.recorder.outcomes import Cancelled, Misdeclared, Paused
+from firstcause.recorder.outcomes import Cancelled, Misdeclared, Paused, Suspended
 from firstcause.recorder.run import AsyncRun, Opening, Run, opening_run
-from firstcause.recorder.store import LEASE_S, Claim, Decision, Hold, RunStore, moment_of
+from firstcause.recorder.store import LEASE_S, Claim, Decision, LeaseTerms, RunStore, moment_of
 from firstcause.recorder.tools import ToolLike, tools_by_name
 
 Decisions = Iterable[Decision | Mapping[str, Any]]
@@ -35,6 +37,8 @@ class Options(TypedDict, total=False):
     message_id: str | None
     """A known id is a retry of its message, and a new id is a new message."""
     deadline: datetime | timedelta | str | None
+    budget: Budget | None
+    """For a run that has none yet. Only `reopen` changes one."""
     worker: str | None
     """A name for people to read. A random suffix makes it this `Run`'s alone."""
     lease_s: float
@@ -65,12 +69,18 @@ class Opener:
         if unknown := options.keys() - known.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         run_id = f"run_{secrets.token_hex(8)}" if run_id is None else run_id
+        assigned = assignment.current.get()
+        self.is_job = assigned is not None and assigned.run_id == run_id and not assigned.runs
+        self.assignment = assigned if self.is_job else parent.assignment if parent else None
+        if assigned and self.is_job:
+            options = {**assigned.options, **options}
         self.store, self.run_id, self.options = store, run_id, options
+        self.takes_queued = True
         self.journal = Journal(store, run_id, options.get("outage_s", OUTAGE_S), options.get("on_event"))
         self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent, _open_child)
         name = options.get("worker") or f"{socket.gethostname()}:{os.getpid()}"
-        self.hold = checked(
-            Hold, worker=f"{name[:200]}:{secrets.token_hex(4)}", lease_s=options.get("lease_s", LEASE_S)
+        self.terms = checked(
+            LeaseTerms, worker=f"{name[:200]}:{secrets.token_hex(4)}", lease_s=options.get("lease_s", LEASE_S)
         )
         self.deadline = moment_of(options.get("deadline"))
         self.message, self.message_id = options.get("message"), options.get("message_id")
@@ -82,7 +92,7 @@ class Opener:
         self.specs = [tool.spec for tool in self.held.tools.values()]
 
     def start(self) -> HeldRun:
-        given = {name: self.options.get(name) for name in ("agent", "labels", "parent")}
+        given = {name: self.options.get(name) for name in ("agent", "labels", "parent", "budget")}
         given |= {"tools": self.specs, "deadline": self.deadline}
         events = [{"type": "run.started", "data": {name: value for name, value in given.items() if value}}]
         if (system := self.options.get("system")) is not None:
@@ -90,7 +100,7 @@ class Opener:
         if self.message is not None:
             events += [*self.with_message, message_event(self.message, message_id=self.message_id)]
         batch = [plain(event) for event in events]
-        lease = self.journal.ask(lambda: self.store.begin(self.run_id, batch, self.hold))
+        lease = self.journal.retrying(lambda: self.store.begin(self.run_id, batch, self.terms))
         self.journal.fold_from_the_start(lease.events)
         return self._keep(lease, has_deadline=self.deadline is not None)
 
@@ -98,6 +108,8 @@ class Opener:
         try:
             return self._claim(decisions, take_over, self.message, reopen=True)
         except Refused as refusal:
+            if "halted" in refusal.data and self.message is None and not decisions:
+                raise Paused(self.run_id, [], refusal.data["halted"]) from None
             if refusal.code != "run_stopped" or not refusal.data.get("message_seq"):
                 raise
             return self._stopped(refusal)
@@ -105,7 +117,7 @@ class Opener:
     def _claim(self, decisions: Decisions, take_over: bool, message: Any, *, reopen: bool) -> HeldRun:
         claim = checked(
             Claim,
-            **self.hold.model_dump(),
+            **self.terms.model_dump(),
             decisions=list(decisions or ()),
             message=codec.json_safe(message),
             message_id=self.message_id,
@@ -114,13 +126,17 @@ class Opener:
             take_over=take_over,
             tools=self.specs,
             deadline=self.deadline,
+            budget=self.options.get("budget"),
+            system=codec.json_safe(self.options.get("system")),
+            if_ready=self.is_job,
+            takes_queued=self.takes_queued,
         )
         give_up_at = time.monotonic() + self.options.get("wait_s", 0)
         while True:
             if self.journal.is_heard:
-                self.journal.reported_seq = self.journal.ask(lambda: self.store.run(self.run_id)).seq
+                self.journal.reported_seq = self.journal.retrying(lambda: self.store.run(self.run_id)).seq
             try:
-                lease = self.journal.ask(lambda: self.store.claim(self.run_id, claim))
+                lease = self.journal.retrying(lambda: self.store.claim(self.run_id, claim))
                 break
             except Refused as refusal:
                 if refusal.code != "run_held" or time.monotonic() >= give_up_at:
@@ -133,7 +149,7 @@ class Opener:
         """On a run that exists, the message counts only if it has an id or the caller `delivers` it."""
         decisions = list(decisions or ())
         try:
-            if not decisions:
+            if not (decisions or self.is_job):
                 return self.start()
         except Refused as refusal:
             if not refusal.data.get("exists"):
@@ -142,9 +158,11 @@ class Opener:
         try:
             return self._claim(decisions, take_over, message, reopen=False)
         except Refused as refusal:
-            if refusal.code == "run_stopped":
+            if refusal.code == "run_stopped" and not isinstance(refusal, Suspended):
                 return self._stopped(refusal)
             self.is_retry = bool(refusal.data.get("message_seq"))
+            if "halted" in refusal.data and not decisions and (message is None or self.is_retry):
+                raise Paused(self.run_id, [], refusal.data["halted"]) from None
             # `Paused` would pass for an acknowledgement of a message or of decisions that were not stored.
             if refusal.code == "decision_required" and not decisions and (message is None or self.is_retry):
                 waiting = [each for each in self.journal.state().next if each.action == "await_decision"]
@@ -168,12 +186,19 @@ class Opener:
         held = self.held
         self.journal.epoch, held.lease_s = lease.epoch, lease.lease_s
         held.parent_deadline = lease.parent_deadline
+        for each in lease.settling:
+            held.first_seen[each.step, each.tool_call_id, each.attempt] = time.monotonic() - each.seconds
+        held.assignment = self.assignment
         held.keep()
         try:
+            if self.assignment:
+                self.assignment.add(held, lease)
+                held.check()
             held.deadline = self.journal.state().deadline if has_deadline else None
             self.journal.reported_seq = self.journal.reported_seq if self.journal.is_heard else lease.seq
             self.journal.report([])
         except BaseException:
+            held.stays_ready = True
             held.close()
             raise
         return held
@@ -201,7 +226,7 @@ def child_of(call: CallContext, name: str, options: StartOptions) -> HeldRun:
 
 def _follow_the_parent(parent: HeldRun, child_id: str) -> None:
     """A child shares its parent's cancellations, also one that never reached it, and goes on with it."""
-    store, ask = parent.store, parent.journal.ask
+    store, ask = parent.store, parent.journal.retrying
     cancelled = parent.journal.newest("run.cancelled")
     if cancelled is None:
         return

@@ -5,9 +5,11 @@ from copy import deepcopy
 from typing import Any
 
 from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.events import HaltReason
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
 from firstcause.projections.conversation.answers import explain
+from firstcause.projections.run import rules
 from firstcause.projections.run.views import Next
 
 
@@ -19,16 +21,22 @@ class Stopped(Exception):
 
 
 class Paused(Stopped):
-    """A person must decide `calls`, or record their receipts. `run_id` may be that of a child run."""
+    """A person must decide `calls`, record their receipts, or reopen a run that is `halted`.
+
+    `run_id` may be that of a child run, or of a parent whose budget is spent.
+    """
 
     lets_go = True
 
-    def __init__(self, run_id: str, calls: Sequence[Next]) -> None:
-        super().__init__(run_id, calls)
+    def __init__(self, run_id: str, calls: Sequence[Next], halted: HaltReason | None = None) -> None:
+        super().__init__(run_id, calls, halted)
+        self.halted = halted
         self.run_id = run_id
         self.calls = list(calls)
 
     def __str__(self) -> str:
+        if self.halted:
+            return rules.halted(self.run_id, self.halted).detail
         wants = {"await_decision": "a decision on", "query_receipt": "the receipt of"}
         named = (f"{wants[call.action]} call {call.tool_call_id} ({call.tool})" for call in self.calls)
         return f"run {self.run_id} waits for {' and '.join(named)}"
@@ -48,9 +56,17 @@ class Cancelled(Stopped):
         return f"run {self.run_id} was cancelled ({self.reason})"
 
 
+class Suspended(Refused):
+    """The `Worker` has let go of the run, to shut down or to wait. A worker will go on with it."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__("run_stopped", f"run {run_id} was let go by this worker, and will be taken again")
+        self.args = (run_id,)
+
+
 def could_not_go_on(error: BaseException | None) -> bool:
     """A run waits, or stood cancelled when it was to be opened. That ends neither its parent nor the call."""
-    return isinstance(error, Paused) or (isinstance(error, Cancelled) and error.on_opening)
+    return isinstance(error, Paused | Suspended) or (isinstance(error, Cancelled) and error.on_opening)
 
 
 class Rejected(Stopped):

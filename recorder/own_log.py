@@ -8,7 +8,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, each_of, message_event, plain
 from firstcause.projections.run.views import State
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 
 _MESSAGES_LOOKED_AT = 20
 
@@ -25,7 +25,7 @@ def say(held: HeldRun, content: Any, *, role: str = "user", message_id: str | No
             if held.journal.state().next:
                 return newest
             repeats = True
-    return _own_copies(held.tell(message_event(content, role, message_id, repeats=repeats)))[0]
+    return _own_copies(held.record(message_event(content, role, message_id, repeats=repeats)))[0]
 
 
 def append(held: HeldRun, events: Batch) -> list[Event]:
@@ -38,8 +38,8 @@ def append(held: HeldRun, events: Batch) -> list[Event]:
             raise Refused("run_held", f"this worker is still running call {event['tool_call_id']}")
     if not batch:
         return []
-    asks_leave = any(event.get("type") in INTENTS for event in batch)
-    return _own_copies(held.intend(*batch) if asks_leave else held.journal.tell(*batch))
+    has_intent = any(event.get("type") in INTENTS for event in batch)
+    return _own_copies(held.record_intent(*batch) if has_intent else held.journal.record(*batch))
 
 
 def _own_copies(stored: list[Event]) -> list[Event]:
@@ -52,4 +52,4 @@ def state(held: HeldRun) -> State:
 
 
 def transcript(held: HeldRun, format: str = "openai", *, last_steps: int | None = None) -> dict[str, Any]:
-    return held.journal.ask(lambda: held.store.transcript(held.run_id, format, last_steps=last_steps))
+    return held.journal.retrying(lambda: held.store.transcript(held.run_id, format, last_steps=last_steps))

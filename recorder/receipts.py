@@ -7,7 +7,7 @@ from typing import Any
 from firstcause.projections.run.views import CallState, Next
 from firstcause.recorder.context import CallContext, is_inside_a_call_of, named_in
 from firstcause.recorder.error_results import error_in
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.journal import logger
 from firstcause.recorder.outcomes import Failed, Paused
 from firstcause.recorder.steps import Invoke, Plan, wait
@@ -20,7 +20,7 @@ _NOT_REFUSED = ("run_tool", "await_decision", "query_receipt")
 def paused_for(held: HeldRun, call: CallState) -> Paused:
     action = call.action or "await_decision"
     attempt = call.unsettled_attempt or call.attempts + (action == "await_decision")
-    fields = call.model_dump(include={"step", "tool_call_id", "tool", "operation_id"})
+    fields = call.model_dump(include={"step", "tool_call_id", "tool", "operation_id", "expires_at"})
     return Paused(held.run_id, [Next(action=action, attempt=attempt, **fields)])
 
 
@@ -110,7 +110,7 @@ def check_receipt(held: HeldRun, call: CallState, *, waits: bool = True) -> Plan
     if found is None:
         return False
     event = {"type": "receipt.checked", "step": call.step, "tool_call_id": call.tool_call_id}
-    if held.journal.tell_result(event | {"data": found | {"attempt": attempt}})[0].late:
+    if held.journal.record_result(event | {"data": found | {"attempt": attempt}})[0].late:
         held.refresh()
     held.first_seen.pop(key, None)
     return held.journal.call(call.tool_call_id, call.step) != call
@@ -137,7 +137,10 @@ def _look_up(
                 return {"outcome": "not_applied"}
             if not waits:
                 return None
-            yield from wait(min(pause, settled_at - time.monotonic()), held.gone)
+            left_s = settled_at - time.monotonic()
+            if held.assignment and left_s > held.assignment.longest_sleep_s:
+                yield from held.sleep(left_s)
+            yield from wait(min(pause, left_s), held.gone)
             pause *= 2
         elif isinstance(ended.value, list | tuple | dict | set | str | bytes | int) and not ended.value:
             # No rows, or a 200 with no body? One guess loses the write and the other repeats it.

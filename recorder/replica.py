@@ -6,7 +6,7 @@ from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 from firstcause.projections.transcripts import GrowingTranscript
 
-_NAMING = ("model.responded", "approval.requested")
+_NAMING = ("model.responded", "approval.requested", "decision.recorded")
 
 
 class Replica:

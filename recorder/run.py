@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
+from copy import deepcopy
 from functools import partial, wraps
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
@@ -21,7 +22,7 @@ from firstcause.recorder import (
     tool_calls,
     turns,
 )
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.journal import logger
 from firstcause.recorder.keeper import keeper_of
 from firstcause.recorder.loop import loop
@@ -44,8 +45,11 @@ class _Held:
         return f"{type(self).__name__}({self.run_id!r}, epoch={self.epoch})"
 
     @property
-    def _threads(self) -> Executor:
-        return keeper_of(self._held.store).threads
+    def _threads(self) -> Executor | None:
+        """A hook that blocks must not hold up the store's other runs."""
+        hook = self._held.journal.hook
+        is_quick = hook is None or getattr(hook, "func", None) is _on_the_loop
+        return keeper_of(self._held.store).threads if is_quick else None
 
     @property
     def store(self) -> RunStore:
@@ -77,7 +81,7 @@ class _Held:
         self._held.tools.update(added)
 
     def tool_schemas(self, format: str = "openai") -> list[dict[str, Any]]:
-        return tool_schemas(self._held.tools.values(), format)
+        return deepcopy(tool_schemas(self._held.tools.values(), format))
 
 
 def _check(held: HeldRun) -> None:

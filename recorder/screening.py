@@ -4,8 +4,8 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
-from firstcause.recorder.failures import Error, failure_of, signal_for, tell_failure
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.failures import Error, failure_of, record_failure, signal_for
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed
 from firstcause.recorder.schemas import Mismatch
 from firstcause.recorder.tools import Tool
@@ -41,7 +41,7 @@ def refuse_arguments(held: HeldRun, tool_call_id: str, error: Error, *, step: in
     if call.answer_seq is None:
         signal = codec.json_safe(signal_for(error)) | {"phase": "arguments"}
         event = {"type": "tool.failed", "step": call.step, "tool_call_id": tool_call_id}
-        if tell_failure(held, event, signal)[0].late:
+        if record_failure(held, event, signal)[0].late:
             held.refresh()
     return failure_of(held, held.journal.call(tool_call_id, call.step))
 

@@ -1,21 +1,32 @@
 """All that the recorder needs of a store, and what it sends to take a run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, cast
 
 from pydantic import Field
 
-from firstcause.eventstore.events import Count, DecisionRecordedData, Moment, Name, ToolSpec, new_event_id
+from firstcause.eventstore.events import (
+    Budget,
+    Count,
+    DecisionRecordedData,
+    Moment,
+    Name,
+    ToolSpec,
+    new_event_id,
+)
 from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch
 from firstcause.projections.policy import Policy
-from firstcause.projections.run.views import CallState, Heartbeats, Lease, RunSummary, State, Status
+from firstcause.projections.run.views import CallState, Heartbeats, Lease, ReadyRun, RunSummary, State, Status
 
 LEASE_S = 15.0
-LeaseSeconds = Annotated[float, Field(gt=0, le=86_400)]
+LONGEST_LEASE_S = 86_400
+MOST_CRASHES = 3
+"""A run whose worker has died so often, with no progress in between, waits for a person."""
+LeaseSeconds = Annotated[float, Field(gt=0, le=LONGEST_LEASE_S)]
 
 
 class Decision(DecisionRecordedData):
@@ -29,12 +40,12 @@ class Decision(DecisionRecordedData):
         return {"type": "decision.recorded", **call, "data": data}
 
 
-class Hold(Frozen):
+class LeaseTerms(Frozen):
     worker: Name | None = None
     lease_s: LeaseSeconds = LEASE_S
 
 
-class Claim(Hold):
+class Claim(LeaseTerms):
     """A request to take a run over. All of it is stored, or none."""
 
     id: Name = Field(default_factory=new_event_id, description="Send the same id again after a lost reply.")
@@ -54,6 +65,10 @@ class Claim(Hold):
     take_over: bool = Field(default=False, description="Take the run from a worker whose lease still runs.")
     tools: list[ToolSpec] = []
     deadline: Moment | None = None
+    budget: Budget | None = Field(default=None, description="For a run that has none.")
+    system: Any = Field(default=None, description="For a run that `send` began, before its first message.")
+    if_ready: bool = Field(default=False, description="Refuse unless the run has work for a worker now.")
+    takes_queued: bool = Field(default=True, description="Add the queued message whose turn has come.")
 
 
 def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:
@@ -93,7 +108,7 @@ class RunStore(Protocol):
         self, run_id: str, format: str = "openai", *, last_steps: int | None = None
     ) -> dict[str, Any]: ...
 
-    def begin(self, run_id: str, events: Batch, hold: Hold) -> Lease: ...
+    def begin(self, run_id: str, events: Batch, terms: LeaseTerms) -> Lease: ...
 
     def claim(self, run_id: str, claim: Claim) -> Lease: ...
 
@@ -102,3 +117,23 @@ class RunStore(Protocol):
     def heartbeats(self, epochs: Mapping[str, int], lease_s: float | None = None) -> Heartbeats: ...
 
     def release(self, run_id: str, epoch: int) -> None: ...
+
+    def park(self, run_id: str, epoch: int, wait_s: float | None = None) -> None: ...
+
+    def ready_runs(self, agents: Sequence[str], limit: int = ...) -> list[ReadyRun]: ...
+
+
+class _AsyncStore(Protocol):
+    @property
+    def sync(self) -> RunStore: ...
+
+
+AnyStore = RunStore | _AsyncStore
+
+
+def blocking_store(store: AnyStore) -> RunStore:
+    blocking = getattr(store, "sync", store)
+    if not hasattr(blocking, "claim"):
+        given = type(store).__name__
+        raise TypeError(f"expected an open store, such as firstcause.open(path), not {given}")
+    return cast(RunStore, blocking)

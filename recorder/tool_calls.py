@@ -9,7 +9,7 @@ from firstcause.recorder.answers import is_turn_paused
 from firstcause.recorder.calls import RUNNABLE, NextRequest, run_call, run_first_call
 from firstcause.recorder.context import CallContext, named_in
 from firstcause.recorder.failures import failed_event
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, Rejected, Stopped
 from firstcause.recorder.receipts import needing_a_person, settle_call
 from firstcause.recorder.screening import screen
@@ -58,7 +58,7 @@ def work_off(
                     raise stop
             held.check()
             for stop in stops:
-                if isinstance(stop, Paused) and stop.run_id != held.run_id:
+                if isinstance(stop, Paused) and (stop.run_id != held.run_id or stop.halted):
                     raise stop
             if not stops:
                 break
@@ -83,7 +83,7 @@ def _run_all(
     stops: list[Stopped | None] = []
     if parallel and len(calls) > 1:
         if response:
-            held.tell(response)
+            held.record(response)
         plans = [_run_one(held, call) for call in calls]
         together = (yield Together(plans, lambda: held.cancel("interrupt"))).result()
         for ended in together:
@@ -131,7 +131,7 @@ def _screened(held: HeldRun, due: Next) -> CallState:
         arguments = named_in(held, call.named_seq, call_id)[0].get("arguments")
         event = screen(held, call.step, call_id, name, arguments)
         if event and (event["type"] == "tool.failed" or (call.action == "run_tool" and not call.decision)):
-            held.tell(event)
+            held.record(event)
             call = held.journal.call(call_id, due.step)
     if call.action in RUNNABLE and not (tool and tool.function):
         if tool is None or call.started_at:
@@ -139,7 +139,7 @@ def _screened(held: HeldRun, due: Next) -> CallState:
             raise Refused("invalid_request", detail)
         # An approved call takes no other decision, and a failed one does.
         failure = {"type": "tool.failed", "step": call.step, "tool_call_id": call_id}
-        held.tell(failure | {"data": {"error": _NOTHING_TO_RUN}})
+        held.record(failure | {"data": {"error": _NOTHING_TO_RUN}})
         call = held.journal.call(call_id, due.step)
     return call
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -61,6 +62,7 @@ class Tool:
         on_error: OnError = "fail-run",
         repeatable: bool = False,
         key: Sequence[str] | None = None,
+        approval_timeout: timedelta | None = None,
         receipt: Receipt | None = None,
         schema: Mapping[str, Any] | type[BaseModel] | None = None,
         description: str | None = None,
@@ -83,6 +85,9 @@ class Tool:
         if function and schema is None:
             self._schema = schema_of_signature(function, without=[_OPERATION_ID])
         self._by_alias = schema is None
+        if not isinstance(approval_timeout, timedelta | None):
+            raise Refused("invalid_request", f"tool {name}: approval_timeout is a timedelta")
+        timeout_s = None if approval_timeout is None else approval_timeout.total_seconds()
         declared = {
             "effect": effect,
             "needs_approval": not callable(needs_approval) and needs_approval,
@@ -92,7 +97,7 @@ class Tool:
             "schema": self._schema and self._schema.json,
         }
         given = {field: value for field, value in declared.items() if value}
-        self.spec = checked(ToolSpec, name=name, **given | present(key=key))
+        self.spec = checked(ToolSpec, name=name, **given | present(key=key, approval_timeout_s=timeout_s))
         self.name = self.spec.name
         self._check_key()
 
@@ -154,13 +159,20 @@ class Tool:
 ToolLike = Tool | ToolSpec | Mapping[str, Any] | Callable[..., Any]
 
 
+def tool_from(declared: Mapping[str, Any]) -> Tool:
+    """From the fields of a `ToolSpec`."""
+    fields = dict(declared)
+    timeout_s = fields.pop("approval_timeout_s", None)
+    return Tool(**fields, approval_timeout=timeout_s and timedelta(seconds=timeout_s))
+
+
 def tools_by_name(given: Iterable[ToolLike]) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
     for each in given:
         if isinstance(each, Mapping):
             each = checked(ToolSpec, **each)
         if isinstance(each, ToolSpec):
-            each = Tool(**each.model_dump(exclude_unset=True))
+            each = tool_from(each.model_dump(exclude_unset=True))
         tool = each if isinstance(each, Tool) else Tool(each)
         if tools.setdefault(tool.name, tool) is not tool:
             raise Refused("invalid_request", f"two tools are named {tool.name}")

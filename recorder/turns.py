@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
@@ -14,17 +15,17 @@ from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_o
 from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.projections.transcripts import check_transcript
 from firstcause.recorder.calls import seconds_until
-from firstcause.recorder.failures import Error, failed_event, tell_failure
-from firstcause.recorder.hold import HeldRun
+from firstcause.recorder.failures import Error, failed_event, record_failure
+from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.recorder.receipts import settle
 from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
 from firstcause.recorder.schemas import Mismatch, Schema, parsed
 from firstcause.recorder.screening import ambiguity, screen
-from firstcause.recorder.steps import Consume, Ended, Invoke, Plan, wait
+from firstcause.recorder.steps import Consume, Ended, Invoke, Plan
 from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
-from firstcause.recorder.tools import tool_schemas
+from firstcause.recorder.tools import Tool, tool_schemas
 
 _NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
 
@@ -38,7 +39,7 @@ def model_requested(
     context: Any = None,
     step: int | None = None,
 ) -> Plan[int]:
-    """Asks leave for a model request, and returns its step. Writes of unknown outcome are settled first."""
+    """Records a model request if the rules allow it, and returns its step. Settles unknown outcomes first."""
     return (yield from _requested(held, _request(provider, model, params, context, step)))
 
 
@@ -55,13 +56,13 @@ def _request(
 
 def _requested(held: HeldRun, event: dict[str, Any]) -> Plan[int]:
     try:
-        return held.intend(event)[0].step or 0
+        return held.record_intent(event)[0].step or 0
     except Refused as refusal:
         if refusal.code not in ("outcome_unknown", "decision_required"):
             raise
     if waiting := (yield from settle(held)):
         raise Paused(held.run_id, waiting)
-    return held.intend(event)[0].step or 0
+    return held.record_intent(event)[0].step or 0
 
 
 def model_responded(held: HeldRun, response: Any = None, /, **fields: Any) -> Reply:
@@ -71,9 +72,9 @@ def model_responded(held: HeldRun, response: Any = None, /, **fields: Any) -> Re
     """
     reply = replace(Reply() if response is None else reply_of(response), **fields)
     if failure := reply.failure:
-        stored = _tell_failed(held, reply.step, failure, reply.data, reply.request_id)
+        stored = _record_failed(held, reply.step, failure, reply.data, reply.request_id)
         raise Failed(held.run_id, stored[0].id, classification_in(stored[-1]), "model_failed")
-    return tell_responded(held, reply, _ambiguities(reply))
+    return record_response(held, reply, _ambiguities(reply))
 
 
 def model_failed(
@@ -85,17 +86,19 @@ def model_failed(
     step: int | None = None,
 ) -> Classification:
     """Records a request that failed or was cancelled, with what had arrived of its answer."""
-    return classification_in(_tell_failed(held, step, error, partial, request_id)[-1])
+    return classification_in(_record_failed(held, step, error, partial, request_id)[-1])
 
 
-def _tell_failed(held: HeldRun, step: int | None, error: Error, partial: Any, request_id: Any) -> list[Event]:
+def _record_failed(
+    held: HeldRun, step: int | None, error: Error, partial: Any, request_id: Any
+) -> list[Event]:
     request_id = request_id or getattr(error, "request_id", None)
     event = {"type": "model.failed", "step": step, "request_id": _as_name(request_id)}
-    return tell_failure(held, event | {"data": {"partial": partial} if partial else {}}, error)
+    return record_failure(held, event | {"data": {"partial": partial} if partial else {}}, error)
 
 
-def tell_responded(held: HeldRun, reply: Reply, with_it: list[dict[str, Any]]) -> Reply:
-    return replace(reply, step=held.tell(response_event(reply), *with_it)[0].step)
+def record_response(held: HeldRun, reply: Reply, with_it: list[dict[str, Any]]) -> Reply:
+    return replace(reply, step=held.record(response_event(reply), *with_it)[0].step)
 
 
 def response_event(reply: Reply) -> dict[str, Any]:
@@ -136,7 +139,7 @@ def ask(
     )
     with held.ending_on_a_stop():
         reply = yield from asking.reply()
-        return tell_responded(held, reply, screened(held, reply))
+        return record_response(held, reply, screened(held, reply))
 
 
 class Asking:
@@ -165,6 +168,8 @@ class Asking:
         self._keywords_for = partial(sdk.sdk_keywords, getattr(create, "__name__", "")) if sdk else dict
         self._provider = provider or (sdk.vendor if sdk else None)
         self._schema = None if output is None else Schema(output)
+        self._described: list[Tool] = []
+        self._schemas = b""
         self._held, self._create, self._params = held, create, params
         self._last_steps, self._on_text = last_steps, on_text
 
@@ -193,14 +198,16 @@ class Asking:
                 step = yield from _requested(held, self.request())
             with held.journal.replica() as replica:
                 history = replica.transcript.fields(self._format, self._last_steps)
-            tools = {"tools": tool_schemas(held.tools.values(), self._format)} if held.tools else {}
+            tools = {"tools": self._tool_schemas()} if held.tools else {}
             sent = partial(self._create, **self._keywords_for(history | tools | self._params))
             reply, ended = yield from _receive(held, sent, self._on_text)
             reply.step = step
+            if ended.given_up and held.is_suspended:  # nothing went wrong, and the next worker asks again
+                held.check()
             error = self._error_in(reply, ended)
             if error is None:
                 return reply
-            stored = _tell_failed(held, step, error, reply.data, reply.request_id)
+            stored = _record_failed(held, step, error, reply.data, reply.request_id)
             ended.raise_interruption()
             held.refresh()
             verdict = classification_in(stored[-1])
@@ -209,8 +216,18 @@ class Asking:
                 if verdict.action != "reduce_context":  # what to leave out is the caller's to say
                     held.close(failed_event(held, failed, None))
                 raise failed
-            yield from wait(verdict.wait_s or 0, held.stopping)
+            yield from held.sleep(verdict.wait_s or 0)
             step = None
+
+    def _tool_schemas(self) -> Any:
+        """A copy for each request, since a client may change it."""
+        tools = list(self._held.tools.values())
+        if tools != self._described:
+            self._described, self._schemas = (
+                tools,
+                codec.dumps(codec.json_safe(tool_schemas(tools, self._format))),
+            )
+        return codec.loads(self._schemas)
 
     def output_of(self, answer: Any) -> Any:
         """A final answer as the `output` schema reads it. Raises `Mismatch`."""
@@ -248,7 +265,7 @@ class Asking:
             if each.tool_call_id and each.action in ("run_tool", "retry_write"):
                 raise not_run(each)
             if each.tool_call_id is None and each.not_before:
-                yield from wait(seconds_until(held, each.not_before), held.stopping)
+                yield from held.sleep(seconds_until(held, each.not_before))
 
 
 def _receive(

@@ -15,7 +15,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, draft_all
 from firstcause.projections.run.views import Lease
 from firstcause.projections.secrets.redaction import mask
-from firstcause.recorder.store import Claim, Hold
+from firstcause.recorder.store import Claim, LeaseTerms
 
 _TAKES_DECISION = ("await_decision", "human", "request_access")
 
@@ -80,9 +80,9 @@ class Caller:
         self.require_to_append([_type_of(event)])
         return draft_all([event])
 
-    def begin(self, run_id: str, events: list[Any], hold: Hold) -> Lease:
+    def begin(self, run_id: str, events: list[Any], terms: LeaseTerms) -> Lease:
         self.require("write")
-        return self.store.begin(run_id, self._admitted(events), hold)
+        return self.store.begin(run_id, self._admitted(events), terms)
 
     def claim(self, run_id: str, claim: Claim) -> Lease:
         """Only an admin may send `decisions` with it."""

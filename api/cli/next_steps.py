@@ -5,7 +5,7 @@ from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.store import Store
 from firstcause.eventstore.queries import EventQuery
-from firstcause.projections.run.views import Next, RunSummary, State
+from firstcause.projections.run.views import HALTS, Next, RunSummary, State
 
 _LISTED = 20
 _DECISIONS = {"approve": (), "reject": ("--reason", "TEXT"), "supply": ("--result", "JSON")}
@@ -23,7 +23,16 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
         out.line()
         out.wrapped([], "Nothing runs until a new message comes, or the run is reopened:")
         out.line("    ", Span(cli.command("reopen", ids=[run.run_id]), "name"))
-    if not state.next:
+    elif state.halted and not run.erased:
+        out.line()
+        out.wrapped([], f"The run is halted: {HALTS[state.halted]}. To let it go on:")
+        out.line("    ", Span(cli.command("reopen", ids=[run.run_id]), "name"))
+    if state.queued:
+        out.line()
+        out.wrapped([], f"Waiting for a turn: {narration.counted(len(state.queued), 'message')}.")
+    # Of a cancelled run, only a write of unknown outcome is still anybody's business.
+    due = [each for each in state.next if not state.cancellation or each.action == "query_receipt"]
+    if not due or (state.halted and due[0].tool_call_id is None):
         return
     out.line()
     if run.held:
@@ -31,13 +40,13 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
     else:
         out.line(Span("What to do next" if run.mode == "guarded" else "Left open", "bold"))
     open_to_people = run.mode == "guarded" and not run.erased
-    for each in state.next[:_LISTED]:
+    for each in due[:_LISTED]:
         wait = f", not before {clock_time(each.not_before)}" if each.not_before else ""
+        wait += f", by {clock_time(each.expires_at)}" if each.expires_at else ""
         out.wrapped(["  "], narration.next_words(each) + wait)
-        is_voided = state.cancellation and each.action == "await_decision"
-        if each.tool_call_id is not None and open_to_people and not is_voided:
+        if each.tool_call_id is not None and open_to_people:
             _print_commands(cli, store, run, each, each.tool_call_id)
-    if left := state.next[_LISTED:]:
+    if left := due[_LISTED:]:
         more = cli.command("state", ids=[run.run_id], options=["--json"])
         out.line(f"  … and {len(left):,} more: ", Span(more, "name"))
     if not (run.held or state.cancellation):
@@ -82,4 +91,4 @@ def _how_it_goes_on(run: RunSummary) -> str:
         return "This run is erased, so it cannot be resumed."
     if run.needs_adoption:
         return "This run was restored from an export: an admin must adopt it before it resumes."
-    return "No worker holds the run. It goes on when your agent resumes it."
+    return "No worker holds the run. It goes on when a worker takes it, or your agent resumes it."

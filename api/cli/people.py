@@ -1,4 +1,4 @@
-"""What a person tells a run: `decide`, `receipt`, `cancel`, `reopen` and `reclassify`."""
+"""What a person tells a run: `decide`, `withdraw`, `receipt`, `cancel`, `reopen` and `reclassify`."""
 
 from typing import Annotated, Any, Literal
 
@@ -14,9 +14,12 @@ from firstcause.api.cli.runs import print_heading
 from firstcause.api.store import Store
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import Verdict
+from firstcause.eventstore.events import Budget, Verdict
+from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import present
+from firstcause.recorder.schemas import Mismatch, arguments_in
 
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The tool call's id.")]
 CallStep = Annotated[
@@ -31,6 +34,9 @@ def decide(
     call: CallId,
     decision: Annotated[Verdict, typer.Argument(metavar="approve|reject|supply", help="Your decision.")],
     result: Result = None,
+    arguments: Annotated[
+        str | None, text_option("--arguments", "Approve with these in place of the model's.", "JSON")
+    ] = None,
     reason: Reason = None,
     actor: Actor = None,
     step: CallStep = None,
@@ -39,11 +45,28 @@ def decide(
     if (decision == "supply") != (result is not None):
         problem = "supply needs it" if result is None else "it goes only with supply"
         raise typer.BadParameter(problem, param_hint="--result")
-    value, store = _value(result), cli.open()
+    if arguments is not None and decision != "approve":
+        raise typer.BadParameter("it goes only with approve", param_hint="--arguments")
+    value, changed, store = _value(result), _object(arguments), cli.open()
     decided = store.decide(
-        run, call, decision, step=step, result=value, actor=actor or login_name(), reason=reason
+        run,
+        call,
+        decision,
+        step=step,
+        result=value,
+        arguments=changed,
+        actor=actor or login_name(),
+        reason=reason,
     )
     _report(cli, store, decided)
+
+
+def withdraw(
+    cli: Cli, run: RunId, call: CallId, reason: Reason = None, actor: Actor = None, step: CallStep = None
+) -> None:
+    """Take back an approval, or a not_applied, that no attempt has used."""
+    store = cli.open()
+    _report(cli, store, store.withdraw(run, call, step=step, actor=actor or login_name(), reason=reason))
 
 
 def receipt(
@@ -66,7 +89,7 @@ def receipt(
     if outcome == "not_applied" and result is not None:
         raise typer.BadParameter("it goes only with applied", param_hint="--result")
     value, store = _value(result), cli.open()
-    checked = store.receipt(
+    recorded = store.receipt(
         run,
         call,
         outcome,
@@ -76,7 +99,7 @@ def receipt(
         actor=actor or login_name(),
         reason=reason,
     )
-    _report(cli, store, checked)
+    _report(cli, store, recorded)
 
 
 def cancel(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> None:
@@ -88,10 +111,19 @@ def cancel(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> 
         cli.err.line("The run had already completed, so there was nothing to stop.")
 
 
-def reopen(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> None:
-    """Let a cancelled or failed run go on. It runs nothing."""
-    store = cli.open()
-    _report(cli, store, store.reopen(run, actor=actor or login_name(), reason=reason))
+def reopen(
+    cli: Cli,
+    run: RunId,
+    reason: Reason = None,
+    actor: Actor = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="A new budget of steps, in all.")] = None,
+    tokens: Annotated[int | None, typer.Option(metavar="N", help="A new budget of tokens, in all.")] = None,
+    usd: Annotated[float | None, typer.Option(metavar="X", help="A new budget of dollars, in all.")] = None,
+) -> None:
+    """Let a cancelled, failed or halted run go on. It runs nothing."""
+    limits = present(steps=steps, tokens=tokens, usd=usd)
+    budget, store = checked(Budget, **limits) if limits else None, cli.open()
+    _report(cli, store, store.reopen(run, actor=actor or login_name(), reason=reason, budget=budget))
 
 
 def reclassify(
@@ -117,6 +149,13 @@ def reclassify(
         run, event_id, category, action=action, location=location, actor=actor or login_name(), reason=reason
     )
     _report(cli, store, corrected)
+
+
+def _object(arguments: str | None) -> dict[str, Any] | None:
+    try:
+        return None if arguments is None else arguments_in(arguments.strip() or "?")
+    except Mismatch as mismatch:
+        raise typer.BadParameter(str(mismatch), param_hint="--arguments") from None
 
 
 def _value(result: str | None) -> Any:

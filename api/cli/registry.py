@@ -6,6 +6,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "demo": "demo:demo",
         "import": "intake:import_",
         "append": "intake:append",
+        "send": "work:send",
     },
     "Read runs": {
         "ui": "console:ui",
@@ -19,6 +20,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "Act on a run": {
         "decide": "people:decide",
+        "withdraw": "people:withdraw",
         "receipt": "people:receipt",
         "cancel": "people:cancel",
         "reopen": "people:reopen",
@@ -33,6 +35,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "hold": "erasure:hold",
     },
     "Operate": {
+        "work": "work:work",
         "serve": "service:serve",
         "notify": "notify:notify",
         "token create": "service:create_token",

@@ -25,6 +25,10 @@ def runs(
     needs_person: Annotated[
         bool, typer.Option("--needs-person", help="With a call to decide or a write to settle.")
     ] = False,
+    ready: Annotated[bool, typer.Option("--ready", help="That a worker could take now.")] = False,
+    interrupted: Annotated[
+        bool, typer.Option("--interrupted", help="Stopped by Ctrl-C or a cancelled task.")
+    ] = False,
     label: Labels = None,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first.")] = False,
     limit: Limit = None,
@@ -37,7 +41,13 @@ def runs(
         filters["status"] = "waiting"
     labels = labels_of(label)
     found = cli.open().runs(
-        abandoned=abandoned, needs_person=needs_person, labels=labels, newest_first=newest, **filters
+        ready=ready,
+        interrupted=interrupted,
+        abandoned=abandoned,
+        needs_person=needs_person,
+        labels=labels,
+        newest_first=newest,
+        **filters,
     )
 
     def readable(found: Iterable[RunSummary]) -> None:

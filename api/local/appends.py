@@ -10,6 +10,7 @@ from firstcause.api.local.children import cancel_below
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.events import RunHalted, RunHaltedData
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
 
@@ -70,8 +71,16 @@ def append(
 
 
 def commit(store: LocalBase, pending: Append) -> list[Event]:
-    """Commits the append, and then passes a cancellation on to the runs below."""
-    stored = pending.commit()
+    """Also passes a cancellation on to the runs below, and halts a run whose budget is spent."""
+    try:
+        stored = pending.commit()
+    except Refused as refusal:
+        # A writer that named a seq comes again without, once its other events are stored.
+        if "halted" in refusal.data and pending.expected_seq is None:
+            with store.writer.locked(store.author, refusal.data["run_id"]) as locked:
+                if not locked.change.state.halted:
+                    locked.change.append_own(RunHalted(data=RunHaltedData(reason=refusal.data["halted"])))
+        raise
     for event in stored:
         if event.type == "run.cancelled":
             cancel_below(store, event)

@@ -5,13 +5,21 @@ import os
 from typing import Any
 
 from firstcause.api.local import echoes
+from firstcause.api.local.budgets import check_budgets
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log
 from firstcause.eventstore.catalog import INTENTS
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import NewEvent, RunCancelled, RunCancelledData, RunStarted
+from firstcause.eventstore.events import (
+    DecisionRecorded,
+    DecisionRecordedData,
+    NewEvent,
+    RunCancelled,
+    RunCancelledData,
+    RunStarted,
+)
 from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
 from firstcause.eventstore.records import MAX_SEQ, Record, chain_hash, read_event, to_event
 from firstcause.eventstore.stored import Event
@@ -20,12 +28,14 @@ from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide import Decider
+from firstcause.projections.run.decide_tool_events import EXPIRED
 from firstcause.projections.run.digests import digest
-from firstcause.projections.run.evolve import evolve
+from firstcause.projections.run.evolve import evolve, wakes
 from firstcause.projections.secrets.echoes import MAY_ECHO
 from firstcause.projections.snapshots import Connect
+from firstcause.recorder.schemas import Mismatch, Schema
 
-_FROM_PEOPLE = ("message.added", "decision.recorded", "run.reopened")
+_FROM_PEOPLE = ("message.added", "message.queued", "decision.recorded", "run.reopened")
 
 
 class Change:
@@ -38,6 +48,8 @@ class Change:
         """Further columns of the run's row to write."""
         self.first_lease: dict[str, Any] = {}
         """The epoch and worker of a run that is held from its first event."""
+        self.wakes_ancestors = False
+        """A person has acted on a child run, for which the run at the top may be parked."""
         self._author = author
         self._follows = head.hash
         self._records: list[Record] = []
@@ -89,8 +101,13 @@ class Change:
     def enforce_deadline(self) -> bool:
         """Cancels a run whose deadline passed with no worker to see it, before anything can undo that."""
         state = self.state
-        is_open = state.guarded and state.phase != "completed" and not (state.cancellation or state.erased)
-        if is_due := is_open and state.is_past_deadline(self._now):
+        is_open = state.guarded and state.phase != "completed" and not state.erased
+        # A run that is cancelled already may have been given an approval since, which the deadline voids.
+        is_news = not state.cancellation or (
+            not state.is_past_deadline(state.updated_at)
+            and any(call.has_unused_approval for call in state.calls.open())
+        )
+        if is_due := is_open and is_news and state.is_past_deadline(self._now):
             self.append_own(RunCancelled(data=RunCancelledData(reason="deadline")))
         return is_due
 
@@ -126,6 +143,13 @@ class Change:
         outcome = self.decider(epoch).decide(event, record)
         if isinstance(outcome, SameAs):
             return self._stored(outcome.seq)
+        if event.type == "model.requested" and (state.budget or state.parent) and state.guarded:
+            with self.connect() as connection:
+                record.note({"priced": check_budgets(connection, self._author.tenant, state)})
+        elif "edits" in record.facts:
+            self._check_schema(record.tool, draft.data["arguments"])
+        if state.parent and state.is_run_by_a_call and (epoch is None or record.late):
+            self.wakes_ancestors |= state.guarded and wakes(record)
         if error is not None:
             record.tool, record.provider, record.model = error.tool, error.provider, error.model
             record.late = error.late and type(event) is ErrorClassified
@@ -149,6 +173,24 @@ class Change:
             )
             stored |= self._add(draft_own(finding), None, record)
         return stored
+
+    def _check_schema(self, tool: str | None, arguments: Any) -> None:
+        seq = self.state.declared_at.get(tool or "")
+        for declared in self.event_at(seq).data.get("tools", ()) if seq else ():
+            if declared["name"] == tool and declared.get("schema"):
+                try:
+                    Schema(declared["schema"]).check(arguments)
+                except Mismatch as mismatch:
+                    raise Refused("invalid_event", f"data.arguments: {mismatch}") from None
+
+    def enforce_expiries(self) -> bool:
+        """Rejects the calls whose time for a decision has passed."""
+        waiting = self.state.calls.waiting.values() if self.state.has_approval_timeouts else ()
+        expired = [call for call in waiting if call.expires_at and call.expires_at <= self._now]
+        for call in expired:
+            data = DecisionRecordedData(decision="reject", reason=EXPIRED)
+            self.append_own(DecisionRecorded(step=call.step, tool_call_id=call.id, data=data))
+        return bool(expired)
 
     def decider(self, epoch: int | None = None) -> Decider:
         # Once a run is erased, nothing new is comparable, so nothing new can be guessed from a digest.

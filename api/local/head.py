@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from firstcause.eventstore.firsts import Firsts
+from firstcause.eventstore.block_index import Firsts
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.policy import Policy
 from firstcause.projections.run.state import RunState

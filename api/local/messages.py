@@ -1,10 +1,11 @@
-"""Tells a user's message that is delivered again from a new one."""
+"""The user's messages that a claim adds: its own, unless that is a retry, or one that was queued."""
 
 from firstcause.api.local.change import Change
 from firstcause.api.local.resends import check_same
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.drafts import Draft, draft_all, message_event
+from firstcause.projections.run import readiness
 from firstcause.recorder.store import Claim
 
 
@@ -42,9 +43,38 @@ class Delivery:
         return codec.canonical(said) == codec.canonical(self._message.data["content"])
 
 
+def queued_drafts(change: Change, claim: Claim) -> list[Draft]:
+    """The queued message whose turn has come, if there is one."""
+    state = change.state
+    if not (claim.takes_queued and state.queued):
+        return []
+    due = readiness.next_message(state)
+    if due is None and not claim.if_ready and _turn_has_ended(change):
+        due = state.queued[0]
+    return [_from_the_queue(change, *due)] if due else []
+
+
+def drafts_before(change: Change, claim: Claim, said: list[Draft]) -> list[Draft]:
+    """What the model must see before a new message.
+
+    Messages that waited when their run was cancelled get no turn of their own, since the user has moved on.
+    """
+    state, ids = change.state, {draft.event.id for draft in said}
+    is_first = claim.system is not None and state.queued and not (state.user_messages or state.system_seq)
+    passed = [each for each in state.queued if state.cancellation and each[0] < state.stop_seq]
+    return [
+        *(draft_all([message_event(claim.system, "system")]) if is_first else ()),
+        *(_from_the_queue(change, seq, name) for seq, name in passed if name not in ids),
+    ]
+
+
+def _from_the_queue(change: Change, seq: int, message_id: str) -> Draft:
+    return draft_all([message_event(change.event_at(seq).data["content"], message_id=message_id)])[0]
+
+
 def _turn_has_ended(change: Change) -> bool:
     """A chat need not complete its run. But a worker that answered and never let go died within the turn."""
     state = change.state
     if state.phase == "completed":
         return not state.next_turn
-    return state.phase == "running" and not (state.wants_model or state.calls.open() or change.head.leased)
+    return state.phase == "running" and readiness.has_nothing_open(state) and not change.head.leased

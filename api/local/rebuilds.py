@@ -7,7 +7,7 @@ from sqlalchemy import Connection, exists, func, select
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.verification import runs_after
 from firstcause.api.store import OnProgress
-from firstcause.eventstore.firsts import first_with
+from firstcause.eventstore.block_index import first_with
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import NO_HASH
 from firstcause.eventstore.tables import events, runs

@@ -24,12 +24,12 @@ def resent_ids(
         check_same(draft, record, key)
         # A start that is resent with its outcome is history, and asks no leave.
         told = outcomes.get((record.step, record.tool_call_id), 0) > record.seq
-        if told or not _asks_leave_again(record, state, epoch):
+        if told or not _must_be_judged_again(record, state, epoch):
             resent.add(record.id)
     return resent
 
 
-def _asks_leave_again(record: Record, state: RunState, epoch: int | None) -> bool:
+def _must_be_judged_again(record: Record, state: RunState, epoch: int | None) -> bool:
     """Only the worker that got leave for a write may be told so twice, and only until it has acted."""
     if record.type != "tool.started" or not state.guarded:
         return False

@@ -26,7 +26,7 @@ from firstcause.projections.run import rules
 from firstcause.projections.run.next import state_view
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary
-from firstcause.recorder.store import Hold
+from firstcause.recorder.store import LeaseTerms
 
 _BATCH = 200
 _BATCH_BYTES = 4 * 2**20
@@ -109,7 +109,7 @@ def _check_readable(state: RunState) -> None:
     """Anyone can compute hashes, and one run that readers cannot show would break every list that has it."""
     try:
         state_view(state)
-        Hold(worker=state.worker)
+        LeaseTerms(worker=state.worker)
         RunStartedData.model_validate({"agent": state.agent, "parent": state.parent})
     except MALFORMED:
         raise Damaged(state.run_id, state.seq, "the run is not one that a store writes") from None

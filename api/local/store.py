@@ -6,6 +6,7 @@ from typing import Self
 from firstcause import migrations
 from firstcause.api.local import (
     appends,
+    claims,
     erasures,
     exports,
     feed,
@@ -15,6 +16,7 @@ from firstcause.api.local import (
     restores,
     runs,
     verification,
+    work,
 )
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.head import Author
@@ -37,11 +39,15 @@ class LocalStore(LocalBase):
     observe = appends.observe
     observe_in_batches = appends.observe_in_batches
 
-    begin = leases.begin
-    claim = leases.claim
+    begin = claims.begin
+    claim = claims.claim
     heartbeat = leases.heartbeat
     heartbeats = leases.heartbeats
     release = leases.release
+    park = leases.park
+
+    ready_runs = work.ready_runs
+    backlog = work.backlog
 
     event_page = runs.event_page
     run_page = runs.run_page

@@ -2,14 +2,15 @@
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from cachetools import LRUCache
 from sqlalchemy import Connection, Row, bindparam
 
+from firstcause.api.local.budgets import runs_above
 from firstcause.api.local.change import Change
 from firstcause.api.local.head import Author, Head
 from firstcause.eventstore.bodies import SALT_BYTES
@@ -17,13 +18,14 @@ from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.group_commit import GroupCommit
 from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.own_events import RunWoken, RunWokenData
 from firstcause.eventstore.records import NO_HASH
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.run.state import RunState
 
-_HEADS_KEPT = 4096
+_HEADS_KEPT = 8192
 
 Make = Callable[[Change], list[Event]]
 
@@ -71,7 +73,7 @@ class Writer:
 
     def _forget_all(self) -> None:
         self._process = os.getpid()
-        self._slots: OrderedDict[tuple[str, str], _Slot] = OrderedDict()
+        self._slots: LRUCache[tuple[str, str], _Slot] = LRUCache(_HEADS_KEPT)
         self._slots_lock = threading.Lock()
         self._group = GroupCommit(self._database)
 
@@ -79,11 +81,10 @@ class Writer:
         if self._process != os.getpid():  # a fork copies locks, but not the threads that hold them
             self._forget_all()
         with self._slots_lock:
-            slot = self._slots.get((tenant, run_id)) or self._slots.setdefault((tenant, run_id), _Slot())
-            self._slots.move_to_end((tenant, run_id))
-            if len(self._slots) > _HEADS_KEPT:
-                self._slots.popitem(last=False)
-        return slot
+            try:
+                return self._slots[tenant, run_id]
+            except KeyError:
+                return self._slots.setdefault((tenant, run_id), _Slot())
 
     def try_unlocked(self, author: Author, run_id: str, make: Make) -> list[Event] | None:
         """Judges by the remembered head, and commits on condition that it is still the head.
@@ -120,7 +121,7 @@ class Writer:
             stored = make(change)
         except Refused:
             return None
-        commit = change.to_commit()
+        commit = None if change.wakes_ancestors else change.to_commit()
         return None if commit is None else _Guess(slot, head, commit, stored)
 
     @contextmanager
@@ -139,15 +140,33 @@ class Writer:
                 yield Locked(change, connection, row)
                 if commit := change.to_commit():
                     self._database.apply(connection, commit)
+                    if change.wakes_ancestors:
+                        self._wake_ancestor(connection, author, head.state)
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
             # An observed run mostly arrives whole, and an import's memory should not grow with its runs.
             slot.head = head if commit and (row.seq or head.state.guarded) else None
+
+    def _wake_ancestor(self, connection: Connection, author: Author, child: RunState) -> None:
+        """In the child's transaction, so that no crash leaves a decision that no worker comes for."""
+        for above in list(runs_above(connection, author.tenant, child)):
+            row = self._lock(connection, author.tenant, above.run_id, create=False)
+            if row.parent_call_id is None:
+                head = _load(connection, row)
+                if head.state.phase == "running" and (head.state.parked or row.held):
+                    change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
+                    change.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
+                    if commit := change.to_commit():
+                        self._database.apply(connection, commit)
+                return
 
     @contextmanager
     def state_of(self, connection: Connection, row: Row[Any]) -> Iterator[RunState]:
         """For reading: the remembered state if it is this row's and no writer has it, else the stored."""
         run = RunKey(row.run_no, row.run_id)
-        slot = self._slots.get((row.tenant, row.run_id))
+        if self._process != os.getpid():
+            self._forget_all()
+        with self._slots_lock:
+            slot = self._slots.get((row.tenant, row.run_id))
         if slot is not None and slot.turn.acquire(blocking=False):
             try:
                 if (head := slot.head) is not None and head.hash == row.hash:

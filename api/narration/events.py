@@ -7,6 +7,7 @@ from firstcause.eventstore import codec
 from firstcause.eventstore.catalog import ERRORS, is_newer
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.run.views import HALTS
 from firstcause.projections.secrets.redaction import mask
 
 Tone = Literal["plain", "dim", "good", "warn", "bad"]
@@ -95,6 +96,22 @@ def _words(event: Event, limit: int | None) -> str:
             )
         case "message.added":
             return _joined(data.get("role"), quote("content"))
+        case "message.queued":
+            return _joined("a message waits for its turn", quote("content"))
+        case "decision.withdrawn":
+            what = "the receipt" if event.facts.get("of") == "receipt" else "the approval"
+            return _joined(f"{event.actor or 'someone'} withdrew {what} of {tool}", quote("reason"))
+        case "decision.recorded" if event.facts.get("expired"):
+            return f"{tool} was rejected, as its approval expired"
+        case "run.halted" if event.facts.get("reason") in HALTS:
+            return f"halted: {HALTS[event.facts['reason']]}"
+        case "run.parked":
+            until = f"until {brief(data['until'], None)}" if data.get("until") else ""
+            return _joined(
+                "its worker let go", "for a person" if event.facts.get("for_person") else until, by=" "
+            )
+        case "run.woken":
+            return f"woken, as a person acted on {brief(data.get('child_id'), None)}"
         case "model.requested":
             return f"asked {_joined(event.provider, event.model, by=' ') or 'the model'}"
         case "model.responded":
@@ -109,6 +126,8 @@ def _words(event: Event, limit: int | None) -> str:
             decided = f"{event.actor or quote('actor') or 'someone'} {verb} {tool}"
             if event.type == "x.decision":  # any writer may send one, and it decides nothing
                 decided = f"only reported: {decided}"
+            if "edits" in event.facts:
+                decided += f" with other arguments, {brief(data.get('arguments'), limit)}"
             return _joined(decided, _joined(quote("result"), quote("reason"), by=", because "))
         case "tool.started":
             named = call_words(event.tool, data["arguments"], limit) if "arguments" in data else tool

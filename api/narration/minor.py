@@ -12,6 +12,8 @@ def is_bookkeeping(event: Event) -> bool:
 
 
 def is_told_by_another(event: Event, run: RunSummary) -> bool:
+    if event.type == "message.queued":  # once delivered, it is a `message.added` too
+        return run.status == "completed" and run.ready_at is None
     if event.type == "tool.started":
         return run.mode == "observed" and "arguments" not in event.data and event.seq < run.seq
     return event.type == "error.classified" or (event.type == "model.requested" and event.seq < run.seq)

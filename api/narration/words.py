@@ -23,6 +23,7 @@ _TONES: dict[str, Tone] = {"completed": "good", "failed": "bad", "waiting": "war
 _RUN_ERRORS = {
     "run.failed": "the run failed",
     "run.cancelled": "the run was cancelled",
+    "run.halted": "the run was halted",
     "resume.refused": "a resume was refused",
 }
 
@@ -46,10 +47,14 @@ def status_words(run: RunSummary | State) -> str:
             notes.append("worker died")
         if run.undecided:
             notes.append(f"{counted(run.undecided, 'call')} to decide")
+        elif run.status == "waiting":
+            notes.append("halted")
         elif run.needs_person and not run.held:
             notes.append("write to settle")
         if run.needs_adoption:
             notes.append("needs adoption")
+    elif run.halted:
+        notes.append("halted")
     elif run.stop_reason:
         notes.append(run.stop_reason)
     if isinstance(run, State) and run.newer_event:

@@ -50,7 +50,8 @@ class Loop:
 
     def write(self, run_id: str, steps: Iterable[Step], **options: Any) -> None:
         script = _scripts[run_id] = Script(steps)
-        with self.store.start(run_id, agent="airline", tools=self._tools, message=TASK) as run:
+        budget = options.pop("budget", None)
+        with self.store.start(run_id, agent="airline", tools=self._tools, message=TASK, budget=budget) as run:
             self.drive(run, script, provider="openai", model="gpt-4o", **options)
         del _scripts[run_id]
 

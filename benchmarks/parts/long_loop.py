@@ -8,6 +8,7 @@ from contextlib import closing
 from benchmarks.contenders.recorder import Loop
 from benchmarks.figures import Figures, Setting, Table, settle_heap
 from benchmarks.work import Step, new_run_id, some_steps
+from firstcause import Budget
 
 _SPAN, _ROUNDS = 16, 5
 # By what the model is sent: the options, the early and the late step, and the goal.
@@ -42,5 +43,5 @@ def _times(loop: Loop, count: int, options: dict[str, int]) -> list[float]:
             yield step
 
     settle_heap()
-    loop.write(new_run_id(), timed(), **options)
+    loop.write(new_run_id(), timed(), budget=Budget(steps=count + 1), **options)
     return times

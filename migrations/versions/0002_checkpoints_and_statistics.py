@@ -1,4 +1,4 @@
-"""Adds the indexes' checkpoints, and keeps erasable values out of PostgreSQL's planner statistics."""
+"""Adds checkpoints and what workers and budgets need, and keeps erasable values out of planner statistics."""
 
 from alembic import op
 from sqlalchemy import Connection, text
@@ -8,8 +8,14 @@ from firstcause.eventstore.errors import Unavailable
 revision = "0002"
 down_revision = "0001"
 
-SQLITE = {"s": "", "big": "INTEGER", "text": "TEXT", "clustered": "WITHOUT ROWID"}
-POSTGRESQL = {"s": "firstcause.", "big": "BIGINT", "text": 'TEXT COLLATE "C"', "clustered": ""}
+SQLITE = {"s": "", "big": "INTEGER", "text": "TEXT", "clustered": "WITHOUT ROWID", "true": "1"}
+POSTGRESQL = {
+    "s": "firstcause.",
+    "big": "BIGINT",
+    "text": 'TEXT COLLATE "C"',
+    "clustered": "",
+    "true": "TRUE",
+}
 
 # With no checkpoint yet, the index of causes reads the feed from its start and corrects the entries it has.
 # The column `unexplained` stays, unused: dropping it would fail the appends of a worker that still runs.
@@ -18,6 +24,26 @@ CHECKPOINTS = (
         tenant {text} NOT NULL, name {text} NOT NULL, position {big} NOT NULL, PRIMARY KEY (tenant, name)
     ) {clustered}""",
     "DROP INDEX {s}runs_unexplained",
+)
+
+# A run's next append or a rebuild fills these in. Until then `spent_steps` is null, and `ready_at` is a guess
+# that the first worker to look at the run corrects.
+NUMBERS = (
+    "ready_at",
+    "spent_steps",
+    "spent_tokens",
+    "spent_usd",
+    "budget_steps",
+    "budget_tokens",
+    "budget_usd",
+)
+WORK = (
+    *(f"ALTER TABLE {{s}}runs ADD COLUMN {name} {{big}}" for name in NUMBERS),
+    "ALTER TABLE {s}runs ADD COLUMN interrupted BOOLEAN",
+    "CREATE INDEX runs_ready ON {s}runs (tenant, agent, ready_at) WHERE ready_at IS NOT NULL",
+    "CREATE INDEX runs_interrupted ON {s}runs (tenant, run_no) WHERE interrupted = {true}",
+    """UPDATE {s}runs SET ready_at = updated_at
+        WHERE status = 'running' AND mode = 'guarded' AND parent_call_id IS NULL AND NOT erased""",
 )
 
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
@@ -35,7 +61,7 @@ def upgrade() -> None:
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite:
         _stop_sampling(connection)
-    for statement in CHECKPOINTS:
+    for statement in (*CHECKPOINTS, *WORK):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
 
 

@@ -16,6 +16,7 @@ from firstcause.projections.causes.failures import CallContent, Failure, data_of
 from firstcause.projections.causes.identifiers import words
 from firstcause.projections.run.evolve import counts, evolve, reports_success
 from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import HALTS
 from firstcause.projections.secrets.redaction import redact_text
 
 _ACTION_OF_CATEGORY: dict[str, Action] = {
@@ -82,6 +83,8 @@ class ErrorHistory:
                 self._succeeded(event)
                 if facts.get("sees_to_repeat"):
                     self._recover(("repeated", self._call(event)), event)
+            case "decision.recorded" if "edits" in facts:
+                self._call(event).arguments = data_of(event).get("arguments")
             case "decision.recorded" if facts.get("decision") == "supply":
                 self._recover(self._call(event), event)
             case "error.reclassified" if facts.get("action") == "query_receipt":
@@ -238,6 +241,9 @@ def _failure(event: Event) -> Failure:
             f"this write had already succeeded at #{first}, so it took effect twice: undo one at the service"
         )
         return Failure(event, event.step, event.category or "conflict", "human", message=message)
+    if event.type == "run.halted":
+        message = f"{HALTS[event.facts['reason']]}, so a person must reopen the run"
+        return Failure(event, event.step, event.category or "quota", "human", message=message)
     if event.type == "resume.refused":
         calls = ", ".join(call["tool_call_id"] for call in (data.get("calls") or ())[:10])
         message = _said("resume was refused, as calls lack a decision", calls)

@@ -6,7 +6,7 @@ from typing import Any
 
 from firstcause.eventstore.stored import BareEvent, Event
 from firstcause.projections.providers.history import Answer, Call
-from firstcause.projections.providers.parts import as_text
+from firstcause.projections.providers.parts import as_text, parts_of_result
 from firstcause.projections.run.evolve import reports_success
 from firstcause.projections.run.next import Standing, standing_of, standing_without_start
 from firstcause.projections.run.state import RunState
@@ -51,6 +51,8 @@ class Reports:
     result: Event | BareEvent | None = None
     decision: Event | BareEvent | None = None
     """One that answers in the tool's stead."""
+    edit: Event | BareEvent | None = None
+    """The decision with which a person gave it other arguments."""
     failure: Event | BareEvent | None = None
     classification: Mapping[str, Any] = field(default_factory=dict)
     next_with_id: "Reports | None" = None
@@ -67,8 +69,21 @@ class Reports:
                 self.failure, self.classification = event, {}
         elif event.type == "decision.recorded" and event.facts["decision"] != "approve":
             self.decision = self.decision or event
+        elif "edits" in event.facts:
+            self.edit = event
+        elif event.type == "decision.withdrawn" and event.facts.get("of") == "approval" and not self.failure:
+            self.edit = None
 
     def answer(self, state: RunState) -> Answer:
+        answer = self._outcome(state)
+        if self.edit is None:
+            return answer
+        note = f"A person changed the arguments of this call to {as_text(self.edit.data['arguments'])}."
+        if parts_of_result(answer.content):
+            return answer._replace(content=[{"type": "text", "text": note}, *answer.content])
+        return answer._replace(content=f"{note}\n{as_text(answer.content)}")
+
+    def _outcome(self, state: RunState) -> Answer:
         """A result settles its call whatever else happened, so the state is asked only without one."""
         if self.result:
             return _result(self.result)

@@ -20,6 +20,7 @@ CONTENT_TYPES = (
     "model.failed",
     "approval.requested",
     "decision.recorded",
+    "decision.withdrawn",
     "tool.started",
     "tool.succeeded",
     "tool.failed",

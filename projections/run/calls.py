@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.run.views import Settlement
@@ -64,6 +64,15 @@ class Call:
     """A digest of who approved it last, and why."""
     winning_attempt: int | None = None
     """The attempt that succeeded, if that was not its only one."""
+    parked_at: int | None = None
+    """A time on the database's clock by which its newest attempt had begun."""
+    expires_at: int | None = None
+    before_edit: list[Any] | None = None
+    """If a person changed its arguments: the `fingerprint`, `compared_as` and `named_seq` that it had."""
+    approves_edit: bool = False
+    """Its approval came with new arguments, so whoever gave it was never told that they repeat a write."""
+    before_receipt: AttemptStatus | None = None
+    """The status of its newest attempt before a person ruled it out."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"
@@ -113,6 +122,13 @@ class Call:
         if self.decision != "approve" or self.settled is not None or self.in_flight:
             return False
         return not self.attempts or self.decision_seq > (self.answer_seq or self.decision_seq)
+
+    @property
+    def can_withdraw(self) -> Literal["approval", "receipt"] | None:
+        """What a person said of it that no attempt has used yet."""
+        if self.settled is None and self.current and self.before_receipt:
+            return "receipt"
+        return "approval" if self.has_unused_approval and not self.dropped else None
 
     @property
     def cleared_for_retry(self) -> bool:

@@ -11,6 +11,7 @@ from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
+from firstcause.projections.prices import cost_of, limits_of
 from firstcause.projections.providers import count_usage
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
@@ -19,6 +20,7 @@ from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
 
 _FORMAT = 2
+_MOST_QUEUED = 1000
 # The envelope outlives an erasure, so only these reasons go there: even one word may be a name.
 _REASONS = frozenset(
     """user deadline interrupt error completed continued tool_failed model_failed invalid_arguments max_steps
@@ -51,7 +53,7 @@ class Decider(ToolEventDecider):
         record.note(
             {"deadline": _micros(data.deadline), "parent": data.parent.model_dump() if data.parent else None}
         )
-        record.note({"format": data.mode == "guarded" and _FORMAT})
+        record.note({"format": data.mode == "guarded" and _FORMAT, "budget": limits_of(data.budget)})
 
     def _run_resumed(self, event: own_events.RunResumed, record: Record[own_events.RunResumed.Facts]) -> None:
         data = event.data
@@ -63,11 +65,38 @@ class Decider(ToolEventDecider):
                 "format": _FORMAT,
             }
         )
-        record.note({"deadline": self._next_deadline(data.deadline, record)})
+        record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
+        record.note({"budget": limits_of(data.budget)})
+
+    def _run_parked(self, event: own_events.RunParked, record: Record[own_events.RunParked.Facts]) -> None:
+        data = event.data
+        record.note(
+            {"since": to_micros(data.since), "until": _micros(data.until), "for_person": data.for_person}
+        )
+
+    def _run_halted(self, event: sent.RunHalted, record: Record[sent.RunHalted.Facts]) -> None:
+        record.category, record.facts["reason"] = "quota", event.data.reason
+
+    def _message_queued(
+        self, event: sent.MessageQueued, record: Record[sent.MessageQueued.Facts]
+    ) -> SameAs | None:
+        state, data = self.state, event.data
+        rules.check_resumable(state)
+        if known := self.find_event(data.message_id):
+            if known.type != "message.added":
+                raise Refused("id_conflict", f"event {known.id} is already stored, and is no message")
+            return SameAs(known.seq)
+        if earlier := next((seq for seq, name in state.queued if name == data.message_id), None):
+            return SameAs(earlier)
+        if len(state.queued) >= _MOST_QUEUED:
+            raise Refused("too_large", f"run {state.run_id} already has {_MOST_QUEUED:,} messages that wait")
+        record.facts["message_id"] = data.message_id
+        return None
 
     def _run_reopened(self, event: sent.RunReopened, record: Record[sent.RunReopened.Facts]) -> None:
         rules.check_reopenable(self.state, record.recorded_at)
         record.note({"deadline": self._next_deadline(event.data.deadline, record)})
+        record.note({"budget": limits_of(event.data.budget)})
 
     def _next_deadline(self, given: datetime | None, record: Record[Any]) -> int | None:
         """Whoever lets a run go on after its deadline means it to go on without."""
@@ -88,6 +117,7 @@ class Decider(ToolEventDecider):
                 "repeatable": tool.repeatable and before.get("repeatable"),
                 "key": sorted(tool.key) if tool.key else before.get("key"),
                 "on_error": tool.on_error != "fail-run" and tool.on_error,
+                "approval_timeout_s": tool.approval_timeout_s or before.get("approval_timeout_s"),
             }
             if (spec := {name: value for name, value in spec.items() if value}) != old:
                 changed[tool.name] = spec
@@ -119,6 +149,9 @@ class Decider(ToolEventDecider):
         answered = step < state.step_to_request and (state.guarded or step == state.step)
         if data.usage and any(counts := count_usage(data.usage)):
             record.facts["usage"] = list(counts)
+        if state.priced:
+            cost = cost_of(data.usage, record.provider, record.model)
+            record.note({"cost": cost or 0, "unpriced": cost is None})
         if answered or record.late:
             record.facts["ignored"] = True
         elif state.guarded and state.unseen_message:
@@ -203,6 +236,10 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {
     },
     "run.started": Decider._run_started,
     "run.resumed": Decider._run_resumed,
+    "run.parked": Decider._run_parked,
+    "run.halted": Decider._run_halted,
+    "message.queued": Decider._message_queued,
+    "decision.withdrawn": Decider._decision_withdrawn,
     "run.cancelled": Decider._run_cancelled,
     "run.reopened": Decider._run_reopened,
     "run.completed": Decider._run_completed,

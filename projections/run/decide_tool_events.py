@@ -12,6 +12,8 @@ from firstcause.projections.run.append_context import AppendContext, SameAs
 from firstcause.projections.run.calls import Attempt, Call
 from firstcause.projections.run.transitions import counts_as_failure, new_call
 
+EXPIRED = "nobody decided it in time, so its approval expired"
+
 OfCall = TypeVar("OfCall", bound=sent.CallFacts)
 
 
@@ -54,13 +56,9 @@ class ToolEventDecider(AppendContext):
         call = self._place_call_event(record)
         if call is not None or event.data.name or self.state.guarded:
             named = self._name(event.data, record, call)
-            record.note(
-                {
-                    "anew": named.effect == "write"
-                    and named.decision is not None
-                    and repeats.needs_proof(named)
-                }
-            )
+            needs_proof = named.effect == "write" and repeats.needs_proof(named)
+            is_unchecked = named.approves_edit and named.has_unused_approval
+            record.note({"anew": named.decision is not None and (needs_proof or is_unchecked)})
 
     def _decision_recorded(
         self, event: sent.DecisionRecorded, record: Record[sent.DecisionRecorded.Facts]
@@ -70,15 +68,46 @@ class ToolEventDecider(AppendContext):
         approval = digests.digest(self.key, [data.actor, data.reason]) if data.decision == "approve" else None
         if data.decision == "supply" and "result" not in data.model_fields_set:
             raise Refused("invalid_event", "data.result: a decision to supply needs the result")
+        if data.arguments is not None and data.decision != "approve":
+            raise Refused("invalid_event", "data.arguments: only an approval can change them")
+        is_expiry = (data.decision, data.reason) == ("reject", EXPIRED)
+        edits = None if data.arguments is None else self._fingerprints(record.tool, data.arguments)
+        if edits and call and edits[0] == call.fingerprint and not call.before_edit:
+            edits = None
         if self.state.guarded:
             if call is None:
                 raise Refused("not_pending", f"run {record.run_id} has no call {record.tool_call_id}")
+            if not is_expiry:
+                rules.check_not_expired(call, record.recorded_at)
             if event.step is None and data.seen_seq is None:
                 rules.check_names_one_call(self.state, call)
             if not rules.is_new_decision(self.state, call, data.decision, supplied, approval, data.seen_seq):
+                if (
+                    edits
+                    and edits[0] != call.fingerprint
+                    or (call.approves_edit and not edits and data.decision == "approve")
+                ):
+                    raise Refused("not_pending", f"{call} is already approved with other arguments")
                 return SameAs(call.decision_seq)
+            if edits:
+                rules.check_editable(call)
         record.note({"decision": data.decision, "supplied": supplied, "approval": approval})
+        record.note({"edits": edits or [], "expired": is_expiry})
         return None
+
+    def _decision_withdrawn(
+        self, event: sent.DecisionWithdrawn, record: Record[sent.DecisionWithdrawn.Facts]
+    ) -> None:
+        call = self._place_call_event(record)
+        if not self.state.guarded:
+            return
+        if call is None:
+            raise Refused("not_pending", f"run {record.run_id} has no call {record.tool_call_id}")
+        if event.step is None:
+            rules.check_names_one_call(self.state, call)
+        if call.can_withdraw is None:
+            raise rules.nothing_to_withdraw(call)
+        record.facts["of"] = call.can_withdraw
 
     def _tool_started(self, event: sent.ToolStarted, record: Record[sent.ToolStarted.Facts]) -> None:
         state, data = self.state, event.data
@@ -96,6 +125,8 @@ class ToolEventDecider(AppendContext):
                 raise Refused(
                     "invalid_event", f"data.name: no model response named call {call.id}, so name it here"
                 )
+            if data.named_seq not in (None, call.named_seq):
+                raise Refused("not_pending", f"the arguments of {call} have changed", {"renamed": True})
             rules.check_start(state, call, started, identity)
             if started.operation_id and data.operation_id not in (None, started.operation_id):
                 raise Refused(

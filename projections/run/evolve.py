@@ -8,8 +8,23 @@ from firstcause.eventstore.catalog import ERRORS, is_newer
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import BareEvent, Event
 from firstcause.projections.run import transitions
+from firstcause.projections.run.readiness import ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import begin_step, move_past_calls, wait_until
+
+# The worker's own events in the middle of a turn, which leave a run as ready as it was.
+_ROUTINE = frozenset({"model.requested", "model.responded", "tool.started", "tool.succeeded"})
+_WAKING = frozenset(
+    {
+        "decision.recorded",
+        "decision.withdrawn",
+        "error.reclassified",
+        "run.reopened",
+        "run.woken",
+        "run.cancelled",
+    }
+)
+_FAILURES_COUNTED = 64
 
 
 def evolve(state: RunState, event: Record) -> None:
@@ -27,11 +42,34 @@ def evolve(state: RunState, event: Record) -> None:
     if usage := event.facts.get("usage"):
         state.input_tokens += usage[0]
         state.output_tokens += usage[1]
+        state.cost += event.facts.get("cost", 0)
     if (event.late or "ignored" in event.facts) and not counts(event):
         return
     for tool, effect in event.facts.get("effects", {}).items():
         state.tools[tool] = {"effect": effect}
+    if event.type in _ROUTINE and not (state.parked or event.late):
+        apply(state, event)
+    else:
+        _apply_and_wake(state, event, apply)
+    if state.has_approval_timeouts:
+        transitions.start_expiries(state, event.recorded_at)
+
+
+def _apply_and_wake(state: RunState, event: Record, apply: Callable[[RunState, Record[Any]], None]) -> None:
+    was_ready_at = ready_at(state)
+    if wakes(event):
+        state.parked, state.nudged = False, True
     apply(state, event)
+    # A run that has had its turn goes to the back of the line, and one that is in line keeps its place.
+    if was_ready_at != state.ready_since or event.type == "run.completed":
+        state.ready_since = event.recorded_at
+
+
+def wakes(event: Record) -> bool:
+    """Whether the event may end what a parked run waits for."""
+    if event.type == "receipt.checked":
+        return event.late or not event.facts.get("by_worker")
+    return event.late or event.type in _WAKING
 
 
 def counts(event: Record | Event | BareEvent) -> bool:
@@ -46,14 +84,24 @@ def reports_success(event: Record | Event | BareEvent) -> bool:
 
 
 def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> None:
-    state.started_at = event.recorded_at
+    state.started_at = state.ready_since = event.recorded_at
     state.agent = event.facts.get("agent")
     state.mode = event.facts.get("mode", "guarded")
     state.parent = event.facts.get("parent")
     _take_over(state, event.facts)
 
 
-def _run_reopened(
+def _run_reopened(state: RunState, event: Record[events.RunReopened.Facts]) -> None:
+    if budget := event.facts.get("budget"):
+        state.budget = state.allowance = budget
+    elif state.halted in state.allowance:
+        state.budget = {name: limit + state.allowance[name] for name, limit in state.budget.items()}
+    state.halted, state.unpriced, state.crashes = None, False, 0
+    state.turn_steps, state.same_failures = 0, {}
+    _go_on(state, event)
+
+
+def _go_on(
     state: RunState, event: Record[events.RunReopened.Facts] | Record[own_events.RunResumed.Facts]
 ) -> None:
     if state.phase != "running":
@@ -64,7 +112,9 @@ def _run_reopened(
 
 
 def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
-    _run_reopened(state, event)
+    _go_on(state, event)
+    state.parked = state.nudged = False
+    state.crashes += event.facts.get("after_crash", False)
     state.requested = state.next_turn = state.request_dropped = False
     _take_over(state, event.facts)
     transitions.redeclared(state, event)
@@ -76,6 +126,50 @@ def _take_over(state: RunState, facts: events.TakeoverFacts) -> None:
     state.deadline = facts.get("deadline")
     state.tools.update(facts.get("tools", {}))
     state.guards_undeclared = facts.get("format", 1) > 1
+    if budget := facts.get("budget"):
+        state.budget = state.allowance = budget
+    for tool, guards in facts.get("tools", {}).items():
+        state.declared_at[tool] = state.seq
+        state.has_approval_timeouts |= "approval_timeout_s" in guards
+
+
+def _message_queued(state: RunState, event: Record[events.MessageQueued.Facts]) -> None:
+    state.queued.append([event.seq, event.facts["message_id"]])
+
+
+def _run_parked(state: RunState, event: Record[own_events.RunParked.Facts]) -> None:
+    transitions.parked(state, event.facts["since"])
+    state.parked, state.parked_until = not state.nudged, event.facts.get("until")
+    state.parked_for_person = event.facts.get("for_person", False)
+
+
+def _run_halted(state: RunState, event: Record[events.RunHalted.Facts]) -> None:
+    if state.guarded:
+        state.halted = event.facts["reason"]
+
+
+def _tool_succeeded(state: RunState, event: Record[events.ToolSucceeded.Facts]) -> None:
+    state.crashes = 0
+    state.same_failures.pop(event.facts.get("fp", ""), None)
+    transitions.succeeded(state, event)
+
+
+def _tool_failed(state: RunState, event: Record[events.ToolFailed.Facts]) -> None:
+    state.crashes = 0
+    # The policy limits the attempts of one call. This counts the calls that a model makes again.
+    if state.guarded and "fp" in event.facts and event.facts.get("attempt", 0) <= 1:
+        error, count = state.same_failures.pop(event.facts["fp"], (None, 0))
+        is_same = error == event.facts["sig"]
+        state.same_failures[event.facts["fp"]] = [event.facts["sig"], count + 1 if is_same else 1]
+        if len(state.same_failures) > _FAILURES_COUNTED:
+            del state.same_failures[next(iter(state.same_failures))]
+    transitions.failed(state, event)
+
+
+def _receipt_checked(state: RunState, event: Record[events.ReceiptChecked.Facts]) -> None:
+    if event.facts["outcome"] == "applied":
+        state.crashes = 0
+    transitions.receipt_checked(state, event)
 
 
 def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) -> None:
@@ -84,6 +178,8 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
     if event.facts.get("role") == "user":
         state.user_seq = event.seq
         state.user_messages += 1
+        state.queued = [each for each in state.queued if each[1] != event.id]
+        state.turn_steps, state.same_failures, state.parked = 0, {}, False
         state.next_turn = state.next_turn or state.responded or state.requested or state.phase == "completed"
         if not event.facts.get("repeats"):
             state.request_seq, state.refused_writes = event.seq, {}
@@ -96,10 +192,11 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
         state.system_seq = event.seq
 
 
-def _model_requested(state: RunState, event: Record) -> None:
+def _model_requested(state: RunState, event: Record[events.ModelRequested.Facts]) -> None:
     step = event.step or 0
     if step < state.step_to_request:
         return
+    state.priced = "priced" in event.facts
     begin_step(state, step)
     move_past_calls(state)
     state.provider, state.model = event.provider, event.model
@@ -113,6 +210,8 @@ def _model_responded(state: RunState, event: Record[events.ModelResponded.Facts]
     step = event.step or 0
     begin_step(state, step)
     transitions.named_by_model(state, event)
+    state.steps, state.turn_steps, state.crashes = state.steps + 1, state.turn_steps + 1, 0
+    state.unpriced |= "unpriced" in event.facts
     if state.request_dropped and state.requested:
         transitions.drop_unmade(state)
     if "saw_until" in event.facts:
@@ -177,6 +276,7 @@ def _run_completed(state: RunState, event: Record[events.RunCompleted.Facts]) ->
     )
     state.phase, state.stop_reason, state.stop_seq = "completed", event.facts.get("stop_reason"), event.seq
     state.model_action = state.model_not_before = state.cancellation = None
+    state.halted, state.crashes = None, 0
     move_past_calls(state)
 
 
@@ -192,16 +292,21 @@ _APPLY: dict[str, Callable[[RunState, Record[Any]], None]] = {
     "run.reopened": _run_reopened,
     "run.failed": _run_failed,
     "run.completed": _run_completed,
+    "run.parked": _run_parked,
+    "run.woken": _sets("parked", False),
+    "run.halted": _run_halted,
+    "message.queued": _message_queued,
     "message.added": _message_added,
     "model.requested": _model_requested,
     "model.responded": _model_responded,
     "model.failed": _model_failed,
     "approval.requested": transitions.approval_requested,
     "decision.recorded": transitions.decided,
+    "decision.withdrawn": transitions.withdrawn,
     "tool.started": transitions.started,
-    "tool.succeeded": transitions.succeeded,
-    "tool.failed": transitions.failed,
-    "receipt.checked": transitions.receipt_checked,
+    "tool.succeeded": _tool_succeeded,
+    "tool.failed": _tool_failed,
+    "receipt.checked": _receipt_checked,
     "write.repeated": transitions.repeated,
     "error.reclassified": _error_reclassified,
     "run.erased": _sets("erased", True),

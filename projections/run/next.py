@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.events import CallRef
 from firstcause.eventstore.signals import Effect
+from firstcause.projections.prices import budget_of
+from firstcause.projections.run import readiness
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import RETRY
-from firstcause.projections.run.views import CallState, Next, NextAction, State, Usage
+from firstcause.projections.run.views import CallState, Next, NextAction, QueuedMessage, State, Usage
 
 
 def action_of(call: Call) -> NextAction | None:
@@ -34,7 +36,8 @@ class Standing(NamedTuple):
 
 
 def standing_of(state: RunState, call: Call) -> Standing:
-    may_have_acted = call.unsettled_attempt is not None
+    # A call that was dropped may never have had its receipt asked.
+    may_have_acted = call.unsettled_attempt is not None or bool(call.dropped and call.refused_attempt)
     if call.attempts:
         status = call.attempts[-1].status
         if status == "not_applied":
@@ -67,10 +70,13 @@ def next_actions(state: RunState) -> list[Next]:
                     if checks
                     else call.newest_attempt + 1,
                     not_before=_time(call.not_before),
+                    expires_at=_expiry_of(call),
                 )
             )
     if found or not state.wants_model:
         return found
+    if state.halted:
+        return [Next(action="human", step=state.step_to_request)]
     return [
         Next(
             action=state.model_action or "call_model",
@@ -82,6 +88,7 @@ def next_actions(state: RunState) -> list[Next]:
 
 
 def state_view(state: RunState, stop_reason: str | None = None) -> State:
+    due = readiness.next_message(state)
     return State(
         run_id=state.run_id,
         status=state.status,
@@ -99,6 +106,12 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
         mode=state.mode,
         deadline=_time(state.deadline),
         cancellation=state.cancellation,
+        halted=state.halted,
+        budget=budget_of(state.budget),
+        needs_person=readiness.needs_person(state),
+        ready_at=_time(readiness.ready_at(state)),
+        queued=[QueuedMessage(seq=seq, message_id=name) for seq, name in state.queued],
+        next_message=QueuedMessage(seq=due[0], message_id=due[1]) if due else None,
         repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],
         erased=state.erased,
         legal_hold=state.legal_hold,
@@ -123,6 +136,9 @@ def call_view(state: RunState, call: Call) -> CallState:
         refused_attempt=call.refused_attempt,
         repeated=list(call.key) in state.repeated_writes,
         dropped=call.dropped,
+        edited=call.before_edit is not None,
+        can_withdraw=call.can_withdraw,
+        expires_at=_expiry_of(call),
         ambiguous=call.ambiguous,
         decision=call.decision,
         settled=call.settled,
@@ -132,6 +148,10 @@ def call_view(state: RunState, call: Call) -> CallState:
         named_seq=call.named_seq,
         answer_seq=call.answer_seq,
     )
+
+
+def _expiry_of(call: Call) -> datetime | None:
+    return _time(call.expires_at) if call.waits else None
 
 
 def _time(micros: int | None) -> datetime | None:

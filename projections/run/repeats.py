@@ -23,7 +23,7 @@ class Repeat:
 def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     if call.effect == "write" and needs_proof(call) and identity == call.identity:
         return Repeat("its last attempt was refused, and may have taken effect all the same", call)
-    if call.decision == "approve":
+    if call.decision == "approve" and not (call.approves_edit and call.has_unused_approval):
         return None
     if other := state.earlier_success(call, identity):
         return Repeat(f"the same write has already succeeded, as {other}")
@@ -52,7 +52,7 @@ def inherited_operation_id(state: RunState, call: Call, identity: str) -> str | 
     elif other.settled == "succeeded":
         is_same = _succeeded_in_this_turn(state, other) and state.last_write == identity
     else:
-        is_same = other.claimed_seq > (state.request_seq if other.refused_attempt else state.user_seq)
+        is_same = other.named_seq > (state.request_seq if other.refused_attempt else state.user_seq)
     return other.operation_id if is_same else None
 
 

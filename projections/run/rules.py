@@ -3,9 +3,11 @@
 from typing import Any
 
 from firstcause.eventstore.errors import RefusalCode, Refused
+from firstcause.eventstore.events import HaltReason
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.repeats import repeat_in
 from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import HALTS
 
 _NAMED_IN_A_REFUSAL = 10
 _AMBIGUOUS = (
@@ -56,8 +58,35 @@ def check_all_decided(state: RunState) -> None:
         )
 
 
+def halted(run_id: str, reason: HaltReason) -> Refused:
+    detail = f"run {run_id} waits for a person to reopen it: {HALTS[reason]}"
+    return Refused("decision_required", detail, {"calls": [], "halted": reason, "run_id": run_id})
+
+
+def check_not_halted(state: RunState) -> None:
+    if state.halted:
+        raise halted(state.run_id, state.halted)
+
+
+def check_not_expired(call: Call, now: int) -> None:
+    if call.waits and call.expires_at is not None and now >= call.expires_at:
+        raise _about([call], "not_pending", "the time for a decision on {} has expired")
+
+
+def check_editable(call: Call) -> None:
+    if call.unsettled_attempt:
+        raise _about([call], "not_pending", "{} may have taken effect, so its arguments cannot change")
+
+
+def nothing_to_withdraw(call: Call) -> Refused:
+    if call.attempts and (call.decision == "approve" or call.in_flight or call.settled == "succeeded"):
+        return _about([call], "not_pending", "{} has started, so it is too late to withdraw")
+    return _about([call], "not_pending", "{} has no unused approval or `not_applied` to withdraw")
+
+
 def check_model_request(state: RunState, now: int) -> None:
     check_running(state, now)
+    check_not_halted(state)
     check_all_decided(state)
     # The model would take the silence for a failure and ask for the write again.
     if state.calls.unknown:
@@ -160,7 +189,8 @@ def check_resumable(state: RunState) -> None:
 
 def check_reopenable(state: RunState, now: int) -> None:
     check_resumable(state)
-    if state.phase == "completed" or (state.phase == "running" and not state.is_past_deadline(now)):
+    is_stopped = state.phase != "running" or state.halted or state.is_past_deadline(now)
+    if state.phase == "completed" or not is_stopped:
         raise Refused("not_pending", f"run {state.run_id} is {state.status}, so there is nothing to reopen")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from firstcause.eventstore.events import Mode, ToolGuards
+from firstcause.eventstore.events import HaltReason, Mode, ToolGuards
 from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.run.calls import Call, Calls
 from firstcause.projections.run.views import Cancellation, Status
@@ -19,6 +19,8 @@ class RunState:
     mode: Mode = "guarded"
     parent: dict[str, Any] | None = None
     tools: dict[str, ToolGuards] = field(default_factory=dict)
+    declared_at: dict[str, int] = field(default_factory=dict)
+    """By tool, the seq of the event that holds its newest declaration."""
     deadline: int | None = None
     started_at: int = 0
     updated_at: int = 0
@@ -73,6 +75,32 @@ class RunState:
     repeated_writes: list[list[Any]] = field(default_factory=list)
     """The step and id of each write that took effect twice, until a person has seen to it."""
 
+    queued: list[list[Any]] = field(default_factory=list)
+    """The seq and `message_id` of each message that waits for its turn, the oldest first."""
+    ready_since: int = 0
+    """When it last came to have work for a worker."""
+    parked: bool = False
+    parked_until: int | None = None
+    parked_for_person: bool = False
+    nudged: bool = False
+    """Somebody else has acted on it since its worker took it, so that worker's reason to park may be gone."""
+    crashes: int = 0
+    """How often its worker has died since it last made progress."""
+    has_approval_timeouts: bool = False
+
+    halted: HaltReason | None = None
+    budget: dict[str, int] = field(default_factory=dict)
+    allowance: dict[str, int] = field(default_factory=dict)
+    """The budget that was last given. Reopening without a new one adds as much again."""
+    steps: int = 0
+    cost: int = 0
+    """In billionths of a dollar, of the responses that a budget in dollars covered."""
+    priced: bool = False
+    unpriced: bool = False
+    turn_steps: int = 0
+    same_failures: dict[str, list[Any]] = field(default_factory=dict)
+    """By a call's fingerprint: that of its newest error, and how many calls of this turn have had it."""
+
     errors: int = 0
     erased: bool = False
     legal_hold: bool = False
@@ -86,7 +114,12 @@ class RunState:
 
     @property
     def status(self) -> Status:
-        return "waiting" if self.phase == "running" and self.calls.waiting else self.phase
+        return "waiting" if self.phase == "running" and (self.calls.waiting or self.halted) else self.phase
+
+    @property
+    def is_run_by_a_call(self) -> bool:
+        """Such a child goes on only when its parent's worker calls the tool again."""
+        return bool(self.parent and self.parent.get("tool_call_id"))
 
     @property
     def step_to_request(self) -> int:

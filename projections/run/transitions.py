@@ -18,7 +18,9 @@ from firstcause.projections.run.views import Settlement
 _Naming = Record[events.ApprovalRequested.Facts] | Record[events.ToolStarted.Facts]
 _Succeeding = Record[events.ToolSucceeded.Facts] | Record[events.ReceiptChecked.Facts]
 
-AttemptTrigger = Literal["doubt", "refusal", "harmless_failure", "ruled_out", "refusal_proved", "questioned"]
+AttemptTrigger = Literal[
+    "doubt", "refusal", "harmless_failure", "ruled_out", "refusal_proved", "questioned", "refused_again"
+]
 SettlementTrigger = Literal["success", "reject", "supply"]
 GateTrigger = Literal["declared", "asked", "returned", "cancelled", "reopened", "passed_over"]
 
@@ -28,7 +30,8 @@ GateTrigger = Literal["declared", "asked", "returned", "cancelled", "reopened", 
 #   harmless_failure  it failed, and is known to have done nothing
 #   ruled_out         a receipt shows that it did not take effect, so it may be made again
 #   refusal_proved    a receipt shows that a refused write did nothing, and the refusal stands
-#   questioned        a person reclassified its failure as one that needs a receipt
+#   questioned        a person reclassified its failure as one that needs a receipt, or withdrew theirs
+#   refused_again     a person withdrew their receipt of a refused write
 # Only a receipt ends a doubt, and no report of a failure undoes a receipt.
 ATTEMPT: dict[AttemptStatus, dict[AttemptTrigger, AttemptStatus]] = {
     "open": {
@@ -50,9 +53,10 @@ ATTEMPT: dict[AttemptStatus, dict[AttemptTrigger, AttemptStatus]] = {
         "refusal": "refused",
         "ruled_out": "not_applied",
         "questioned": "doubtful",
+        "refused_again": "refused",
     },
     "doubtful": {"ruled_out": "not_applied"},
-    "not_applied": {"questioned": "doubtful"},
+    "not_applied": {"questioned": "doubtful", "refused_again": "refused"},
 }
 
 # How the call ended. A success always wins, however late it comes, because the write has happened.
@@ -137,7 +141,7 @@ def ask_again_for_voided(state: RunState, seq: int) -> None:
     for call in state.calls.open():
         if call.voided:
             _move_gate(call, "reopened")
-            call.asked_seq = seq
+            call.asked_seq, call.expires_at = seq, None
             state.calls.put(call)
 
 
@@ -168,6 +172,18 @@ def redeclared(state: RunState, event: Record[own_events.RunResumed.Facts]) -> N
                 _move_gate(call, "declared")
                 call.asked_seq = event.seq
             state.calls.put(call)
+
+
+def parked(state: RunState, since: int) -> None:
+    for call in state.calls.open():
+        if call.unsettled_attempt and call.parked_at is None:
+            call.parked_at = since
+
+
+def start_expiries(state: RunState, now: int) -> None:
+    for call in state.calls.waiting.values():
+        if call.expires_at is None and (timeout_s := state.spec(call.tool).get("approval_timeout_s")):
+            call.expires_at = now + int(timeout_s * 1e6)
 
 
 def wait_until(event: Record[events.ModelFailed.Facts] | Record[events.ToolFailed.Facts]) -> int | None:
@@ -249,6 +265,34 @@ def _rename(
         call.decision = None
 
 
+def _edit(state: RunState, call: Call, seq: int, fingerprint: str, compared_as: str | None = None) -> None:
+    call.before_edit = call.before_edit or [call.fingerprint, call.compared_as, call.named_seq]
+    call.fingerprint, call.compared_as, call.named_seq = fingerprint, compared_as, seq
+    call.asked_seq, call.operation_id = seq, None
+    if state.earlier_success(call, call.identity):
+        call.decision = None
+        _move_gate(call, "asked")
+
+
+def withdrawn(state: RunState, event: Record[events.DecisionWithdrawn.Facts]) -> None:
+    call = state.find(event.tool_call_id, event.step)
+    if call is None:
+        return
+    if event.facts.get("of") == "receipt":
+        _move_attempt(
+            call.attempts[-1], "refused_again" if call.before_receipt == "refused" else "questioned"
+        )
+        call.action = call.action if call.before_receipt == "refused" else "query_receipt"
+        call.before_receipt = None
+    elif event.facts.get("of") == "approval":
+        if call.before_edit and not call.attempts:
+            (call.fingerprint, call.compared_as, call.named_seq), call.before_edit = call.before_edit, None
+        call.decision, call.approves_edit = None, False
+        _move_gate(call, "asked")
+    call.asked_seq = event.seq
+    state.calls.put(call)
+
+
 def approval_requested(state: RunState, event: Record[events.ApprovalRequested.Facts]) -> None:
     call = _named(state, event)
     if call is None or call.settled is not None or (call.waits and call.tool is not None):
@@ -270,6 +314,9 @@ def decided(state: RunState, event: Record[events.DecisionRecorded.Facts]) -> No
     decision = event.facts["decision"]
     call.decision, call.decision_seq = decision, event.seq
     call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
+    call.expires_at, call.approves_edit = None, "edits" in event.facts
+    if call.approves_edit:
+        _edit(state, call, event.seq, *event.facts["edits"])
     if decision != "approve":
         if _settle(call, decision, event.seq) and decision == "supply":
             _claim(state, call, event.seq)
@@ -290,7 +337,7 @@ def started(state: RunState, event: Record[events.ToolStarted.Facts]) -> None:
     call.decision = call.decision or decision
     call.attempts.append(Attempt(event.facts["attempt"], "open", state.epoch))
     call.operation_id, call.started_at = event.facts.get("operation_id"), event.recorded_at
-    call.action = call.not_before = None
+    call.action = call.not_before = call.parked_at = call.before_receipt = None
     call.current, call.given_up = call.current or call.step == state.step, False
     if call.effect != "read":
         state.last_write = call.identity
@@ -377,6 +424,8 @@ def receipt_checked(state: RunState, event: Record[events.ReceiptChecked.Facts])
     attempt = call.attempt(event.facts.get("attempt", 0)) if call else None
     if call is None or attempt is None or attempt.status == "not_applied" or call.settled == "succeeded":
         return
+    if not event.facts.get("by_worker") and attempt is call.attempts[-1]:
+        call.before_receipt = attempt.status
     if attempt.status == "refused" and call.unsettled_attempt is None and call.action != "retry_write":
         _move_attempt(attempt, "refusal_proved")
         state.calls.put(call)

@@ -1,11 +1,11 @@
 """What the state projections answer."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from firstcause.eventstore.events import CallRef, Mode, Moment, Name, OnError, Parent
+from firstcause.eventstore.events import Budget, CallRef, HaltReason, Mode, Moment, Name, OnError, Parent
 from firstcause.eventstore.signals import Action, Effect, Frozen
 from firstcause.eventstore.stored import Event, View
 
@@ -13,6 +13,20 @@ Status = Literal["running", "waiting", "cancelled", "failed", "completed"]
 NextAction = Literal["call_model", "run_tool", "await_decision"] | Action
 Cancellation = Literal["own", "with_parent"]
 Settlement = Literal["succeeded", "rejected", "supplied"]
+HALTS: dict[HaltReason, str] = {
+    "steps": "its budget of steps is spent",
+    "tokens": "its budget of tokens is spent",
+    "usd": "its budget of dollars is spent",
+    "unknown_price": "it has a budget in dollars, and the cost of a response is not known",
+    "turn_steps": "one turn has taken too many steps",
+    "repeated_failure": "the same call keeps failing in the same way",
+    "crashes": "its worker has died three times, and it made no progress",
+}
+
+
+class QueuedMessage(View):
+    seq: int
+    message_id: str
 
 
 class Next(View):
@@ -27,6 +41,7 @@ class Next(View):
         default=None, description="The attempt to check for `query_receipt`; otherwise the attempt to make."
     )
     not_before: datetime | None = None
+    expires_at: datetime | None = Field(default=None, description="When an undecided call is rejected.")
 
 
 class Usage(View):
@@ -50,6 +65,15 @@ class State(View):
     cancellation: Cancellation | None = Field(
         default=None, description="A cancellation that stands until it is undone on purpose."
     )
+    halted: HaltReason | None = Field(default=None, description="Why it waits for a person to reopen it.")
+    budget: Budget | None = None
+    needs_person: bool = Field(default=False, description="It cannot go on until a person acts.")
+    ready_at: datetime | None = Field(
+        default=None, description="Since or from when it has work for a worker. Null while it has none."
+    )
+    queued: list[QueuedMessage] = Field(default=[], description="The messages that wait for their turn.")
+    next_message: QueuedMessage | None = Field(default=None, description="The one whose turn has come.")
+    output: Any = Field(default=None, description="From `wait` alone: the newest turn's answer.")
     repeated_writes: list[CallRef] = Field(
         default=[], description="Writes that took effect twice, until a person has seen to them."
     )
@@ -80,6 +104,9 @@ class CallState(View):
     )
     repeated: bool = Field(default=False, description="It took effect twice, and nobody has seen to that.")
     dropped: bool = Field(default=False, description="A new message followed its run's cancellation.")
+    edited: bool = Field(default=False, description="A person changed its arguments.")
+    can_withdraw: Literal["approval", "receipt"] | None = None
+    expires_at: datetime | None = Field(default=None, description="When it is rejected, if still undecided.")
     ambiguous: bool
     decision: str | None
     settled: Settlement | None
@@ -111,6 +138,9 @@ class RunSummary(View):
     worker: str | None = Field(description="Who holds the run, or held it until their lease ran out.")
     held: bool
     abandoned: bool = Field(description="Its worker's lease ran out: the worker died or froze.")
+    ready_at: datetime | None = Field(
+        default=None, description="Since or from when it has work for a worker. Null while it has none."
+    )
     erased: bool
     legal_hold: bool
     needs_adoption: bool = Field(description="Restored while still open; an admin must adopt it.")
@@ -129,7 +159,22 @@ class RunQuery(Frozen):
     needs_person: bool = Field(
         default=False, description="Only guarded runs with a waiting call or an unsettled write."
     )
+    ready: bool = Field(default=False, description="Only runs that a worker could take now.")
+    interrupted: bool = Field(default=False, description="Only runs stopped by Ctrl-C or a cancelled task.")
     newest_first: bool = False
+
+
+class ReadyRun(View):
+    run_id: str
+    agent: str
+
+
+class Backlog(View):
+    """What waits for workers and for people."""
+
+    ready_runs: int
+    oldest_ready_s: float = Field(description="How long the first of them has waited for a worker.")
+    waiting_decisions: int
 
 
 class Heartbeats(View):
@@ -137,6 +182,15 @@ class Heartbeats(View):
 
     changed: list[str] = Field(description="The runs that are cancelled, gone, or at another epoch.")
     not_renewed: list[str] = Field(description="The runs that another writer had locked. Send them again.")
+
+
+class Settling(View):
+    """An attempt of unknown outcome that began at least `seconds` ago."""
+
+    step: int
+    tool_call_id: str
+    attempt: int
+    seconds: float
 
 
 class Lease(View):
@@ -148,5 +202,7 @@ class Lease(View):
     status: Status
     seq: int
     is_retry: bool = Field(default=False, description="The claim's message was already in the log.")
+    crashes: int = Field(default=0, description="How often its worker has died since it last made progress.")
+    settling: list[Settling] = []
     parent_deadline: datetime | None = Field(default=None, description="The next one of a run above it.")
     events: list[Event] = Field(default=[], description="The run's first events, if this request began it.")

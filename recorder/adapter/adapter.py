@@ -3,23 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Protocol, Unpack, cast
+from typing import Any, Unpack
 
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.drafts import message_event
 from firstcause.recorder.adapter.invocation import Invocation
 from firstcause.recorder.adapter.run_log import RunLog
 from firstcause.recorder.opening import StartOptions
-from firstcause.recorder.store import RunStore
-from firstcause.recorder.tools import Tool, ToolLike, tools_by_name
-
-
-class _AsyncStore(Protocol):
-    @property
-    def sync(self) -> RunStore: ...
-
-
-AnyStore = RunStore | _AsyncStore
+from firstcause.recorder.store import AnyStore, blocking_store
+from firstcause.recorder.tools import Tool, ToolLike, tool_from, tools_by_name
 
 
 class Adapter:
@@ -34,8 +26,8 @@ class Adapter:
     ) -> None:
         if fixed := options.keys() & {"message", "message_id", "system"}:
             raise TypeError(f"unexpected keyword argument {min(fixed)!r}")
-        self.store = _blocking(store)
-        self.approver = None if approver is None else _blocking(approver)
+        self.store = blocking_store(store)
+        self.approver = None if approver is None else blocking_store(approver)
         given: Iterable[ToolLike] = options.pop("tools", ())
         self.tools = tools_by_name(given)
         self.options: dict[str, Any] = dict(options)
@@ -48,7 +40,7 @@ class Adapter:
             declared = own.spec.model_dump(exclude_unset=True) if own else {"name": name}
             if declared.get("on_error") == "fail-run":  # a `Tool` says so even when the user did not
                 del declared["on_error"]
-            merged = Tool(**{**known, **declared})
+            merged = tool_from({**known, **declared})
             # A copy keeps what no spec can hold: the receipt, and an approval rule that is a function.
             tool = tools[name] = copy(own or merged)
             tool.spec, tool.function = merged.spec, None
@@ -83,14 +75,6 @@ class Adapter:
             if refusal.code != "not_found":
                 raise
             return RunLog([])
-
-
-def _blocking(store: AnyStore) -> RunStore:
-    blocking = getattr(store, "sync", store)
-    if not hasattr(blocking, "claim"):
-        given = type(store).__name__
-        raise TypeError(f"an integration takes an open store, such as firstcause.open(path), not {given}")
-    return cast(RunStore, blocking)
 
 
 @contextmanager

@@ -78,6 +78,7 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     delivers = invocation.message is not None and (is_other or not decisions)
     said = {"message": invocation.message, "message_id": invocation.message_id} if delivers else {}
     opener = Opener(adapter.store, run_id, options | said)
+    opener.takes_queued = False  # a framework must be given its message
     opener.with_message = _before_the_message(invocation, log)
     try:
         run = Run(opener.start_or_resume((), take_over=False, delivers=True))

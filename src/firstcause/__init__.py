@@ -6,6 +6,7 @@ from firstcause.api.importers.verify import verify_export
 from firstcause.api.store import Store
 from firstcause.eventstore import events
 from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.events import Budget
 from firstcause.eventstore.signals import Classification, NotApplied, Signal
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes import Causes
@@ -17,10 +18,12 @@ from firstcause.recorder.outcomes import Cancelled, Failed, Paused, Rejected, St
 from firstcause.recorder.replies import Reply
 from firstcause.recorder.run import AsyncRun, Run
 from firstcause.recorder.tools import Receipt, Tool
+from firstcause.recorder.worker.worker import Worker
 
 __all__ = [
     "AsyncRun",
     "AsyncStore",
+    "Budget",
     "CallContext",
     "Cancelled",
     "Causes",
@@ -42,6 +45,7 @@ __all__ = [
     "Tool",
     "Unavailable",
     "Unrecorded",
+    "Worker",
     "classify",
     "current_call",
     "events",

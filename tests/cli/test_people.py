@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from firstcause.recorder.store import Hold
+from firstcause.recorder.store import LeaseTerms
 from tests.support.cli import run
 from tests.support.service import Service
 from tests.support.story import Story, called, failed, receipt, run_started, said, started, succeeded
@@ -94,7 +94,7 @@ def test_the_printed_receipt_settles_a_write_of_unknown_outcome(cli, story, outc
 
 
 def test_no_receipt_is_offered_for_a_write_that_its_worker_is_still_making(cli, store):
-    lease = store.begin("run", [run_started(), said()], Hold(worker="w1", lease_s=600))
+    lease = store.begin("run", [run_started(), said()], LeaseTerms(worker="w1", lease_s=600))
     Story(store).then(called("refund"), started(), epoch=lease.epoch)
     shown = cli("state", "run").out
     assert "w1 holds the run" in shown and "firstcause receipt" not in shown

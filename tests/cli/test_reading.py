@@ -5,7 +5,7 @@ import pytest
 from firstcause.api import narration
 from firstcause.api.narration.events import NEWER
 from firstcause.eventstore.catalog import OWN_EVENTS, WRITER_EVENTS
-from firstcause.recorder.store import Hold
+from firstcause.recorder.store import LeaseTerms
 from tests.support.cli import run
 from tests.support.story import Story, answered, called, event, failed, run_started, said, started, succeeded
 
@@ -58,8 +58,8 @@ def test_runs_lists_those_that_wait_and_those_whose_worker_died(cli, store):
     Story(store, "done").then(run_started(labels={"team": "pay", "tier": 2}), said(), event("run.completed"))
     Story(store, "waits").then(run_started(), said(), called("wire"))
     Story(store, "unsure").then(run_started(), said(), called("refund"), started(), failed())
-    store.begin("died", [run_started(), said()], Hold(worker="w1", lease_s=0.001))
-    store.begin("alive", [run_started(), said()], Hold(worker="w2", lease_s=600))
+    store.begin("died", [run_started(), said()], LeaseTerms(worker="w1", lease_s=0.001))
+    store.begin("alive", [run_started(), said()], LeaseTerms(worker="w2", lease_s=600))
     assert listed(cli, "--waiting") == listed(cli, "--status", "waiting") == ["waits"]
     assert listed(cli, "--abandoned") == ["died"]
     assert listed(cli, "--needs-person") == ["waits", "unsure"]

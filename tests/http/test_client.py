@@ -7,7 +7,7 @@ import pytest
 import firstcause
 from firstcause import Unavailable
 from firstcause.api.remote import connection
-from firstcause.recorder.store import Claim, Hold
+from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.proxy import answering, losing_replies
 from tests.support.story import (
     answered,
@@ -41,7 +41,7 @@ def lossy(service):
 
 
 def test_a_whole_run_is_stored_once_though_every_first_reply_is_lost(lossy, service):
-    assert lossy.begin("run", [run_started(), said()], Hold(worker="one")).epoch == 1
+    assert lossy.begin("run", [run_started(), said()], LeaseTerms(worker="one")).epoch == 1
     lossy.append("run", requested(), expected_seq=2, epoch=1)
     lossy.append("run", called("wire"), epoch=1)
     lossy.release("run", 1)

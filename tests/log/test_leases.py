@@ -1,9 +1,11 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 
-from firstcause.recorder.store import Claim, Hold
+import firstcause
+from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.story import (
     Story,
     answered,
@@ -151,7 +153,7 @@ def test_an_observed_run_is_not_resumable(given):
 
 
 def test_a_claim_or_a_start_whose_reply_was_lost_can_be_sent_again(store):
-    first, hold, again = [run_started(id="first")], Hold(worker="a"), Claim(worker="b", take_over=True)
+    first, hold, again = [run_started(id="first")], LeaseTerms(worker="a"), Claim(worker="b", take_over=True)
     assert store.begin("run", first, hold) == store.begin("run", first, hold)
     assert refusal(store.begin, "run", [run_started()], hold).code == "id_conflict"
     assert store.claim("run", again) == store.claim("run", again)
@@ -216,7 +218,7 @@ def test_the_losers_check_of_arguments_does_not_void_the_winners_call(given):
 
 def test_one_request_renews_many_leases_and_names_the_runs_that_changed(store):
     for run_id in ("kept", "cancelled", "taken", "released"):
-        store.begin(run_id, [run_started()], Hold(lease_s=0.05))
+        store.begin(run_id, [run_started()], LeaseTerms(lease_s=0.05))
     store.cancel("cancelled")
     store.claim("taken", Claim(take_over=True, lease_s=0.05))
     store.release("released", 1)
@@ -227,3 +229,12 @@ def test_one_request_renews_many_leases_and_names_the_runs_that_changed(store):
     assert not store.run("kept").held
     assert store.heartbeats(epochs, 60).not_renewed == []
     assert [run.run_id for run in store.runs() if run.held] == ["kept", "cancelled"]
+
+
+def test_a_locked_run_costs_no_other_its_renewal(postgres_db):
+    with firstcause.open(postgres_db) as store, psycopg.connect(postgres_db) as frozen:
+        for run_id in "abc":
+            store.begin(run_id, [run_started()], LeaseTerms(lease_s=0.001))
+        frozen.execute("SELECT 1 FROM firstcause.runs WHERE run_id = 'b' FOR UPDATE")
+        assert store.heartbeats(dict.fromkeys("abc", 1), 60).not_renewed == ["b"]
+        assert [run.run_id for run in store.runs() if run.held] == ["a", "c"]

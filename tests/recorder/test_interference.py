@@ -148,3 +148,30 @@ def test_a_child_that_is_taken_by_its_own_id_keeps_its_parents_deadline(quick, t
     quick.reopen("r", actor="ana")
     quick.decide(family.child_id, "c1", "approve", actor="ana", reason="after all")
     assert (family.take_child().loop(Model()), len(family.bank.paid)) == ("done", 1)
+
+
+def test_ctrl_c_just_before_its_commit_loses_no_result(quick, take, monkeypatch):
+    append = quick.append
+
+    def interrupted(run_id, batch, *more):
+        if batch[0]["type"] == "tool.succeeded":
+            monkeypatch.undo()
+            raise KeyboardInterrupt
+        return append(run_id, batch, *more)
+
+    monkeypatch.setattr(quick, "append", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        loop(take(Bank().tool()), Model([call()]))
+    assert quick.call("r", "c1").settled == "succeeded"
+
+
+def test_a_client_that_changes_the_tools_schemas_changes_no_later_request(quick):
+    model, seen = Model([call()]), []
+
+    def careless(messages, tools):
+        seen.append(str(tools))
+        tools[0]["function"]["parameters"].clear()
+        return model(messages)
+
+    quick.start("r", tools=[Bank().tool()], message="Pay.").loop(careless)
+    assert seen[0] == seen[1]

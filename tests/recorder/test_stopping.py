@@ -239,7 +239,7 @@ def test_a_deadline_that_the_stores_clock_reaches_first_cancels_the_run(quick, t
     class Behind(datetime):
         now = staticmethod(lambda zone: datetime(2019, 1, 1, tzinfo=zone))
 
-    monkeypatch.setattr("firstcause.recorder.hold.datetime", Behind)
+    monkeypatch.setattr("firstcause.recorder.held_run.datetime", Behind)
     with pytest.raises(Cancelled, match="deadline"):
         loop(take(deadline="2020-01-01T00:00:00Z"), Model())
     assert quick.state("r").stop_reason == "deadline"

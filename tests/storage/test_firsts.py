@@ -6,7 +6,7 @@ import random
 import pytest
 
 import firstcause
-from firstcause.eventstore.firsts import BLOCK, COLUMNS
+from firstcause.eventstore.block_index import BLOCK, COLUMNS
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.run.views import RunQuery
 from tests.support.story import called, requested, run_started, started

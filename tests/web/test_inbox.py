@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from firstcause.api.web.links import run_url, url
-from firstcause.recorder.store import Claim, Hold
+from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.console import KEY, timed_out, waiting
 from tests.support.service import Service
 from tests.support.story import called, calls, event, failed, receipt, run_started, said, started, succeeded
@@ -112,7 +112,7 @@ def test_a_stale_receipt_does_not_settle_a_later_attempt(person, runs):
 
 
 def test_a_write_is_listed_only_once_its_worker_is_gone(person, runs):
-    runs.begin("run", [run_started(), said(), called("refund")], Hold(worker="one", lease_s=600))
+    runs.begin("run", [run_started(), said(), called("refund")], LeaseTerms(worker="one", lease_s=600))
     runs.append("run", [started()], epoch=1)
     approver = person()
     page = approver.get("/ui/inbox")

@@ -7,7 +7,7 @@ from firstcause import Unavailable
 from firstcause.api.importers.files import import_files
 from firstcause.api.local.store import LocalStore
 from firstcause.api.web.links import run_url, url
-from firstcause.recorder.store import Claim, Hold
+from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.console import KEY, hostile_runs, timed_out, waiting
 from tests.support.service import Service
 from tests.support.story import (
@@ -127,7 +127,7 @@ def test_an_unknown_outcome_comes_before_any_other_advice(person, runs):
 def test_the_timeline_tells_durations_tokens_attempts_decisions_and_workers(person, runs):
     usage = {"input_tokens": 1200, "output_tokens": 30}
     turn = [at(0, requested(model="gpt-4o")), at(1.5, called("wire", usage=usage))]
-    runs.begin("run", [run_started(), said(), *turn], Hold(worker="one"))
+    runs.begin("run", [run_started(), said(), *turn], LeaseTerms(worker="one"))
     runs.decide("run", "c1", "approve", actor="kim", reason="Within the limit")
     runs.append("run", [started()], epoch=1)
     runs.claim("run", Claim(worker="two", take_over=True))

@@ -33,9 +33,11 @@ async def get_token(caller: Reader) -> Token:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def get_metrics(request: Request, caller: Reader) -> PlainTextResponse:
-    """This server's requests from the token's tenant, in Prometheus's text format."""
-    text = generate_latest(request.app.state.metrics[caller.token.tenant].registry)
+def get_metrics(request: Request, caller: Reader) -> PlainTextResponse:
+    """The token's tenant's backlog, and its requests to this server, in Prometheus's text format."""
+    metrics = request.app.state.metrics[caller.token.tenant]
+    metrics.show(caller.store.backlog())
+    text = generate_latest(metrics.registry)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 

@@ -14,11 +14,12 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Sent, plain, present
 from firstcause.projections.run import rules
 from firstcause.projections.secrets.redaction import redact_text
+from firstcause.recorder.assignment import Assignment
 from firstcause.recorder.journal import Journal, logger
 from firstcause.recorder.keeper import POLL_S, keeper_of
-from firstcause.recorder.outcomes import Cancelled, Stopped
-from firstcause.recorder.steps import GLANCE_S, Plan, Until, goes_on_by_itself, on_a_thread, wait
-from firstcause.recorder.store import RunStore
+from firstcause.recorder.outcomes import Cancelled, Paused, Stopped, Suspended
+from firstcause.recorder.steps import GLANCE_S, Plan, Until, goes_on_by_itself, wait
+from firstcause.recorder.store import LONGEST_LEASE_S, RunStore
 from firstcause.recorder.tools import Tool
 
 _open: set["HeldRun"] = set()
@@ -60,6 +61,11 @@ class HeldRun:
         self.cancelled: str | None = None
         self.lost: Refused | None = None
         self.closed = False
+        self.assignment: Assignment | None = None
+        """Set if a `Worker` runs it. Letting go then parks it, unless it `stays_ready`."""
+        self.stays_ready = False
+        self.is_suspended = False
+        self._wakes_at: float | None = None
         self.was_complete = False
         """The run had completed before, so it was never taken and nothing is left to do."""
         self.retried_seq: int | None = None
@@ -112,7 +118,7 @@ class HeldRun:
             self._wake_watchers()
         is_due = not self.cancelled and (self._is_past_deadline() or (self.parent and self.parent.cancelled))
         if is_due and (self._enforcing is None or self._enforcing.done()):
-            self._enforcing = on_a_thread(self._enforce)
+            self._enforcing = self.keeper.threads.submit(self._enforce)
 
     def _look(self, *, renew: bool) -> None:
         asked_at, epoch = time.monotonic(), self.journal.epoch
@@ -176,6 +182,8 @@ class HeldRun:
             raise Refused(lost.code, lost.detail, lost.data)
         if self.cancelled:
             raise Cancelled(self.run_id, redact_text(self.cancelled))
+        if self.is_suspended:
+            raise Suspended(self.run_id)
         if self.closed:
             how = "is completed" if self.was_complete else "was let go by this worker"
             raise Refused("run_stopped", f"run {self.run_id} {how}: resume it first")
@@ -183,22 +191,24 @@ class HeldRun:
     def refresh(self) -> None:
         """`check`, by what the store says now."""
         if not self.must_stop():
-            self.journal.ask(lambda: self._look(renew=False))
+            self.journal.retrying(lambda: self._look(renew=False))
         self.check()
 
     def confirm_lease(self) -> None:
         """A worker that stood still or was cut off may have lost the run since it was allowed to act."""
         if self.journal.was_cut_off or time.monotonic() - self.renewed_at > self.lease_s / 2:
             self.journal.was_cut_off = False
-            self.journal.ask(lambda: self._look(renew=True))
+            self.journal.retrying(lambda: self._look(renew=True))
         if self.is_gone():
             self.check()
 
-    def intend(self, *events: Sent) -> list[Event]:
+    def record_intent(self, *events: Sent) -> list[Event]:
         self.check()
         try:
-            return self.journal.intend(*events)
+            return self.journal.record_intent(*events)
         except Refused as refusal:
+            if "halted" in refusal.data:
+                raise Paused(refusal.data["run_id"], [], refusal.data["halted"]) from None
             if refusal.code not in ("run_stopped", "stale_epoch"):
                 raise
             refused = refusal
@@ -208,18 +218,18 @@ class HeldRun:
         self.refresh()
         raise refused
 
-    def tell_and_intend(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
+    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        return self.journal.tell_and_intend(facts, intent) if self._may_go_on() else None
+        return self.journal.record_with_intent(facts, intent) if self._may_go_on() else None
 
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""
         is_stopped = self.must_stop() or (self.parent and self.parent.cancelled) or self._is_past_deadline()
         return not is_stopped and self._process == os.getpid()
 
-    def tell(self, *events: Sent) -> list[Event]:
+    def record(self, *events: Sent) -> list[Event]:
         """For facts that the caller goes on to rely on: raises if they came too late to count."""
-        stored = self.journal.tell(*events)
+        stored = self.journal.record(*events)
         if stored[0].late:
             self.refresh()
         return stored
@@ -233,10 +243,25 @@ class HeldRun:
             data = present(reason=reason, actor=actor or None, with_parent=with_parent or None)
             event = self._cancellation = self._cancellation or plain({"type": "run.cancelled", "data": data})
         try:
-            self.journal.tell(event)
+            self.journal.record(event)
         finally:
             self.cancelled = event["data"]["reason"]
             self._wake_watchers()
+
+    def sleep(self, seconds: float, until: Until | None = None) -> Plan[None]:
+        """Waits, unless the run stops. A `Worker` lets go of the run for a long wait."""
+        if self.assignment and seconds > self.assignment.longest_sleep_s:
+            wakes_at = time.monotonic() + seconds
+            run: HeldRun | None = self
+            while run:
+                run._wakes_at, run = min(wakes_at, run._wakes_at or wakes_at), run.parent
+            raise Suspended(self.run_id)
+        yield from wait(seconds, until or self.stopping)
+
+    def suspend(self) -> None:
+        if not self.closed:
+            self.is_suspended = self.stays_ready = True
+            self.close()
 
     def is_running(self, tool_call_id: str | None) -> bool:
         return bool(self._writes) and tool_call_id in self._busy
@@ -302,14 +327,14 @@ class HeldRun:
                 self._last_word = last_word
                 return
         try:
-            if last_word and self.journal.tell(last_word)[0].late:
+            if last_word and self.journal.record(last_word)[0].late:
                 self._look(renew=False)
         finally:
             self.let_go()
 
     def close_unless_moved(self, ending: Sent, seen_seq: int) -> bool:
         """Ends the run in one commit, which also ends its lease. False if anything has happened since."""
-        if self._writes or not self._may_go_on() or not self.journal.tell_unless_moved(ending, seen_seq):
+        if self._writes or not self._may_go_on() or not self.journal.record_unless_moved(ending, seen_seq):
             return False
         self.let_go(is_leased=False)
         return True
@@ -325,16 +350,23 @@ class HeldRun:
         self.journal.stop_folding()
         try:
             if self._last_word:
-                self.journal.tell(self._last_word)
+                self.journal.record(self._last_word)
             self.journal.flush()
             # The process that a fork was made from may still be at work.
             if is_leased and self._owner == os.getpid():
-                self.store.release(self.run_id, self.journal.epoch)
+                self._release()
             self.journal.report([])
         except (Unavailable, Refused):
             logger.warning(
                 "run %r: not released, so its lease must run out", self.run_id, extra=self.journal.ids
             )
+
+    def _release(self) -> None:
+        if self.assignment is None or self.stays_ready:
+            self.store.release(self.run_id, self.epoch)
+        else:
+            wait_s = self._wakes_at and min(max(self._wakes_at - time.monotonic(), GLANCE_S), LONGEST_LEASE_S)
+            self.store.park(self.run_id, self.epoch, wait_s)
 
     @contextmanager
     def ending_on_a_stop(self) -> Iterator[None]:
@@ -348,6 +380,7 @@ class HeldRun:
             if (
                 not isinstance(error, Exception)
                 or self.lost
+                or isinstance(error, Suspended)
                 or (isinstance(error, Stopped) and error.lets_go)
             ):
                 self.close()

@@ -1,0 +1,51 @@
+"""What a `Worker` has to do with the runs that are taken for one of its jobs."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from firstcause.projections.run.views import Lease
+
+
+class Suspendable(Protocol):
+    @property
+    def epoch(self) -> int: ...
+
+    def suspend(self) -> None: ...
+
+    def let_go_after_its_writes(self, can_wait: bool) -> None: ...
+
+
+class Assignment:
+    """A framework takes its run by itself, so this reaches the taking through the job's context."""
+
+    def __init__(
+        self, run_id: str, options: Mapping[str, Any], longest_sleep_s: float, admit: Callable[[Lease], bool]
+    ) -> None:
+        self.run_id, self.options = run_id, options
+        self.longest_sleep_s = longest_sleep_s
+        """A longer wait lets go of the run."""
+        self._admit = admit
+        self.runs: list[Suspendable] = []
+        """The job's own run first, and then its children."""
+        self.is_suspended = False
+        self._lock = threading.Lock()
+
+    def add(self, run: Suspendable, lease: Lease) -> None:
+        with self._lock:
+            self.runs.append(run)
+            self.is_suspended = self.is_suspended or (len(self.runs) == 1 and not self._admit(lease))
+        if self.is_suspended:
+            run.suspend()
+
+    def suspend(self) -> None:
+        """Each run is let go once its writes in flight have ended, and stays ready."""
+        with self._lock:
+            self.is_suspended = True
+            runs = list(self.runs)
+        for run in reversed(runs):
+            run.suspend()
+
+
+current: contextvars.ContextVar[Assignment | None] = contextvars.ContextVar("firstcause_job", default=None)

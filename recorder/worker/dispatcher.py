@@ -1,0 +1,147 @@
+"""Finds the runs that have work, and gives each a job while the worker has room."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Mapping
+from concurrent import futures
+from contextlib import suppress
+
+from firstcause.eventstore.errors import Unavailable
+from firstcause.projections.run.views import Lease, ReadyRun
+from firstcause.recorder.assignment import Assignment
+from firstcause.recorder.journal import logger
+from firstcause.recorder.steps import on_a_thread
+from firstcause.recorder.store import MOST_CRASHES, RunStore
+from firstcause.recorder.worker.job import Agent, Job
+
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.2
+_REST_S = 1.0
+"""How long a run is left alone after a job that could not work on it."""
+_UNWINDING_S = 2.0
+"""How long a shutdown waits for the agents' functions, once their runs are let go."""
+_MOST_A_LOOK = 1000
+
+
+class Dispatcher:
+    """Only the thread in `run` changes it. Others tell it things through `_news`."""
+
+    def __init__(
+        self,
+        store: RunStore,
+        agents: Mapping[str, Agent],
+        concurrency: int,
+        longest_sleep_s: float,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self._store, self._agents = store, agents
+        self._concurrency, self._longest_sleep_s = concurrency, longest_sleep_s
+        self._loop, self._own_loop = loop, loop is None
+        self._jobs: dict[str, tuple[Job, futures.Future[bool]]] = {}
+        self._resting: dict[str, float] = {}
+        # A signal's handler may put into this kind of queue.
+        self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._is_stopping = False
+        self._last_chance = threading.Lock()
+        self._has_last_chance: str | None = None
+        self._suspects: set[str] = set()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._news.put(None)
+
+    def run(self, until_idle: bool) -> None:
+        active_at, is_reachable = time.monotonic(), True
+        try:
+            while not self._is_stopping:
+                try:
+                    if self._start_jobs():
+                        active_at = time.monotonic()
+                    elif until_idle and not self._jobs:
+                        return
+                    is_reachable = True
+                except Unavailable as error:
+                    if is_reachable:
+                        logger.warning("the worker waits for its store: %s", error)
+                    is_reachable = False
+                # Work tends to follow work, so it looks often at first.
+                quiet_s = time.monotonic() - active_at
+                self._hear(min(max(quiet_s / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+        finally:
+            self._shut_down()
+
+    def _hear(self, timeout_s: float) -> None:
+        """Waits until a job has ended, or for so long."""
+        with suppress(queue.Empty):
+            run_id = self._news.get(timeout=timeout_s)
+            while True:
+                if run_id is not None:
+                    self._forget(run_id)
+                run_id = self._news.get_nowait()
+
+    def _forget(self, run_id: str) -> None:
+        _, ended = self._jobs.pop(run_id)
+        if ended.cancelled() or ended.exception() or ended.result():
+            self._resting[run_id] = time.monotonic() + _REST_S
+        if self._has_last_chance == run_id:
+            self._has_last_chance = None
+            self._suspects.clear()
+            self._last_chance.release()
+
+    def _start_jobs(self) -> bool:
+        room = self._concurrency - len(self._jobs)
+        if not room:
+            return False
+        now = time.monotonic()
+        self._resting = {run_id: until for run_id, until in self._resting.items() if until > now}
+        passed_over = {*self._jobs, *self._resting, *self._suspects.copy()}
+        found = self._store.ready_runs(list(self._agents), min(room + len(passed_over), _MOST_A_LOOK))
+        new = [ready for ready in found if ready.run_id not in passed_over][:room]
+        for ready in new:
+            self._start(ready)
+        return bool(new)
+
+    def _start(self, ready: ReadyRun) -> None:
+        agent = self._agents[ready.agent]
+        job = Job(
+            self._store, agent, Assignment(ready.run_id, agent.options, self._longest_sleep_s, self._admit)
+        )
+        ended: futures.Future[bool]
+        if agent.is_async:
+            ended = asyncio.run_coroutine_threadsafe(job.work_async(), self._event_loop())
+        else:
+            ended = futures.Future()
+            on_a_thread(job.work).add_done_callback(lambda work: ended.set_result(work.result().value))
+        self._jobs[ready.run_id] = job, ended
+        ended.add_done_callback(lambda _: self._news.put(ready.run_id))
+
+    def _admit(self, lease: Lease) -> bool:
+        """Runs at their last chance take turns, so that one which kills workers takes no other with it."""
+        if lease.crashes + 1 < MOST_CRASHES:
+            return True
+        if self._last_chance.acquire(blocking=False):
+            self._has_last_chance = lease.run_id
+            return True
+        self._suspects.add(lease.run_id)
+        if not self._last_chance.locked():  # its holder has just ended
+            self._suspects.discard(lease.run_id)
+        return False
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            loop = self._loop = asyncio.new_event_loop()
+            on_a_thread(loop.run_forever).add_done_callback(lambda _: loop.close())
+        return self._loop
+
+    def _shut_down(self) -> None:
+        assignments = [job.assignment for job, _ in self._jobs.values()]
+        for assignment in assignments:
+            assignment.suspend()
+        for assignment in assignments:
+            for run in reversed(assignment.runs.copy()):
+                run.let_go_after_its_writes(can_wait=True)
+        running = [ended for _, ended in self._jobs.values()]
+        futures.wait(running, _UNWINDING_S)
+        if self._own_loop and self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)

@@ -1,0 +1,126 @@
+"""An approval with other arguments, one that is withdrawn, and one that expires."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+
+from firstcause import Paused, Refused, Tool
+from tests.support.agents import Bank, Model, call, loop, time_out
+from tests.support.remote import backend, db  # noqa: F401
+
+
+class Desk:
+    def __init__(self, store, *replies, run_id="r", **tool):
+        self.store, self.run_id, self.paid = store, run_id, []
+        self.model = Model(*replies or [[call()]])
+        self.tools = [Tool(self.pay, **{"needs_approval": True, **tool})]
+        assert self.work() is None
+
+    def pay(self, cents: int, currency: str = "usd"):
+        self.paid.append(cents)
+        return f"paid {cents}"
+
+    def work(self):
+        with suppress(Paused):
+            return self.store.start_or_resume(self.run_id, tools=self.tools, message="Pay.").loop(self.model)
+        return None
+
+
+def refusal(act, *args, **keywords):
+    with pytest.raises(Refused) as refused:
+        act(*args, **keywords)
+    return refused.value.detail
+
+
+def test_the_persons_arguments_run_and_the_log_and_the_model_have_both(store):
+    desk = Desk(store)
+    assert "cents" in refusal(store.decide, "r", "c1", "approve", arguments={"cents": "3"})
+    assert "only an approval" in refusal(store.decide, "r", "c1", "reject", arguments={"cents": 3})
+    first, again = (store.decide("r", "c1", "approve", arguments={"cents": 3}) for _ in range(2))
+    assert "other arguments" in refusal(store.decide, "r", "c1", "approve", arguments={"cents": 4})
+    assert "other arguments" in refusal(store.decide, "r", "c1", "approve")
+
+    assert (desk.work(), desk.paid, again.seq) == ("done", [3], first.seq)
+    assert desk.model.results == ['A person changed the arguments of this call to {"cents":3}.\npaid 3']
+    assert store.transcript("r")["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"cents":5}'
+    assert store.verify().ok
+
+
+@pytest.mark.parametrize("changed", [{"cents": 5}, {"cents": 5, "currency": "usd"}])
+def test_arguments_that_repeat_a_write_are_asked_about_again(store, changed):
+    desk = Desk(store, [call()], [call("c2", cents=9)])
+    store.decide("r", "c1", "approve")
+    desk.work()
+    for _ in range(2):  # the same decision is delivered twice
+        store.decide("r", "c2", "approve", arguments=changed)
+        assert (desk.work(), desk.paid) == (None, [5])
+    store.decide("r", "c2", "approve", reason="twice on purpose")
+    assert (desk.work(), desk.paid) == ("done", [5, 5])
+
+
+def test_a_withdrawn_approval_waits_again_with_the_models_arguments(store):
+    desk = Desk(store)
+    assert "no unused" in refusal(store.withdraw, "r", "c1")
+    store.decide("r", "c1", "approve", arguments={"cents": 3})
+    assert store.call("r", "c1").can_withdraw == "approval"
+    store.withdraw("r", "c1", actor="ana")
+    assert (desk.work(), desk.paid, store.run("r").undecided) == (None, [], 1)
+
+    store.decide("r", "c1", "approve")
+    assert (desk.work(), desk.paid, desk.model.results) == ("done", [5], ["paid 5"])
+    assert "too late" in refusal(store.withdraw, "r", "c1")
+
+
+def test_a_start_for_arguments_that_were_changed_meanwhile_runs_the_new_ones(quick, monkeypatch):
+    desk, append = Desk(quick), quick.append
+    quick.decide("r", "c1", "approve")
+
+    def overtaken(run_id, batch, *more):
+        if batch[0]["type"] == "tool.started":
+            monkeypatch.undo()
+            quick.withdraw("r", "c1")
+            quick.decide("r", "c1", "approve", arguments={"cents": 3})
+        return append(run_id, batch, *more)
+
+    monkeypatch.setattr(quick, "append", overtaken)
+    assert (desk.work(), desk.paid) == ("done", [3])
+
+
+def test_a_withdrawal_and_a_start_have_one_winner(store):
+    def withdraw(run_id, delay_s):
+        time.sleep(delay_s)
+        with suppress(Refused):
+            return store.withdraw(run_id, "c1")
+
+    with ThreadPoolExecutor() as pool:
+        for number in range(8):
+            desk = Desk(store, run_id=str(number))
+            store.decide(desk.run_id, "c1", "approve")
+            withdrawn = pool.submit(withdraw, desk.run_id, number * 0.003)
+            desk.work()
+            assert bool(withdrawn.result()) != bool(desk.paid)
+
+
+def test_a_wrong_not_applied_can_be_withdrawn(quick, take):
+    bank = Bank(time_out)
+    for answer in (None, "not_applied"):
+        if answer:
+            quick.receipt("r", "c1", answer, actor="ana")
+            quick.withdraw("r", "c1", actor="ana")
+        with pytest.raises(Paused, match="receipt"):
+            loop(take(bank.tool(receipt=None)), Model([call()]))
+    quick.receipt("r", "c1", "applied", actor="ana")
+    assert (loop(take(bank.tool(receipt=None)), Model()), len(bank.paid)) == ("done", 1)
+
+
+def test_an_approval_expires_only_where_its_tool_says_so(store):
+    patient, desk = Desk(store, run_id="s"), Desk(store, approval_timeout=timedelta(seconds=0.05))
+    assert [store.call(run_id, "c1").expires_at is None for run_id in "rs"] == [False, True]
+    time.sleep(0.06)
+    assert "expired" in refusal(store.decide, "r", "c1", "approve")
+    assert (desk.work(), desk.paid, patient.work()) == ("done", [], None)
+    assert "expired" in desk.model.results[0]
+    assert "reject" in refusal(store.decide, "r", "c1", "approve")
