@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
 from firstcause.api.feed import NOW, FeedPage, FeedQuery
@@ -115,7 +116,10 @@ class Courier:
     def _begin_now(self, checkpoint: Checkpoint) -> None:
         # The cursor is taken first, so a run that the list misses is met in the feed.
         place = Place(self._store.feed_page(FeedQuery(), NOW).next, datetime.now(UTC))
-        checkpoint.advance(place, [Pending(run.run_id) for run in self._store.runs(needs_person=True)])
+        # A run that is parked for a person is among those that have no work for a worker.
+        idle = (run for run in self._store.runs("running") if run.mode == "guarded" and not run.ready_at)
+        runs = chain(self._store.runs(needs_person=True), idle)
+        checkpoint.advance(place, [Pending(run.run_id) for run in runs])
 
     def _read_feed(self, checkpoint: Checkpoint) -> bool:
         for _ in range(_PAGES_A_ROUND):

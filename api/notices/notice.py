@@ -35,6 +35,7 @@ class Details(View):
     arguments: Any = Field(default=None, description="With credentials masked.")
     arguments_cut: bool = Field(default=False, description="Some of the arguments are shortened or left out.")
     operation_id: str | None = None
+    expires_at: datetime | None = Field(default=None, description="When the call is rejected, if undecided.")
     reason: str | None = None
     first_cause: Cause | None = None
     link: str | None = Field(default=None, description="The console's page, if its address is known.")

@@ -7,13 +7,13 @@ from typing import Any
 from firstcause.api import narration
 from firstcause.api.notices.arguments import masked_and_cut
 from firstcause.api.notices.notice import Cause, Details, Notice, NoticeType, notice_id
-from firstcause.api.store import Store
+from firstcause.api.store import Store, runs_below
 from firstcause.api.web import links
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
-from firstcause.projections.causes.views import ExplainedError
-from firstcause.projections.run.views import CallState
+from firstcause.projections.causes.views import Causes, ExplainedError
+from firstcause.projections.run.views import HALTS, CallState
 
 PATIENCE = timedelta(minutes=5)
 """How long a write may stay unsettled where no lease tells whether anyone is still seeing to it."""
@@ -39,6 +39,8 @@ class RunReader:
             for each in self._state.next
             if each.tool_call_id and each.action in asked
         ]
+        if notice := self._about_halt() or (None if calls else self._about_parking()):
+            yield notice
         for call_id, step in calls:
             self._refresh()
             if not self._is_open_to_people():
@@ -52,7 +54,12 @@ class RunReader:
         event = self._at(seq)
         if event.late or self._store.state(self._run_id, at_seq=seq).status != "failed":
             return None
-        return self._about_error("run.failed", event, event.data.get("stop_reason"))
+        causes = self._store.causes(self._run_id)
+        # The first cause explains how the run stands now. If it has gone on, this error's own root is meant.
+        own = _error(causes, event.id)
+        has_gone_on = own is None or own.recovered
+        first = _error(causes, None if has_gone_on else causes.first_cause) or _root(causes, event)
+        return self._run_notice("run.failed", event, event.data.get("stop_reason"), first)
 
     def _is_open_to_people(self) -> bool:
         return self.run.mode == "guarded" and not (self.run.erased or self.run.needs_adoption)
@@ -62,15 +69,37 @@ class RunReader:
         if self.run.seq != self._state.seq:
             self._state = self._store.state(self._run_id)
 
+    def _about_halt(self) -> Notice | None:
+        reason = self._state.halted
+        if reason is None or self._state.cancellation or not (halt := self._newest("run.halted")):
+            return None
+        root = _root(self._store.causes(self._run_id), halt)
+        return self._run_notice(
+            "run.halted", halt, HALTS[reason], root if root and root.seq != halt.seq else None
+        )
+
+    def _about_parking(self) -> Notice | None:
+        """For a run that waits for a person, and has no call to decide or settle."""
+        if self._state.status != "running" or not self._state.needs_person:
+            return None
+        # A parent waits for what its child waits for, and the child's notice tells of that.
+        if any(child.needs_person for child in runs_below(self._store, self._run_id)):
+            return None
+        parked = self._newest("run.parked")
+        reason = "; ".join(map(narration.next_words, self._state.next))
+        return self._run_notice("run.parked", parked, reason) if parked else None
+
     def _about_call(self, call: CallState) -> Notice | None:
         where = {"step": call.step, "tool_call_id": call.tool_call_id}
         if call.repeated:
             return self._call_notice("write.repeated", call, self._newest("write.repeated", **where))
-        if call.action == "await_decision" and not self._state.cancellation:
+        is_too_late = self._state.cancellation or (call.expires_at and call.expires_at <= datetime.now(UTC))
+        if call.action == "await_decision" and not is_too_late:
             # A call waits a second time only after a decision, whatever then took that decision away.
             decided = self._newest("decision.recorded", **where)
             asked = self._newest("approval.requested", **where)
-            since = max(filter(None, (decided, asked)), key=lambda event: event.seq, default=None)
+            withdrawn = decided and self._newest("decision.withdrawn", **where)
+            since = max(decided, asked, withdrawn, key=_seq)
             reason = asked and asked.data.get("reason")
             return self._call_notice("call.waiting", call, since, _seq(decided), reason=reason)
         if call.action != "query_receipt":
@@ -94,7 +123,15 @@ class RunReader:
         if run.held and call.in_flight and call.started_epoch == run.epoch:
             return True
         has_no_lease = run.epoch == 0 and call.in_flight
-        return (run.held or has_no_lease) and datetime.now(UTC) - run.updated_at < PATIENCE
+        due = run.updated_at if run.held or has_no_lease else self._parked_until()
+        return due is not None and datetime.now(UTC) < due + PATIENCE
+
+    def _parked_until(self) -> datetime | None:
+        """When a worker means to come back, if it let go only to wait, as for a receipt to settle."""
+        parked = self._newest("run.parked")
+        if parked is None or parked.facts.get("for_person") or parked.seq < _seq(self._newest("run.resumed")):
+            return None
+        return self._state.ready_at
 
     def _call_notice(
         self,
@@ -113,6 +150,7 @@ class RunReader:
             links.url("call", run=self._run_id, step=call.step, call=call.tool_call_id),
             reason,
             operation_id=call.operation_id,
+            expires_at=call.expires_at,
             **self._call_details(call, named),
         )
 
@@ -121,14 +159,9 @@ class RunReader:
         where = {"step": call.step, "tool_call_id": call.tool_call_id, "tool": call.tool}
         return {**where, "arguments": arguments, "arguments_cut": cut}
 
-    def _about_error(self, kind: NoticeType, event: Event, reason: Any) -> Notice:
-        causes = self._store.causes(self._run_id)
-        errors = {error.event_id: error for error in causes.errors}
-        own = errors.get(event.id)
-        # The first cause explains how the run stands now. If it has gone on, this error's own root is meant.
-        first = errors.get(causes.first_cause or "")
-        if own and (own.recovered or first is None):
-            first = errors[own.root]
+    def _run_notice(
+        self, kind: NoticeType, event: Event, reason: Any, first: ExplainedError | None = None
+    ) -> Notice:
         details: dict[str, Any] = {}
         if first:
             details["first_cause"] = self._cause(first)
@@ -149,10 +182,8 @@ class RunReader:
 
     def _cause(self, error: ExplainedError) -> Cause:
         run_id = self._run_id
-        if origin := error.origin:
-            below = self._store.causes(origin.run_id).errors
-            if found := next((each for each in below if each.event_id == origin.event_id), None):
-                run_id, error = origin.run_id, found
+        if (origin := error.origin) and (below := _error(self._store.causes(origin.run_id), origin.event_id)):
+            run_id, error = origin.run_id, below
         return Cause(
             run_id=run_id,
             seq=error.seq,
@@ -184,3 +215,12 @@ class RunReader:
 
 def _seq(event: Event | None) -> int:
     return event.seq if event else 0
+
+
+def _error(causes: Causes, event_id: str | None) -> ExplainedError | None:
+    return next((error for error in causes.errors if error.event_id == event_id), None)
+
+
+def _root(causes: Causes, event: Event) -> ExplainedError | None:
+    own = _error(causes, event.id)
+    return own and _error(causes, own.root)

@@ -1,6 +1,7 @@
 """A notice in words, for chat and mail."""
 
 import re
+from datetime import UTC
 
 from firstcause.api import narration
 from firstcause.api.notices.notice import Notice, NoticeType
@@ -60,5 +61,7 @@ def body_of(notice: Notice) -> str:
         label = "Call, shortened" if details.arguments_cut else "Call"
         lines.append((label, narration.call_words(details.tool, details.arguments, None), _TEXT_CHARS))
     lines += [("Operation id", details.operation_id, _NAME_CHARS), ("Reason", details.reason, _TEXT_CHARS)]
+    if details.expires_at:
+        lines.append(("Expires", f"{details.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC", _NAME_CHARS))
     shown = [f"{label}: {narration.brief(inert(text), limit)}" for label, text, limit in lines if text]
     return "\n".join([*shown, f"Open: {details.link}"] if details.link else shown)

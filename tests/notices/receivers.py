@@ -88,8 +88,10 @@ class _MailHandler(socketserver.StreamRequestHandler):
             self.wfile.write(b"250 ok\r\n")
 
 
-def waiting(store, run_id="run", arguments=None):
-    return Story(store, run_id).then(run_started(agent="support"), called("wire", arguments=arguments))
+def waiting(store, run_id="run", arguments=None, **started_with):
+    return Story(store, run_id).then(
+        run_started(agent="support", **started_with), called("wire", arguments=arguments)
+    )
 
 
 def failing(store, run_id="run", **started_with):

@@ -1,16 +1,17 @@
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
 from firstcause.api.importers.files import import_files
 from firstcause.api.notices import Notifier, reading
-from firstcause.recorder.store import Hold
+from firstcause.recorder.store import LeaseTerms
 from tests.notices.receivers import failing, gist, until, waiting
 from tests.support.console import Person
 from tests.support.service import Service
 from tests.support.story import (
     Story,
+    answered,
     called,
     calls,
     decided,
@@ -18,6 +19,7 @@ from tests.support.story import (
     failed,
     receipt,
     run_started,
+    said,
     started,
     succeeded,
 )
@@ -26,7 +28,7 @@ KEY = "sk-ant-api03-" + "q7Zr2Lw9Vn4Tj6Hd" * 5
 
 
 def writing(store, lease_s=60):
-    store.begin("run", [run_started(), called("refund"), started()], Hold(lease_s=lease_s))
+    store.begin("run", [run_started(), called("refund"), started()], LeaseTerms(lease_s=lease_s))
     return Story(store)
 
 
@@ -161,6 +163,65 @@ def test_a_doubt_that_someone_may_be_seeing_to_is_announced_after_a_while(store,
     assert news() == []
     monkeypatch.setattr(reading, "PATIENCE", timedelta(0))
     assert gist(news()) == [("write.unknown", "run")]
+
+
+def test_a_withdrawn_approval_or_receipt_is_asked_for_again(store, news):
+    waits = waiting(store, "waits")
+    doubted = Story(store, "doubted").then(run_started(), called("refund"), started(), failed())
+    before = news()
+    waits.then(decided("approve"))
+    doubted.then(receipt("not_applied", actor="ops"))
+    for run_id in ("waits", "doubted"):
+        store.withdraw(run_id, "c1", actor="ops")
+    after = news()
+    assert gist(before) == gist(after) == [("call.waiting", "waits"), ("write.unknown", "doubted")]
+    assert len({notice["id"] for notice in before + after}) == 4
+
+
+def test_a_call_is_announced_with_its_expiry_and_not_after_it(store, news):
+    for run_id, timeout_s in (("expired", 0.001), ("waits", 3600)):
+        tool = {"name": "wire", "effect": "write", "needs_approval": True, "approval_timeout_s": timeout_s}
+        Story(store, run_id).then(run_started(tools=[tool]), called("wire"))
+    [notice] = news()
+    assert datetime.fromisoformat(notice["data"]["expires_at"]) == store.call("waits", "c1").expires_at
+
+
+def test_each_halt_is_announced_unless_the_run_was_reopened_first(store, news):
+    story = Story(store).then(run_started(), said(), event("run.halted", reason="tokens"))
+    [notice] = news()
+    assert (notice["type"], notice["data"]["reason"]) == ("run.halted", "its budget of tokens is spent")
+    story.then(event("run.reopened"), event("run.halted", reason="tokens"), event("run.reopened"))
+    assert news() == []
+    story.then(event("run.halted", reason="crashes"))
+    assert gist(news()) == [("run.halted", "run")]
+
+
+def test_a_parked_run_is_announced_if_it_waits_for_a_person_and_nothing_else_says_so(store, news):
+    def park(run_id, *events, wait_s=None):
+        store.begin(run_id, [run_started(), said(), *events], LeaseTerms(lease_s=60))
+        store.park(run_id, 1, wait_s)
+
+    park("for a person", called("lookup"), started(), failed(error={"http_status": 401}))
+    park("for a time", wait_s=60)
+    park("for the user", answered())
+    park("in doubt", called("refund"), started(), failed())
+    park("for a receipt to settle", called("refund"), started(), failed(), wait_s=60)
+    park("for its child")
+    waiting(store, "its child", parent={"run_id": "for its child"})
+    assert sorted(gist(news())) == [
+        ("call.waiting", "its child"),
+        ("run.parked", "for a person"),
+        ("write.unknown", "in doubt"),
+    ]
+
+
+def test_a_first_cause_is_followed_into_a_child_run(store, news):
+    news()
+    parent = Story(store, "parent").then(run_started(), called("ping"), started())
+    failing(store, "child", parent={"run_id": "parent", "step": 0, "tool_call_id": "c1"})
+    parent.then(failed(error={"message": "the helper failed", "not_applied": True}), event("run.failed"))
+    causes = {notice["data"]["run_id"]: notice["data"]["first_cause"] for notice in news()}
+    assert causes["parent"] == causes["child"] and causes["parent"]["run_id"] == "child"
 
 
 def test_a_write_that_took_effect_twice_is_announced(store, news):
