@@ -30,10 +30,9 @@ def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     if (other := _same_write_refused(state, call, identity)) and other.refused_attempt:
         return Repeat(f"the same write was refused as {other}, and may have taken effect all the same", other)
     other = _same_idempotent_write(state, call, identity)
-    if other and _succeeded_in_this_turn(state, other) and state.last_write != identity:
-        return Repeat(
-            f"the same write succeeded as {other}, before another write. If approved, it is made again"
-        )
+    if other and _succeeded_in_this_turn(state, other) and not _is_surely_a_retry(state, other):
+        when = "before another write" if state.last_write != identity else "for an earlier message"
+        return Repeat(f"the same write succeeded as {other}, {when}. If approved, it is made again")
     return None
 
 
@@ -50,7 +49,7 @@ def inherited_operation_id(state: RunState, call: Call, identity: str) -> str | 
     if other.unsettled_attempt:
         is_same = True
     elif other.settled == "succeeded":
-        is_same = _succeeded_in_this_turn(state, other) and state.last_write == identity
+        is_same = _succeeded_in_this_turn(state, other) and _is_surely_a_retry(state, other)
     else:
         is_same = other.named_seq > (state.request_seq if other.refused_attempt else state.user_seq)
     return other.operation_id if is_same else None
@@ -86,6 +85,11 @@ def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call |
     if state.last_write != identity and _SETS_A_VALUE.match(call.tool or ""):
         return None
     return state.calls.last_claim(identity)
+
+
+def _is_surely_a_retry(state: RunState, other: Call) -> bool:
+    """A message may have overtaken the other call, and then this one may be what that message asks for."""
+    return state.last_write == other.identity and other.named_seq > state.request_seq
 
 
 def _succeeded_in_this_turn(state: RunState, other: Call) -> bool:

@@ -3,13 +3,14 @@
 import functools
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import firstcause
 from firstcause import Cancelled, Failed, Paused, Reply, Tool
-from tests.support.agents import Bank, Model, call, eventually, loop
+from tests.support.agents import Bank, Model, ServiceError, call, eventually, loop
 from tests.support.remote import backend, db  # noqa: F401
 
 
@@ -175,3 +176,40 @@ def test_a_client_that_changes_the_tools_schemas_changes_no_later_request(quick)
 
     quick.start("r", tools=[Bank().tool()], message="Pay.").loop(careless)
     assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("declined", [False, True])
+def test_an_idempotent_write_that_a_message_overtook_lends_its_id_to_no_later_call(quick, declined):
+    bank = Bank(*[ServiceError(402)] * declined)
+    tools = [bank.tool(effect="idempotent_write", on_error="return-to-model")]
+    with quick.start("r", tools=tools, message="Pay.") as run:
+        run.ask(Model([call()]))
+    with suppress(Paused):
+        quick.resume("r", tools=tools, message="Once more.").loop(Model([call("c2")]))
+    if not declined:
+        assert len(bank.attempts) == 1
+        quick.decide("r", "c2", "approve")
+        quick.resume("r", tools=tools).loop(Model())
+    assert len(set(bank.attempts)) == 2
+
+
+def test_a_refusal_whose_receipt_was_never_asked_is_told_as_a_doubt(quick):
+    failure = {"type": "tool.failed", "tool_call_id": "c1", "data": {"error": {"http_status": 402}}}
+    with quick.start("r", tools=[Bank().tool()], message="Pay.") as run:
+        run.ask(Model([call()]))
+        run.append([{"type": "tool.started", "tool_call_id": "c1"}, failure])
+    quick.cancel("r", actor="ana")
+    say(quick, "Did it work?")
+    assert "may have taken effect" in quick.transcript("r")["messages"][2]["content"]
+
+
+def test_a_deadline_voids_an_approval_that_was_given_to_a_cancelled_run(quick):
+    deadline = datetime.now(UTC) + timedelta(seconds=1)
+    with pytest.raises(Paused):
+        tools = [Bank().tool(needs_approval=True)]
+        quick.start("r", tools=tools, message="Pay.", deadline=deadline).loop(Model([call()]))
+    quick.cancel("r", actor="ana")
+    quick.decide("r", "c1", "approve", actor="ana")
+    time.sleep((deadline - datetime.now(UTC)).total_seconds())
+    quick.reopen("r", actor="ana")
+    assert quick.run("r").undecided == 1
