@@ -14,12 +14,12 @@ from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span
 from firstcause.api.cli.runs import print_heading
 from firstcause.api.cli.show import explanations, print_timeline
-from firstcause.api.demo.shop import Shop
+from firstcause.api.demo.shop import ORDER_ID, Shop, answer, request_for
 from firstcause.api.demo.worker import kill_after_refund
 from firstcause.api.store import Store
 from firstcause.projections.policy import Policy
 from firstcause.projections.run.views import State
-from firstcause.recorder.outcomes import Failed, Paused
+from firstcause.recorder.outcomes import Failed
 
 DEMO_STORE = "firstcause-demo.db"
 _RUNS = ("empty-order-id", "killed-worker", "waits-for-you")
@@ -36,8 +36,9 @@ def demo(cli: Cli) -> None:
         backends.open(cli.db, tenant=cli.tenant, policy=Policy()) as store,
         tempfile.TemporaryDirectory(prefix="firstcause-demo-") as folder,
     ):
-        story = _Story(cli, store, Shop(Path(folder, "ledger.jsonl")))
-        failed, killed, waiting = _unused_ids(store)
+        suffix = _unused_suffix(store)
+        story = _Story(cli, store, Shop(Path(folder, "ledger.jsonl"), f"demo{suffix}"))
+        failed, killed, waiting = (name + suffix for name in _RUNS)
         story.errors_cascade(failed)
         story.refund_waits(killed)
         story.worker_is_killed(killed)
@@ -47,10 +48,10 @@ def demo(cli: Cli) -> None:
         raise typer.Exit(1)
 
 
-def _unused_ids(store: Store) -> list[str]:
-    taken = {run.run_id for run in store.runs(agent="demo")}
-    choices = ([name + (f"-{n}" if n > 1 else "") for name in _RUNS] for n in itertools.count(1))
-    return next(ids for ids in choices if taken.isdisjoint(ids))
+def _unused_suffix(store: Store) -> str:
+    """Each demo has an agent of its own, so that its workers take no run of an earlier one."""
+    choices = (f"-{number}" if number > 1 else "" for number in itertools.count(1))
+    return next(suffix for suffix in choices if not any(store.runs(agent=f"demo{suffix}")))
 
 
 class _Story:
@@ -66,7 +67,11 @@ class _Story:
             "and the run ends in what looks like a permission error.",
         )
         with suppress(Failed):
-            self.shop.work(self.store, run_id, "first-worker", order_id="")
+            answer(
+                self.store.start(
+                    run_id, agent=self.shop.agent, tools=self.shop.tools, message=request_for("")
+                )
+            )
         self.cli.print(
             self.store.causes(run_id), lambda causes: print_causes(self.cli, self.store, causes, every=False)
         )
@@ -76,8 +81,7 @@ class _Story:
             "2. A refund waits for a person",
             "With the right order id the agent gets as far as the refund, which needs approval.",
         )
-        with suppress(Paused):
-            self.shop.work(self.store, run_id, "first-worker")
+        self._ask(run_id)
         [call] = self._state(run_id).next
         self.store.decide(run_id, call.tool_call_id or "", "approve", actor="demo")
 
@@ -86,7 +90,7 @@ class _Story:
             "3. The worker is killed just after it pays",
             "The demo approves the refund, and a worker process takes the run.",
         )
-        pid = kill_after_refund(self.cli.target, self.cli.tenant, run_id, self.shop.ledger)
+        pid = kill_after_refund(self.cli.target, self.cli.tenant, self.shop)
         self._say(f"Process {pid} paid the refund, and was killed before it could record that.")
         while self.store.run(run_id).held:
             time.sleep(0.05)
@@ -95,10 +99,10 @@ class _Story:
     def another_worker_resumes(self, run_id: str) -> bool:
         self._chapter(
             "4. Another worker resumes, and does not pay again",
-            "It asks the shop for the receipt of that operation, finds it, and finishes the run.",
+            "It takes the run by itself, asks the shop for the receipt of that operation, and finishes.",
         )
         [approval] = self.store.events(run_id, type="decision.recorded")
-        self.shop.work(self.store, run_id, "second-worker")
+        self.shop.work(self.store, "second-worker")
         self._state(run_id)
         refunds = self.shop.refunds()
         if self.cli.json:
@@ -118,8 +122,7 @@ class _Story:
         return len(refunds) == 1
 
     def your_turn(self, failed: str, killed: str, waiting: str) -> None:
-        with suppress(Paused):
-            self.shop.work(self.store, waiting, "first-worker")
+        self._ask(waiting)
         cli, state = self.cli, self.store.state(waiting)
         if cli.json:
             cli.out.json(state)
@@ -139,6 +142,10 @@ class _Story:
         if cli.out.is_terminal and not cli.on_server:
             cli.out.line()
             cli.out.line("Or in a browser: ", Span(cli.command("ui"), "name"))
+
+    def _ask(self, run_id: str) -> None:
+        self.store.send(run_id, request_for(ORDER_ID), agent=self.shop.agent)
+        self.shop.work(self.store, "first-worker")
 
     def _state(self, run_id: str) -> State:
         def readable(state: State) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 
 from firstcause.api.store import Store
 from firstcause.recorder.replies import Reply
+from firstcause.recorder.run import Run
 from firstcause.recorder.tools import Receipt, Tool
+from firstcause.recorder.worker.worker import Worker
 
 ORDER_ID, CENTS = "A-1042", 4999
 # Short, so that nobody waits long for a dead worker's lease.
@@ -23,8 +25,9 @@ class ShopError(Exception):
 class Shop:
     """Its ledger does not deduplicate: a refund that is sent twice is there twice."""
 
-    def __init__(self, ledger: Path, after_paying: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, ledger: Path, agent: str, after_paying: Callable[[], None] = lambda: None) -> None:
         self.ledger = ledger
+        self.agent = agent
         self.after_paying = after_paying
 
     def get_order(self, order_id: str) -> dict[str, Any]:
@@ -51,22 +54,32 @@ class Shop:
     def find_refund(self, operation_id: str) -> dict[str, Any] | None:
         return next((paid for paid in self.refunds() if paid["operation_id"] == operation_id), None)
 
-    def work(self, store: Store, run_id: str, worker: str, order_id: str = ORDER_ID) -> None:
-        """Starts or resumes the run, and takes it as far as it can go."""
-        tools = [
+    @property
+    def tools(self) -> list[Tool]:
+        return [
             Tool(self.get_order, effect="read", on_error="return-to-model"),
             Tool(self.get_payment, effect="read"),
             Tool(self.refund, needs_approval=True, receipt=Receipt(self.find_refund, settle_s=1)),
         ]
-        message = f"My order{order_id and ' '}{order_id} arrived broken. Please refund it."
-        with store.start_or_resume(
-            run_id, agent="demo", tools=tools, message=message, worker=worker, lease_s=LEASE_S
-        ) as run:
-            run.loop(lambda messages, **_: _scripted_reply(messages, order_id), provider="scripted")
+
+    def work(self, store: Store, name: str) -> None:
+        """Takes each of the shop's runs as far as it can go."""
+        worker = Worker(store, name=name, lease_s=LEASE_S)
+        worker.add(self.agent, answer, tools=self.tools)
+        worker.run(until_idle=True)
 
 
-def _scripted_reply(messages: list[dict[str, Any]], order_id: str) -> Reply:
+def request_for(order_id: str) -> str:
+    return f"My order{order_id and ' '}{order_id} arrived broken. Please refund it."
+
+
+def answer(run: Run) -> Any:
+    return run.loop(_scripted_reply, provider="scripted")
+
+
+def _scripted_reply(messages: list[dict[str, Any]], **_: Any) -> Reply:
     """A model that keeps to its plan, whatever its tools answer."""
+    order_id = ORDER_ID if ORDER_ID in messages[0]["content"] else ""
     plan: list[tuple[str, dict[str, Any]]] = [
         ("get_order", {}),
         ("get_payment", {}),

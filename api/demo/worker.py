@@ -13,12 +13,12 @@ from firstcause.projections.policy import Policy
 _PAID = b"paid"
 
 
-def kill_after_refund(target: str, tenant: str | None, run_id: str, ledger: Path) -> int:
+def kill_after_refund(target: str, tenant: str | None, shop: Shop) -> int:
     """Returns the id of the process that was killed."""
     # A URL may hold a password, and anyone on the machine can read a command line.
     settings = {"FIRSTCAUSE_DB": target, **({"FIRSTCAUSE_TENANT": tenant} if tenant else {})}
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, run_id, str(ledger)],
+        [sys.executable, "-P", "-m", __name__, str(shop.ledger), shop.agent],
         env=os.environ | settings,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -43,4 +43,4 @@ def _wait_to_be_killed() -> None:
 
 if __name__ == "__main__":
     with backends.open(policy=Policy(), create=False) as store:
-        Shop(Path(sys.argv[2]), _wait_to_be_killed).work(store, sys.argv[1], "first-worker")
+        Shop(Path(sys.argv[1]), sys.argv[2], _wait_to_be_killed).work(store, "first-worker")
