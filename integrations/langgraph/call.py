@@ -14,8 +14,26 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 
-from firstcause import CallContext, Failed, NotApplied, Paused, Refused, Rejected, Stopped, Tool, Unavailable
-from firstcause.adapter import CallState, ErrorResult, ParentCall, inside_call
+from firstcause import (
+    CallContext,
+    Failed,
+    NotApplied,
+    Paused,
+    Refused,
+    Rejected,
+    Stopped,
+    Tool,
+    Unavailable,
+)
+from firstcause.adapter import (
+    CallState,
+    ErrorResult,
+    ParentCall,
+    Suspended,
+    inside_call,
+    own_copy,
+    with_edit_noted,
+)
 from firstcause.integrations.langgraph.checked_tool import CheckedTool, known_of
 from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.values import Values
@@ -50,6 +68,7 @@ class NodeCall:
         self._checked: CheckedTool | None = None
         self._mismatch: Any = None
         self._is_replayed = False
+        self._edit: dict[str, Any] | None = None
 
     @property
     def writes(self) -> bool:
@@ -82,6 +101,10 @@ class NodeCall:
         if self.logged and self.logged.settled == "rejected":
             return self.message(self.recording.log.answers[self.logged.step, self.id].content, "error")
         self._is_replayed = bool(self.logged and self.logged.settled and self._is_as_the_model_made_it())
+        self._edit = self.recording.log.edited_arguments(self.id, self.logged.step) if self.logged else None
+        if self._edit is not None:
+            edited: Any = self.request.tool_call | {"args": own_copy(self._edit)}
+            self.request = self.request.override(tool_call=edited)
         return None
 
     def _is_as_the_model_made_it(self) -> bool:
@@ -94,7 +117,7 @@ class NodeCall:
     def own_interrupts(self) -> Iterator[None]:
         """The calls of one node share LangGraph's list of answers, so any of them could take another's."""
         if self.logged:
-            self._answers = list(self.recording.questions.answers_for((self.logged.step, self.id)))
+            self._answers = list(self.recording.questions.answers_for(self.logged))
         token = var_child_runnable_config.set(self._answering_from(self._answers))
         try:
             yield
@@ -174,7 +197,7 @@ class NodeCall:
             # That is how LangChain, and its MCP adapters, say that a result is an error for the model.
             is_a_result = isinstance(raised, ToolException) and not (raised.__cause__ or raised.__context__)
             error = raised if raised and not is_a_result else ErrorResult(str(raised or output.text))
-            if not isinstance(error, Paused):
+            if not isinstance(error, Paused | Suspended):
                 self._note(HANDLED, {})
             raise error
         self.output = output
@@ -185,6 +208,18 @@ class NodeCall:
         return next((each.content for each in _messages_in(output) if each.tool_call_id == self.id), None)
 
     def output_for(self, result: Any) -> Any:
+        return self._with_its_edit(self._output_for(result))
+
+    def _with_its_edit(self, output: Any) -> Any:
+        if self._edit is None:
+            return output
+        output = own_copy(output)
+        for each in _messages_in(output):
+            if each.tool_call_id == self.id:
+                each.content = with_edit_noted(each.content, self._edit)
+        return output
+
+    def _output_for(self, result: Any) -> Any:
         if self.output is not None:
             return self.output
         if (kept := self._noted(OUTPUT)) is None:
@@ -194,14 +229,16 @@ class NodeCall:
         return values.decode(kept["output"])
 
     def message_for(self, ending: Failed | Rejected) -> ToolMessage:
-        if isinstance(ending, Failed) and not ending.to_model and self._noted(HANDLED) is None:
+        # After the tool's own interrupt, the log takes a person's invalid arguments for a failed attempt.
+        is_told = self._edit is not None and self._mismatch is not None
+        if isinstance(ending, Failed) and not (ending.to_model or is_told) and self._noted(HANDLED) is None:
             raise ending
-        return self.message(str(ending), "error")
+        return self.message(with_edit_noted(str(ending), self._edit), "error")
 
     def as_interrupt(self, stop: Exception) -> Exception:
         """A pause, or the tool's own question, as the interrupt that asks it. Any other stop as it is."""
         try:
-            if isinstance(stop, Paused):
+            if isinstance(stop, Paused) and not stop.halted:
                 return GraphInterrupt(self.recording.questions.about(stop))
             if isinstance(stop, GraphInterrupt) and stop.args[0]:
                 if self.logged is None:

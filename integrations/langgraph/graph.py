@@ -5,14 +5,26 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import Any, Unpack
 
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph import prebuilt
 from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Interrupt, StateSnapshot
 
 from firstcause import AsyncStore, Paused, Refused, Store
-from firstcause.adapter import QUESTION, Adapter, StartOptions, in_a_thread, pause_of
+from firstcause.adapter import (
+    QUESTION,
+    Adapter,
+    EachTurn,
+    StartOptions,
+    TakesTurns,
+    Turn,
+    in_a_thread,
+    pause_of,
+    taking_turns,
+)
 from firstcause.integrations.langgraph.checked_tool import known_of
 from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin, look_at
 from firstcause.integrations.langgraph.questions import Answers, interrupts_for
@@ -73,6 +85,17 @@ class RecordedGraph(Graph):
     def paused(self, config: RunnableConfig) -> Paused | None:
         """The calls, of this thread or a sub-agent's, for which a person must decide or record a receipt."""
         return pause_of(self.settings.adapter.store, str(config["configurable"]["thread_id"]))
+
+    async def take_turn(self, turn: Turn, config: RunnableConfig | None = None, **options: Any) -> None:
+        """A `Worker` calls this. A message that is a dict is the graph's whole input."""
+        is_whole = turn.message is None or isinstance(turn.message, dict)
+        given = turn.message if is_whole else {"messages": [HumanMessage(turn.message)]}
+        own: RunnableConfig = {"configurable": {"thread_id": turn.run_id, "message_id": turn.message_id}}
+        await self.ainvoke(given, merge_configs(config, own), **options)
+
+    def for_worker(self, *, each_turn: EachTurn | None = None, **options: Any) -> TakesTurns:
+        """For `worker.add`, with keywords of `ainvoke`. `each_turn(turn)` gives those of a single turn."""
+        return taking_turns(self.take_turn, options, each_turn)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, *, actor: str | None = None, **options: Any

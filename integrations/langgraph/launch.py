@@ -79,7 +79,7 @@ def begin(
     try:
         opened = take_run(adapter, parent or run_id, invocation)
     except Paused as paused:
-        if parent:
+        if parent or paused.halted:
             raise
         return Launch(None, config, paused=paused)
     if parent:

@@ -113,7 +113,10 @@ class Callbacks(BaseCallbackHandler):
         )
         try:
             call.start()
-        except Paused as paused:  # on another branch of the graph
+        except Paused as paused:
+            if paused.halted:
+                raise
+            # A call waits on another branch of the graph.
             raise GraphInterrupt(self._questions.about(paused)) from None
         self._instructions, self._turns[run_id] = instructions, _Turn(call)
 

@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from firstcause import Event, Paused, Refused, Run
-from firstcause.adapter import CallState, Next, RunLog, RunStore, ask_a_person, codec, own_copy
+from firstcause.adapter import CallState, Next, RunLog, RunStore, as_object, ask_a_person, codec, own_copy
 
 ASKED = "x.langgraph.asked"
 
@@ -104,7 +104,10 @@ def decisions_in(
             raise Refused("not_pending", f"run {run_id} has no interrupt {interrupt_id} to answer")
         calls = about[interrupt_id]
         for (step, call_id), own in zip(calls, _one_each(answer, len(calls)), strict=True):
-            decision = _decision(store.call(run_id, call_id, step), interrupt_id, own, answers)
+            call_state = store.call(run_id, call_id, step)
+            decision = _decision(call_state, interrupt_id, own, answers)
+            if decision["decision"] == "approve" and (edit := _edit_in(own, call_state, log)) is not None:
+                decision["arguments"] = edit
             decisions.append(
                 decision | {"tool_call_id": call_id, "step": step, "result": answer, "actor": actor}
             )
@@ -132,6 +135,26 @@ def _decision(call: CallState, interrupt_id: str, answer: Any, answers: Answers)
         )
     reason = (answer.get("reason") or answer.get("message")) if isinstance(answer, Mapping) else None
     return {"decision": "reject" if verdict is False else "approve", "reason": reason and str(reason)}
+
+
+def _edit_in(answer: Any, call: CallState, log: RunLog) -> dict[str, Any] | None:
+    """The arguments of an `edit`, as LangChain's middleware, the agent inbox or LangGraph's guide word it."""
+    if not (isinstance(answer, Mapping) and any(answer.get(name) == "edit" for name in _FIELDS)):
+        return None
+    match answer:
+        case {"edited_action": {"args": dict(arguments)} as action}:
+            tool = action.get("name")
+        case {"args": {"args": dict(arguments)} as action} if action.keys() <= {"action", "args"}:
+            tool = action.get("action")
+        case {"args": dict(changes)}:
+            calls = (each for reply in log.replies if reply.step == call.step for each in reply.calls)
+            made = next((each.arguments for each in calls if each.id == call.tool_call_id), None)
+            return as_object(made) | changes
+        case _:
+            return None
+    if tool not in (None, call.tool):
+        raise Refused("invalid_request", f"an edit of call {call.tool_call_id} cannot change its tool")
+    return arguments
 
 
 class Questions:
@@ -162,16 +185,27 @@ class Questions:
         own = (each.id for each in pending if each.id in self._asked and self._asked[each.id].data["by_node"])
         return {each: answer for each in own if (answer := self._answer(each)) is not None}
 
-    def answers_for(self, call: Call) -> Iterator[Any]:
+    def answers_for(self, call: CallState) -> Iterator[Any]:
         """To the call's own interrupts, in the order in which it raises them."""
         for number in count():
-            if (answer := self._answer(_interrupt_id(*call, number))) is None:
+            own = _interrupt_id(call.step, call.tool_call_id, number)
+            answer = self._answer(own) if number or own in self._asked else self._approval_of(call)
+            if answer is None:
                 return
             yield answer
 
+    def _approval_of(self, call: CallState) -> Any:
+        """A write's first interrupt asks whether it may run. The log may have asked that before it could."""
+        key = call.step, call.tool_call_id
+        by_a_node = any(each.data["by_node"] and key in _calls_in(each) for each in self._asked.values())
+        if call.effect == "read" or call.decision != "approve" or by_a_node:
+            return None
+        given = self._decisions[key].data.get("result") if key in self._decisions else None
+        return self._answers.approve if given is None else own_copy(given)
+
     def asked_in(self, call: CallState, raised: Interrupt) -> Interrupt:
         key = call.step, call.tool_call_id
-        own = _interrupt_id(*key, sum(1 for _ in self.answers_for(key)))
+        own = _interrupt_id(*key, sum(1 for _ in self.answers_for(call)))
         self._ask(own, raised.value, [key] if call.decision is None and not call.settled else [])
         return Interrupt(raised.value, own, response_schema=raised.response_schema)
 

@@ -76,6 +76,8 @@ class Thread:
         else:
             counts = stored.id not in self.catch_up()
         if stored.late:
+            if run and run.must_stop:
+                run.check()
             raise Refused("stale_epoch", f"this worker has lost run {self.run_id}, so its step was not saved")
         if not counts or values is not self.values:
             detail = (

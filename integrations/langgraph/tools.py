@@ -98,7 +98,7 @@ def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execu
             return rejection
         with call.own_interrupts():
             with _unless_overruled(call):
-                output = own(request, guarded)
+                output = own(call.request, guarded)
             if call.abandoned:
                 return guarded(call.abandoned)
             return output
@@ -133,7 +133,7 @@ async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute
             return rejection
         with call.own_interrupts():
             with _unless_overruled(call):
-                output = await own(request, guarded)
+                output = await own(call.request, guarded)
             if call.abandoned:
                 return await guarded(call.abandoned)
             return output

@@ -8,7 +8,17 @@ from agents import Agent, Runner, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from firstcause import AsyncStore, Store
-from firstcause.adapter import Adapter, StartOptions, parent_call, take_run, take_run_async
+from firstcause.adapter import (
+    Adapter,
+    EachTurn,
+    StartOptions,
+    TakesTurns,
+    Turn,
+    parent_call,
+    take_run,
+    take_run_async,
+    taking_turns,
+)
 from firstcause.integrations.openai_agents.inputs import Input, context_in, invocation_of
 from firstcause.integrations.openai_agents.running import Running, config_in
 
@@ -48,6 +58,17 @@ class RecordedRunner:
             starting_agent, input, run_id, _id_of(message_id, new_turn), actor, options
         )
         return await running.whole(Runner)
+
+    def for_worker(
+        self, starting_agent: Agent[Any], *, each_turn: EachTurn | None = None, **options: Any
+    ) -> TakesTurns:
+        """For `worker.add`, with keywords of `run`. `each_turn(turn)` gives those of a single turn."""
+
+        async def take_turn(turn: Turn, **given: Any) -> None:
+            said = None if turn.message is None else [{"role": "user", "content": turn.message}]
+            await self.run(starting_agent, said, run_id=turn.run_id, message_id=turn.message_id, **given)
+
+        return taking_turns(take_turn, options, each_turn)
 
     def run_sync(self, starting_agent: Agent[Any], input: Input = None, **options: Any) -> RunResult:
         return asyncio.run(self.run(starting_agent, input, **options))

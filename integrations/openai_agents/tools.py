@@ -30,6 +30,7 @@ from firstcause.adapter import (
     needs_approval,
     outlasting_its_threads,
     unless_an_error,
+    with_edit_noted,
 )
 from firstcause.integrations.openai_agents.arguments import Arguments
 from firstcause.integrations.openai_agents.mcp import as_one_request
@@ -131,7 +132,9 @@ class _Guard:
         try:
             if turn.is_past:
                 return (await turn.recording.told(context.tool_call_id, turn.step)).content
-            return await self._answer(context, arguments)
+            answer = await self._answer(context, arguments)
+            edit = turn.recording.log.edited_arguments(context.tool_call_id, turn.step)
+            return answer if edit is None else with_edit_noted(_as_recorded(answer), edit)
         except Exception as error:
             stop = error
         finally:
@@ -210,6 +213,8 @@ class _Guard:
 def _is_a_new_question(stop: Exception, turn: Turn) -> bool:
     """Found only as the call was to start, when the SDK can no longer make an interruption of it."""
     if not (isinstance(stop, Paused) and stop.run_id == turn.recording.run_id and turn.recording.is_held):
+        return False
+    if stop.halted:
         return False
     call = stop.calls[0]
     return call.action == "await_decision" and not turn.waits_for(call.step, call.tool_call_id)

@@ -40,6 +40,8 @@ class Turn:
         opening = next(n for n in reversed(range(len(turns))) if isinstance(turns[n], LoggedMessage)) + 1
         self.input: list[Any] = log.earlier + render(History(turns[:opening]), "openai-responses")["input"]
         self.to_replay = deque(turn for turn in turns[opening:] if isinstance(turn, LoggedReply))
+        for reply in self.to_replay:
+            self._take_edits(reply)
         if self.to_replay and recording.waiting:
             self._show_what_would_run(self.to_replay[-1])
         self.step: int | None = None
@@ -69,9 +71,17 @@ class Turn:
         """Whether the call was waiting as the SDK began."""
         return any((each.step, each.tool_call_id) == (step, call_id) for each in self.recording.waiting)
 
+    def _take_edits(self, reply: LoggedReply) -> None:
+        """The SDK's validation and guardrails get a person's arguments in place of the model's."""
+        items = {item["call_id"]: item for item in _calls_in(reply)}
+        for call in reply.calls:
+            edit = self.recording.log.edited_arguments(call.id, reply.step)
+            if edit is not None and call.id in items:
+                call.arguments = items[call.id]["arguments"] = json.dumps(edit)
+
     def _show_what_would_run(self, reply: LoggedReply) -> None:
-        for item in reply.raw.get("output", ()) if isinstance(reply.raw, dict) else ():
-            if item.get("type") == "function_call" and self.waits_for(reply.step, item["call_id"]):
+        for item in _calls_in(reply):
+            if self.waits_for(reply.step, item["call_id"]):
                 changed = self.recording.log.changed_arguments(item["call_id"], reply.step)
                 item["arguments"] = item["arguments"] if changed is None else json.dumps(changed)
 
@@ -88,6 +98,11 @@ class Turn:
 
     def arguments_of(self, call_id: str) -> Any:
         return next(call["arguments"] for call in self.calls if call["id"] == call_id)
+
+
+def _calls_in(reply: LoggedReply) -> list[dict[str, Any]]:
+    items = reply.raw.get("output", ()) if isinstance(reply.raw, dict) else ()
+    return [item for item in items if item.get("type") == "function_call"]
 
 
 def readable(arguments: str) -> str:

@@ -19,14 +19,18 @@ from firstcause import AsyncStore, Paused, Refused, Run, State, Store
 from firstcause.adapter import (
     QUESTION,
     Adapter,
+    EachTurn,
     Invocation,
     ParentCall,
     Recording,
     RunLog,
     StartOptions,
+    TakesTurns,
+    Turn,
     parent_call,
     pause_of,
     take_run,
+    taking_turns,
 )
 from firstcause.integrations.phaseo.context import LIVE, context_in, events_for
 from firstcause.integrations.phaseo.loop import AgentLoop
@@ -58,12 +62,24 @@ class RecordedAgent(Agent):
         self, *, input: Any, run_id: str | None = None, message_id: str | None = None, **options: Any
     ) -> AgentRunResult:
         """With a `run_id` that has this message, it goes on with that run or returns its result."""
-        invocation = self._invocation(
-            input if isinstance(input, str) else json.dumps(input, indent=2), message_id
-        )
-        invocation.with_message = [{"type": INPUT, "data": {"is_json": not isinstance(input, str)}}]
+        invocation = self._invocation_with(input, message_id)
         parent = options.pop("_parent", None) or parent_call()
         return self._work(parent or run_id or str(uuid.uuid4()), invocation, options, input=input)
+
+    def for_worker(self, *, each_turn: EachTurn | None = None, **options: Any) -> TakesTurns:
+        """For `worker.add`, with keywords of `run` such as `client`. `each_turn(turn)` gives more of them."""
+        return taking_turns(self._take_turn, options, each_turn)
+
+    def _take_turn(self, turn: Turn, *, client: Any, context: Any = None, **options: Any) -> None:
+        # Only the first turn starts on the given context. Later ones have what the tools made of it.
+        if turn.message is not None and self._adapter.log_of(turn.run_id).message is None:
+            invocation = self._invocation_with(turn.message, turn.message_id)
+            options["context"] = context
+        else:
+            invocation = self._invocation(
+                None if turn.message is None else _text_of(turn.message), turn.message_id
+            )
+        self._work(turn.run_id, invocation, options | {"client": client}, live_context=context)
 
     def stream(self, **options: Any) -> AgentStreamResult:
         return super().stream(**options, _parent=parent_call())  # the stream's thread does not inherit it
@@ -168,6 +184,11 @@ class RecordedAgent(Agent):
         """The calls, of this run or a sub-agent's, for which a person must decide or record a receipt."""
         return pause_of(self._adapter.store, run_id)
 
+    def _invocation_with(self, input: Any, message_id: str | None) -> Invocation:
+        invocation = self._invocation(_text_of(input), message_id)
+        invocation.with_message = [{"type": INPUT, "data": {"is_json": not isinstance(input, str)}}]
+        return invocation
+
     def _invocation(self, message: str | None, message_id: str | None) -> Invocation:
         found = {
             name: {"description": tool.description, "schema": tool.parameters, "on_error": tool.on_error}
@@ -203,8 +224,8 @@ class RecordedAgent(Agent):
                     context = _context_to_use(recording, context, live_context)
                     loop = AgentLoop(run, self._adapter, self.definition, PhaseoLog(recording.log), options)
                     result = _to_its_end(run, loop, context, None if recording.is_retry else input)
-        except Paused:
-            if isinstance(run_id, ParentCall):
+        except Paused as stop:
+            if stop.halted or isinstance(run_id, ParentCall):
                 raise
         if isinstance(run_id, ParentCall) and result is None and (paused := self.paused(own_id)):
             raise paused
@@ -215,6 +236,10 @@ class RecordedAgent(Agent):
         if accessor:
             accessor.save(result)
         return result
+
+
+def _text_of(input: Any) -> str:
+    return input if isinstance(input, str) else json.dumps(input, indent=2)
 
 
 def _context_to_use(recording: Recording, given: Any, live: Any) -> Any:

@@ -43,9 +43,12 @@ class AgentLoop:
             and not {call.name for call in logged.message.tool_calls} <= all_tools(definition.tools).keys()
         ):
             self._open_step = logged = None  # it would fail for ever, so the model hears of its mistake
+        for call in logged.message.tool_calls if logged else ():
+            edit = view.log.edited_arguments(call.id, self._open_step)
+            call.input = call.input if edit is None else edit
         self._client = Client(run, options["client"], logged, options.get("_cancel_event"))
         self._context = ContextLog(run, view.log)
-        self._tools = Tools(run, adapter, definition, self._context, self._client.check)
+        self._tools = Tools(run, adapter, definition, self._context, self._client.check, view.log)
         self.stop_reason: str | None = None
 
     def go_on(self, context: Any, input: Any) -> AgentRunResult:

@@ -16,11 +16,13 @@ from firstcause.adapter import (
     CallState,
     ParentCall,
     Received,
+    RunLog,
     inside_call,
     json_safe,
     own_copy,
     received,
     unless_an_error,
+    with_edit_noted,
 )
 from firstcause.integrations.phaseo.context import ContextLog
 from firstcause.integrations.phaseo.results import OUTPUT, REASONS
@@ -29,6 +31,10 @@ _UNANSWERED = {
     "code": "bad_argument",
     "message": "This tool has no function: a person must supply its result.",
 }
+
+
+class _ForTheModel(Exception):
+    """Its text is safe to show."""
 
 
 def all_tools(tools: Iterable[AgentTool]) -> dict[str, AgentTool]:
@@ -69,9 +75,10 @@ class Tools:
         definition: AgentDefinition,
         context: ContextLog,
         check: Callable[[], None],
+        log: RunLog,
     ) -> None:
         self._run, self._adapter, self._definition = run, adapter, definition
-        self._context, self._check = context, check
+        self._context, self._check, self._log = context, check, log
         self._own = all_tools(definition.tools)
         self._prefetched: dict[tuple[int, str], Any] = {}
         self._written: dict[tuple[int, str], Any] = {}
@@ -162,7 +169,9 @@ class Tools:
             self._check()
             return json_safe(self._guarded(cast(AgentToolCall, runtime.tool_call), runtime))
         except BaseException as error:
-            if not (isinstance(error, Rejected) or (isinstance(error, Failed) and error.to_model)):
+            if not (
+                isinstance(error, Rejected | _ForTheModel) or (isinstance(error, Failed) and error.to_model)
+            ):
                 self.stop = self.stop or error
             raise
 
@@ -172,11 +181,17 @@ class Tools:
         if has_no_function and not (logged.settled or logged.attempts):
             raise self._run.refuse_arguments(call.id, _UNANSWERED)
         act = partial(self._act, call, runtime, logged.effect == "read")
-        result = self._run.guard(
-            call.id, act, step=logged.step, **self._screened(call, runtime.step_index, logged)
-        )
+        edit = self._log.edited_arguments(call.id, logged.step)
+        try:
+            result = self._run.guard(
+                call.id, act, step=logged.step, **self._screened(call, runtime.step_index, logged)
+            )
+        except Failed as failed:
+            if edit is None or not failed.to_model:
+                raise
+            raise _ForTheModel(with_edit_noted(str(failed), edit)) from None
         if logged.settled != "supplied":
-            return result
+            return with_edit_noted(json_safe(result), edit)
         told = tool.on_response_received(result, runtime) if tool.on_response_received else result
         if (told := checked(tool.output_schema, told)) != result:
             self._run.append(

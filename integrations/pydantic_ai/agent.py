@@ -19,13 +19,17 @@ from pydantic_ai.result import StreamedRunResult, StreamedRunResultSync
 from firstcause import AsyncStore, Paused, Store
 from firstcause.adapter import (
     Adapter,
+    EachTurn,
     Invocation,
     Recording,
     RunLog,
     StartOptions,
+    TakesTurns,
+    Turn,
     digest,
     parent_call,
     take_run_async,
+    taking_turns,
 )
 from firstcause.integrations.pydantic_ai.capability import RecordingCapability
 from firstcause.integrations.pydantic_ai.decisions import decisions_in
@@ -56,6 +60,14 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
     ) -> None:
         super().__init__(wrapped)
         self._adapter = Adapter(store, approver, **options)
+
+    async def take_turn(self, turn: Turn, **options: Any) -> None:
+        """A `Worker` calls this."""
+        await self.run(turn.message, run_id=turn.run_id, message_id=turn.message_id, **options)
+
+    def for_worker(self, *, each_turn: EachTurn | None = None, **options: Any) -> TakesTurns:
+        """For `worker.add`, with keywords of `run`. `each_turn(turn)` gives those of a single turn."""
+        return taking_turns(self.take_turn, options, each_turn)
 
     async def run(self, user_prompt: Any = None, **options: Any) -> AgentRunResult[Any]:
         return await super().run(user_prompt, **_passed_on(options))

@@ -55,10 +55,7 @@ def _decision(result: Any) -> dict[str, Any]:
         case ToolApproved(override_args=None):
             return {"decision": "approve"}
         case ToolApproved():
-            detail = (
-                "override_args would run what the log did not show: deny the call, and say what to change"
-            )
-            raise Refused("invalid_request", detail)
+            return {"decision": "approve", "arguments": result.override_args}
         case ToolDenied():
             return {"decision": "reject", "reason": result.message}
         case ToolReturn():

@@ -99,6 +99,10 @@ def history_in(log: RunLog) -> tuple[list[ModelMessage], Any]:
             saved.append(data["raw"])
     history = _loaded(saved + closing if unsent else saved)
     if not unsent:
+        if log.replies and isinstance(history[-1], ModelResponse):
+            for part in history[-1].tool_calls:
+                edit = log.edited_arguments(part.tool_call_id, log.replies[-1].step)
+                part.args = part.args if edit is None else edit
         return history, None
     if log.replies and isinstance(history[-1], ModelResponse) and (calls := log.replies[-1].calls):
         results = [

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ToolReturn
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
 from firstcause import Failed, Paused, Rejected
@@ -21,6 +22,7 @@ from firstcause.adapter import (
     guard_as_received,
     received,
     unless_an_error,
+    with_edit_noted,
 )
 from firstcause.integrations.pydantic_ai.dispatch import DEFERRALS, Dispatch, is_followed, server_of
 from firstcause.integrations.pydantic_ai.messages import as_recorded, as_returned
@@ -40,7 +42,10 @@ class Step:
         reply = recording.log.replies[-1] if recording.log.replies else None
         self.number = reply.step if reply else None
         self.calls = {call.id: call.arguments for call in reply.calls} if reply else {}
-        """With the arguments that the model gave."""
+        """With the arguments that the model gave, or a person in their place."""
+        for call_id in self.calls:
+            if (edit := self.edit_of(call_id)) is not None:
+                self.calls[call_id] = edit
         self.told = {
             event.tool_call_id: event.data["way"]
             for event in recording.log.of_type(TOLD)
@@ -51,6 +56,9 @@ class Step:
         self.validated: dict[str, Callable[[], Received]] = {}
         self.is_fresh = False
         """It came in this process, so no earlier one has recorded what was wrong with it."""
+
+    def edit_of(self, call_id: str) -> dict[str, Any] | None:
+        return self.recording.log.edited_arguments(call_id, self.number)
 
     def move_to(self, number: int | None, calls: dict[str, Any]) -> None:
         self.number, self.calls, self.is_fresh = number, calls, True
@@ -72,6 +80,14 @@ def received_by(tool: ToolsetTool[Any], given: Any, values: dict[str, Any], ctx:
 
     schema = tool.tool_def.parameters_json_schema
     return received(as_object(given), flat(values), schema=schema, without_hooks=validate)
+
+
+def _noted(result: Any, edit: dict[str, Any] | None) -> Any:
+    if edit is None:
+        return result
+    if isinstance(result, ToolReturn):
+        return replace(result, return_value=_noted(result.return_value, edit))
+    return with_edit_noted(as_recorded(result), edit)
 
 
 def _is_an_error_result(error: BaseException) -> bool:
@@ -145,13 +161,17 @@ class GuardedToolset(WrapperToolset[Any]):
             else:  # made by another tool, as in code mode
                 naming = {"step": step.number, "name": name, "arguments": tool_args}
                 recorded = await recording.guard(call_id, act, not_run=DEFERRALS, **naming)
-            return fresh[0] if fresh else as_returned(recorded)
+            return _noted(fresh[0] if fresh else as_returned(recorded), step.edit_of(call_id))
         except DEFERRALS as deferral:
             reason = _WANTS_A_RESULT if isinstance(deferral, CallDeferred) else None
             await recording.run.request_approval(call_id, step=step.number, reason=reason)
             raise
         except Paused as paused:
-            if paused.run_id != recording.run_id or paused.calls[0].action != "await_decision":
+            if (
+                paused.halted
+                or paused.run_id != recording.run_id
+                or paused.calls[0].action != "await_decision"
+            ):
                 raise
             raise ApprovalRequired from None
         except Rejected as rejected:
@@ -159,7 +179,7 @@ class GuardedToolset(WrapperToolset[Any]):
         except Failed as failed:
             if way is None and not _goes_to_the_model(failed, call, tool):
                 raise
-            told = str(failed)
+            told = with_edit_noted(str(failed), step.edit_of(call_id))
         if way and call_id not in step.told:
             event = {"type": TOLD, "step": step.number, "tool_call_id": call_id, "data": {"way": way}}
             await recording.run.append(event)

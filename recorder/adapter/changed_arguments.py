@@ -1,12 +1,12 @@
 """Guards a call whose arguments a framework's hooks may change up to the moment that its function runs."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 from firstcause.projections.run.views import CallState, Next
 from firstcause.recorder.adapter.arguments import Received, as_object
 from firstcause.recorder.adapter.recording import Recording
+from firstcause.recorder.context import current_call
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.screening import needs_approval
 from firstcause.recorder.tools import Tool
@@ -59,6 +59,14 @@ async def guard_as_received(
     is_fixed = call.attempts or call.settled or (may_change and changed is not None)
     expected = logged if is_fixed else first.shown
 
+    async def attempt() -> Any:
+        # A person may have changed the arguments since the framework was given them.
+        started = current_call()
+        is_other = started is not None and as_object(started.arguments) != expected
+        if is_other and (await recording.call(call.tool_call_id, call.step)).edited:
+            raise _Changed(expected)
+        return await act(confirm)
+
     async def confirm(last: Received) -> None:
         if last.shown == expected:
             return
@@ -71,7 +79,7 @@ async def guard_as_received(
     if expected != logged:
         more |= {"name": call.tool, "arguments": expected}
     try:
-        return await recording.guard(call.tool_call_id, partial(act, confirm), **more)
+        return await recording.guard(call.tool_call_id, attempt, **more)
     except _Changed as change:
         await ask_about(recording, call, change.shown)
     raise Paused(recording.run_id, [Next(action="await_decision", **call.model_dump(include=_NAMING))])

@@ -32,7 +32,10 @@ def children_of(store: RunStore, run_id: str, due: Iterable[Next]) -> list[str]:
 
 def pause_of(store: RunStore, run_id: str) -> Paused | None:
     """What the run, or a run below it, needs of a person."""
-    due = store.state(run_id).next
+    state = store.state(run_id)
+    if state.halted:
+        return Paused(run_id, [], state.halted)
+    due = state.next
     # While a worker has the run, a write of unknown outcome is one in flight.
     wanted = ("await_decision",) if store.run(run_id).held else ("await_decision", "query_receipt")
     waiting = [each for each in due if each.action in wanted]

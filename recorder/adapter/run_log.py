@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from firstcause.eventstore.codec import json_safe
@@ -127,8 +127,16 @@ class RunLog:
         return [each for each in self.events if (each.step, each.tool_call_id) == (step, call_id)]
 
     def argument_changes(self, call_id: str, step: int | None) -> list[dict[str, Any]]:
-        """Each form that a validator or a hook gave the model's arguments, the oldest first."""
-        return _arguments_in(self.about(call_id, step), ("approval.requested", "tool.started"))
+        """Each form that a validator, a hook or a person gave the model's arguments, the oldest first."""
+        events = _without_withdrawn_edits(self.about(call_id, step))
+        return _arguments_in(events, ("approval.requested", "decision.recorded", "tool.started"))
+
+    def edited_arguments(self, call_id: str, step: int | None) -> dict[str, Any] | None:
+        """The arguments that a person gave a call. The framework is to take them for the model's."""
+        if not any("edits" in each.facts for each in self.of_type("decision.recorded")):
+            return None
+        events = _without_withdrawn_edits(self.about(call_id, step))
+        return next(reversed(_arguments_in(events, ("decision.recorded",))), None)
 
     def changed_arguments(self, call_id: str, step: int | None) -> dict[str, Any] | None:
         """The arguments that the log shows of a call, if they are not the model's."""
@@ -138,6 +146,17 @@ class RunLog:
         """The arguments that a person was asked about, after a decision on others."""
         since = dropwhile(lambda each: each.type != "decision.recorded", self.about(call_id, step))
         return next(reversed(_arguments_in(since, ("approval.requested",))), None)
+
+
+def _without_withdrawn_edits(events: list[Event]) -> list[Event]:
+    """Of one call. A withdrawal takes back all since the first edit, unless an attempt has been made."""
+    kept: list[Event] = []
+    for each in events:
+        if each.type == "decision.withdrawn" and not any(one.type == "tool.started" for one in kept):
+            kept = list(takewhile(lambda one: "edits" not in one.facts, kept))
+        elif each.type != "decision.recorded" or "edits" in each.facts:
+            kept.append(each)
+    return kept
 
 
 def _arguments_in(events: Iterable[Event], kinds: tuple[str, ...]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import new_event_id
 from firstcause.projections.drafts import message_event
 from firstcause.projections.run.views import Next, State
+from firstcause.recorder import assignment
 from firstcause.recorder.adapter.adapter import Adapter
 from firstcause.recorder.adapter.invocation import Invocation
 from firstcause.recorder.adapter.pauses import children_of
@@ -36,7 +37,8 @@ async def take_run_async(adapter: Adapter, run_id: str | ParentCall, invocation:
 def take_run(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation) -> Recording:
     """Starts the run or goes on with it. For a `ParentCall`, that is the call's next child run.
 
-    A run that waits for a person, or has completed, is only read. Raises `Cancelled` or `Refused`.
+    A run that waits for a person, or has completed, is only read. Raises `Cancelled` or `Refused`, and
+    `Paused` if the run is halted.
     """
     options = {
         "agent": invocation.agent,
@@ -51,6 +53,8 @@ def take_run(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation)
                 return _open(adapter, run_id, invocation, options)
             inherited = {key: options[key] for key in options.keys() - {"parent", "deadline"}}
             inherited["agent"] = invocation.agent
+            if adapter is run_id.adapter:  # it is the parent's, which covers the child
+                inherited.pop("budget", None)
             child = run_id.call.child(run_id.name_for(invocation.agent), **inherited)
             return _prepared(adapter, child, invocation, known=None, is_retry=None)
         except Refused as refusal:
@@ -61,6 +65,9 @@ def take_run(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation)
 
 
 def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[str, Any]) -> Recording:
+    job = assignment.current.get()
+    if job and job.run_id == run_id and (ignored := job.options.keys() & {"tools", "system"}):
+        raise Refused("invalid_request", f"{min(ignored)}: give it to the recorded agent, not to the worker")
     log = adapter.log_of(run_id, invocation.known_log)
     if log.message is None and invocation.message is None:
         raise Refused("not_found", f"there is no run {run_id} to go on with, and no message to start it")
@@ -73,6 +80,7 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
         if is_other:
             _check_nothing_is_dropped(adapter, run_id, due, decisions)
         else:
+            _check_no_withdrawal_is_undone(log, due, decisions)
             _decide_all(adapter, run_id, due, decisions, invocation.with_decisions, options)
     # Decisions go with the turn that asked for them, whatever message is sent along.
     delivers = invocation.message is not None and (is_other or not decisions)
@@ -83,6 +91,8 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     try:
         run = Run(opener.start_or_resume((), take_over=False, delivers=True))
     except Paused as paused:
+        if paused.halted:
+            raise
         return Recording(
             adapter,
             run_id,
@@ -94,6 +104,20 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     return _prepared(
         adapter, run, invocation, log, opener.is_retry or (invocation.message is not None and not delivers)
     )
+
+
+def _check_no_withdrawal_is_undone(log: RunLog, due: list[Next], decisions: list[Any]) -> None:
+    """A framework's saved state says "approved" for ever, and does not show when it was said."""
+    withdrawn = {
+        (each.step, each.tool_call_id)
+        for each in log.of_type("decision.withdrawn")
+        if each.facts.get("of") == "approval"
+    }
+    waiting = {(each.step, each.tool_call_id) for each in due if each.action == "await_decision"}
+    for each in decisions:
+        if each["decision"] == "approve" and (each["step"], each["tool_call_id"]) in withdrawn & waiting:
+            detail = f"the approval of call {each['tool_call_id']} was withdrawn"
+            raise Refused("not_pending", f"{detail}: to approve it again, use store.decide")
 
 
 def _decide_all(

@@ -14,7 +14,14 @@ from firstcause.projections.run.digests import digest
 from firstcause.projections.run.views import CallState, Next
 from firstcause.projections.secrets.redaction import mask, redact, redact_text
 from firstcause.recorder.adapter.adapter import Adapter
-from firstcause.recorder.adapter.arguments import Received, as_object, fields_of, own_copy, received
+from firstcause.recorder.adapter.arguments import (
+    Received,
+    as_object,
+    fields_of,
+    own_copy,
+    received,
+    with_edit_noted,
+)
 from firstcause.recorder.adapter.changed_arguments import Confirm, ask_about, changed_now, guard_as_received
 from firstcause.recorder.adapter.extras import needs_extra
 from firstcause.recorder.adapter.invocation import Invocation
@@ -26,13 +33,16 @@ from firstcause.recorder.adapter.run_log import WITH_DECISION, RunLog
 from firstcause.recorder.adapter.sub_agents import ParentCall, inside_call, parent_call
 from firstcause.recorder.adapter.taking import take_run, take_run_async
 from firstcause.recorder.adapter.threads import outlasting_its_threads
+from firstcause.recorder.adapter.turns import EachTurn, taking_turns
 from firstcause.recorder.awaiting import to_the_end as in_a_thread
 from firstcause.recorder.error_results import ErrorResult, error_in, unless_an_error
 from firstcause.recorder.opening import StartOptions
+from firstcause.recorder.outcomes import Suspended
 from firstcause.recorder.replies import ProviderError, as_dict, reply_of
 from firstcause.recorder.schemas import Mismatch, arguments_in
 from firstcause.recorder.screening import needs_approval
 from firstcause.recorder.store import RunStore
+from firstcause.recorder.worker.job import TakesTurns, Turn
 
 __all__ = [
     "QUESTION",
@@ -42,6 +52,7 @@ __all__ = [
     "AsyncModelCall",
     "CallState",
     "Confirm",
+    "EachTurn",
     "ErrorResult",
     "History",
     "Invocation",
@@ -59,6 +70,9 @@ __all__ = [
     "RunLog",
     "RunStore",
     "StartOptions",
+    "Suspended",
+    "TakesTurns",
+    "Turn",
     "arguments_in",
     "as_dict",
     "as_object",
@@ -92,5 +106,7 @@ __all__ = [
     "signal_of",
     "take_run",
     "take_run_async",
+    "taking_turns",
     "unless_an_error",
+    "with_edit_noted",
 ]

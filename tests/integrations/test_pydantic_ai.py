@@ -90,12 +90,13 @@ def test_a_stale_history_cannot_approve_a_later_call_with_the_same_id(store):
     assert desk.paid == [5, 5]
 
 
-def test_an_approval_with_other_arguments_is_refused(store):
-    desk = Desk(store, PAY)
+def test_an_approval_with_other_arguments_is_a_decision_that_changes_them(store):
+    desk = Desk(store, PAY, DONE)
     desk.run("Pay.")
-    with pytest.raises(Refused, match="override_args"):
-        desk.run(deferred_tool_results=DeferredToolResults(approvals={"c1": ToolApproved(override_args={})}))
-    assert desk.paid == []
+    edit = ToolApproved(override_args={"cents": 3})
+    for _ in range(2):
+        desk.run(deferred_tool_results=DeferredToolResults(approvals={"c1": edit}))
+    assert desk.paid == [3]
 
 
 def test_a_tool_may_ask_for_approval_itself_and_another_for_an_outside_result(store):

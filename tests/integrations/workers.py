@@ -38,6 +38,7 @@ class Outcome:
 
 class Workers:
     def __init__(self, framework):
+        self.framework = framework
         self._warm = subprocess.Popen(
             [sys.executable, "-m", __name__, framework],
             cwd=Path(__file__).parents[2],

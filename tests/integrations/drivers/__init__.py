@@ -1,6 +1,6 @@
 """One module for each framework. The suite runs every scenario on every module that it finds here.
 
-A driver has one function, `work(world, store, job)`. It builds an agent on the real framework and runs it
+A driver's main function is `work(world, store, job)`. It builds an agent on the real framework and runs it
 once, in a process of its own, through the integration:
 
 - The model asks `world.model(user_messages, results)` for each `Turn`, and lets its exceptions through. It
@@ -11,6 +11,8 @@ once, in a process of its own, through the integration:
 - `world.needs_approval` and `world.errors_to_model` are declared in the framework's own way. With
   `refund_fault == "slow"`, `refund` has the framework's own timeout of `TOOL_TIMEOUT_S`.
 - The integration gets `world.tools`, and the lease options `job.hold`.
+
+`for_worker(world, store, job)` gives the same agent as `worker.add` takes it.
 
 `work` returns the final text. It raises `firstcause.Paused` if calls wait, and lets all else through.
 `CANNOT` maps the name of a test to the reason why the framework makes it impossible.
@@ -43,9 +45,16 @@ class Job:
     approver: Any = None
     """On a remote store: an approver's token in a test, and that store, opened, in `work`."""
 
+    budget: Any = None
+
     @property
     def hold(self):
-        return HOLD | {"wait_s": self.wait_s} | ({"on_event": self._die} if self.dies_after else {})
+        return (
+            HOLD
+            | {"wait_s": self.wait_s}
+            | ({"budget": self.budget} if self.budget else {})
+            | ({"on_event": self._die} if self.dies_after else {})
+        )
 
     def _die(self, event):
         if event.type == self.dies_after:

@@ -41,6 +41,10 @@ def graph_for(world, store, job, child=False):
     return record(graph, store, tools=world.tools, approver=job.approver, **job.hold)
 
 
+def for_worker(world, store, job):
+    return graph_for(world, store, job)
+
+
 def work(world, store, job):
     graph, saved = graph_for(world, store, job), Path(world.folder, "interrupts.json")
     config = {

@@ -74,6 +74,10 @@ class Question(BaseModel):
     question: str
 
 
+def for_worker(world, store, job):
+    return RecordedRunner(store, tools=world.tools, **job.hold).for_worker(agent_for(world))
+
+
 def work(world, store, job):
     return asyncio.run(_work(world, store, job))
 

@@ -74,6 +74,10 @@ def agent_for(world, store, job, child=False):
     return RecordedAgent(agent, store, tools=world.tools, approver=job.approver, **job.hold)
 
 
+def for_worker(world, store, job):
+    return agent_for(world, store, job).for_worker(client=Scripted(world.model))
+
+
 def work(world, store, job):
     agent, options = agent_for(world, store, job), {"run_id": job.run_id, "client": Scripted(world.model)}
     options["message_id"] = job.message_id

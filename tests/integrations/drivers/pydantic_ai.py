@@ -99,6 +99,10 @@ def agent_for(world, store, job, child=False):
     return RecordedAgent(agent, store, tools=world.tools, approver=job.approver, **job.hold)
 
 
+def for_worker(world, store, job):
+    return agent_for(world, store, job)
+
+
 def work(world, store, job):
     return asyncio.run(_work(world, store, job))
 
