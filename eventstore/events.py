@@ -289,6 +289,17 @@ class FailureFacts(TypedDict, total=False):
     """A digest of the content as it was sent, if an echoed secret was then taken out."""
 
 
+class UsageFacts(TypedDict, total=False):
+    usage: list[int]
+    """Input and output tokens."""
+    cached: int
+    """Those of the input tokens that were read from the provider's cache."""
+    cost: int
+    """In billionths of a dollar, under a budget in dollars."""
+    unpriced: bool
+    """Such a budget covers it, and its cost is not known."""
+
+
 class Upcast(NamedTuple):
     """Turns an event of one version into the next, as it is read. What is stored never changes.
 
@@ -372,13 +383,7 @@ class ModelResponded(NewEvent):
     type: Literal["model.responded"] = "model.responded"
     data: ModelRespondedData = Field(default_factory=ModelRespondedData)
 
-    class Facts(ToolNamingFacts, total=False):
-        usage: list[int]
-        """Input and output tokens."""
-        cost: int
-        """In billionths of a dollar, under a budget in dollars."""
-        unpriced: bool
-        """Such a budget covers it, and its cost is not known."""
+    class Facts(ToolNamingFacts, UsageFacts, total=False):
         ignored: bool
         """Its step already had a response, or its worker had lost the run."""
         calls: list[list[str]]
@@ -393,7 +398,7 @@ class ModelFailed(NewEvent):
 
     is_error = True
 
-    class Facts(FailureFacts, total=False):
+    class Facts(FailureFacts, UsageFacts, total=False):
         pass
 
 

@@ -1,22 +1,26 @@
 """What a model's response cost, in billionths of a dollar, so that sums are exact."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from firstcause.eventstore.events import Budget
-from firstcause.projections.providers import count_usage
+from firstcause.projections.providers.provider import Tokens
 
 PER_DOLLAR = 10**9
 
 
-def cost_of(usage: Mapping[str, Any] | None, provider: str | None, model: str | None) -> int | None:
+def cost_of(used: Tokens, provider: str | None, model: str | None) -> int | None:
     """By the prices that genai-prices bundles. None without a price or a usage, which is never zero."""
-    read, written = count_usage(usage or {})
-    if not (model and (read or written)):
+    if not (model and any(used)):
         return None
     import genai_prices  # a quarter of a second, which only a budget in dollars need pay
 
-    tokens = genai_prices.Usage(input_tokens=read, output_tokens=written)
+    tokens = genai_prices.Usage(
+        input_tokens=used.input,
+        output_tokens=used.output,
+        cache_read_tokens=used.cache_read,
+        cache_write_tokens=used.cache_write,
+        cache_write_1h_tokens=used.cache_write_1h,
+    )
     # An OpenAI client may talk to any provider, so the model's name alone is tried as well.
     for provider_id in dict.fromkeys((provider, None)):
         try:

@@ -6,7 +6,14 @@ from typing import Any
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.providers import anthropic, gemini, openai, responses
 from firstcause.projections.providers.history import History
-from firstcause.projections.providers.provider import Outputs, Provider, Rendering, ReplyFields, tokens
+from firstcause.projections.providers.provider import (
+    Outputs,
+    Provider,
+    Rendering,
+    ReplyFields,
+    Tokens,
+    tokens,
+)
 from firstcause.projections.providers.raw import Block
 from firstcause.projections.providers.sent import SentCall, SentHistory, SentResult
 
@@ -88,13 +95,35 @@ def result_in(block: Block) -> SentResult | None:
     return next(filter(None, (provider.result_in(block) for provider in PROVIDERS)), None)
 
 
-def count_usage(usage: Mapping[str, Any]) -> tuple[int, int]:
-    """The tokens in and out, in whichever provider's words they are given."""
-    read = written = 0
-    for provider in PROVIDERS:
-        counted = provider.count_usage(usage)
-        read, written = read or counted[0], written or counted[1]
-        if read and written:
-            return read, written
-    # The spelling of Bedrock, and of frameworks in JavaScript.
-    return read or tokens(usage.get("inputTokens")), written or tokens(usage.get("outputTokens"))
+def count_usage(usage: Any) -> Tokens:
+    """In whichever provider's or framework's words it is given. What is given in several counts once."""
+    if not (usage and isinstance(usage, Mapping)):
+        return Tokens()
+    readings = [provider.count_usage(usage) for provider in PROVIDERS]
+    counted = Tokens(*map(max, *readings, _in_bedrock_words(usage), _cached_in_framework_words(usage)))
+    # No part is larger than its whole, whatever the writer said.
+    cache_read = min(counted.cache_read, counted.input)
+    cache_write = min(counted.cache_write, counted.input - cache_read)
+    return Tokens(
+        counted.input, counted.output, cache_read, cache_write, min(counted.cache_write_1h, cache_write)
+    )
+
+
+def _in_bedrock_words(usage: Mapping[str, Any]) -> Tokens:
+    """Frameworks in JavaScript spell input and output in the same way."""
+    cached = tokens(usage, "cacheReadInputTokens"), tokens(usage, "cacheWriteInputTokens")
+    return Tokens(tokens(usage, "inputTokens") + sum(cached), tokens(usage, "outputTokens"), *cached)
+
+
+def _cached_in_framework_words(usage: Mapping[str, Any]) -> Tokens:
+    """Pydantic AI, LangChain and traces name the cached part of an input that already includes it."""
+    details = usage.get("input_token_details")
+    for_an_hour = tokens(usage, "cache_write_1h_tokens") or tokens(details, "ephemeral_1h_input_tokens")
+    by_lifetime = for_an_hour + tokens(details, "ephemeral_5m_input_tokens")
+    return Tokens(
+        cache_read=tokens(usage, "cache_read_tokens")
+        or tokens(details, "cache_read")
+        or tokens(usage, "cached_tokens"),
+        cache_write=tokens(usage, "cache_write_tokens") or tokens(details, "cache_creation") or by_lifetime,
+        cache_write_1h=for_an_hour,
+    )

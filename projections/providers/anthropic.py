@@ -25,6 +25,7 @@ from firstcause.projections.providers.provider import (
     Rendering,
     ReplyFields,
     Stream,
+    Tokens,
     logged_calls,
     tokens,
     with_usual_fields,
@@ -267,8 +268,15 @@ class Messages(Provider):
         }
         return with_usual_fields(reply, response)
 
-    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
-        return tokens(usage.get("input_tokens")), tokens(usage.get("output_tokens"))
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        read, written = tokens(usage, "input_tokens"), tokens(usage, "output_tokens")
+        cache_read = tokens(usage, "cache_read_input_tokens")
+        cache_write = tokens(usage, "cache_creation_input_tokens")
+        # Anthropic leaves the cache out of the input. A gateway that includes it shows so by its total.
+        if tokens(usage, "total_tokens") != read + written or read < cache_read + cache_write:
+            read += cache_read + cache_write
+        for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
+        return Tokens(read, written, cache_read, cache_write, for_an_hour)
 
     def output_in(self, holder: Block) -> Any:
         is_message = holder.get("type") == "message" and isinstance(holder.get("content"), list)

@@ -26,6 +26,7 @@ from firstcause.projections.providers.provider import (
     Rendering,
     ReplyFields,
     Stream,
+    Tokens,
     logged_calls,
     tokens,
 )
@@ -245,10 +246,15 @@ class GenerateContent(Provider):
             "error": _CALL_IN_PIECES if in_pieces else None,
         }
 
-    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
-        read = usage.get("promptTokenCount") or usage.get("prompt_token_count")
-        written = usage.get("candidatesTokenCount") or usage.get("candidates_token_count")
-        return tokens(read), tokens(written)
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        def count(*names: str) -> int:
+            return sum(max(tokens(usage, each) for each in _in_both_spellings(name)) for name in names)
+
+        return Tokens(
+            count("promptTokenCount", "toolUsePromptTokenCount"),
+            count("candidatesTokenCount", "thoughtsTokenCount"),
+            count("cachedContentTokenCount"),
+        )
 
     def output_in(self, holder: Block) -> Any:
         match holder:

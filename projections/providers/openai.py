@@ -14,6 +14,7 @@ from firstcause.projections.providers.provider import (
     Rendering,
     ReplyFields,
     Stream,
+    Tokens,
     logged_calls,
     tokens,
     with_usual_fields,
@@ -213,8 +214,16 @@ class ChatCompletions(Provider):
         }
         return with_usual_fields(reply, response)
 
-    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
-        return tokens(usage.get("prompt_tokens")), tokens(usage.get("completion_tokens"))
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        read = tokens(usage, "prompt_tokens")
+        # Some compatible servers count reasoning in the total alone.
+        rest = tokens(usage, "total_tokens") - read if read else 0
+        return Tokens(
+            read,
+            max(tokens(usage, "completion_tokens"), rest),
+            tokens(usage, "prompt_tokens_details", "cached_tokens"),
+            tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
+        )
 
     def output_in(self, holder: Block) -> Any:
         match holder:

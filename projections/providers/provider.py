@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from firstcause.projections.providers.history import Message, Reply
 from firstcause.projections.providers.parts import text_of
@@ -30,6 +30,17 @@ class ReplyFields(TypedDict, total=False):
     model: str | None
     request_id: str | None
     error: dict[str, Any] | None
+
+
+class Tokens(NamedTuple):
+    """What one request used. Input includes what was cached, and output includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour, and costs more."""
 
 
 class Stream(ABC):
@@ -100,8 +111,8 @@ class Provider(ABC):
         """None if the response is not of this format."""
 
     @abstractmethod
-    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
-        """The tokens in and out, each 0 if the usage does not give it in this format's words."""
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        """Each count is 0 if the usage does not give it in this format's words."""
 
     # The model's output, wherever it is met: in a response, a stored `raw`, a history or a trace
 
@@ -191,6 +202,8 @@ def with_usual_fields(reply: ReplyFields, response: Mapping[str, Any]) -> ReplyF
     return reply
 
 
-def tokens(count: Any) -> int:
-    """Whatever a writer put in a usage, as a count that is safe to add up."""
-    return count if type(count) is int and 0 <= count < _MOST_TOKENS else 0
+def tokens(usage: Any, *path: str) -> int:
+    """Whatever a writer put at this place in a usage, as a count that is safe to add up."""
+    for name in path:
+        usage = usage.get(name) if isinstance(usage, Mapping) else None
+    return usage if type(usage) is int and 0 <= usage < _MOST_TOKENS else 0

@@ -21,6 +21,7 @@ from firstcause.projections.providers.provider import (
     Rendering,
     ReplyFields,
     Stream,
+    Tokens,
     logged_calls,
     tokens,
     with_usual_fields,
@@ -208,8 +209,13 @@ class Responses(Provider):
         }
         return with_usual_fields(reply, response)
 
-    def count_usage(self, usage: Mapping[str, Any]) -> tuple[int, int]:
-        return tokens(usage.get("input_tokens")), tokens(usage.get("output_tokens"))
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        return Tokens(
+            tokens(usage, "input_tokens"),
+            tokens(usage, "output_tokens"),
+            tokens(usage, "input_tokens_details", "cached_tokens"),
+            tokens(usage, "input_tokens_details", "cache_write_tokens"),
+        )
 
     def output_in(self, holder: Block) -> Any:
         return holder["output"] if isinstance(holder.get("output"), list) else None

@@ -13,6 +13,7 @@ from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
 from firstcause.projections.prices import cost_of, limits_of
 from firstcause.projections.providers import count_usage
+from firstcause.projections.providers.provider import Tokens
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide_tool_events import ToolEventDecider
@@ -147,11 +148,7 @@ class Decider(ToolEventDecider):
         step = self._place_model_event(record, data.provider, data.model)
         # Telemetry arrives in any order, so there an earlier step may still get its response.
         answered = step < state.step_to_request and (state.guarded or step == state.step)
-        if data.usage and any(counts := count_usage(data.usage)):
-            record.facts["usage"] = list(counts)
-        if state.priced:
-            cost = cost_of(data.usage, record.provider, record.model)
-            record.note({"cost": cost or 0, "unpriced": cost is None})
+        self._note_usage(record, count_usage(data.usage), record.model)
         if answered or record.late:
             record.facts["ignored"] = True
         elif state.guarded and state.unseen_message:
@@ -163,11 +160,22 @@ class Decider(ToolEventDecider):
             ]
             self._note_effects(record.facts, [call.name for call in data.tool_calls])
 
+    def _note_usage(self, record: Record[Any], used: Tokens, model: str | None) -> None:
+        if any(used):
+            record.note({"usage": [used.input, used.output], "cached": used.cache_read})
+        if self.state.priced:
+            cost = cost_of(used, record.provider, model)
+            record.note({"cost": cost or 0, "unpriced": cost is None})
+
     def _model_failed(
         self, event: sent.ModelFailed, record: Record[sent.ModelFailed.Facts]
     ) -> Classification:
         step = self._place_model_event(record, None, None)
-        signal = event.data.error
+        signal, partial = event.data.error, event.data.partial
+        # A reply that was cut off is paid for like any other.
+        if isinstance(partial, dict) and any(used := count_usage(partial.get("usage"))):
+            model = partial.get("model")
+            self._note_usage(record, used, model if model and isinstance(model, str) else record.model)
         if signal.provider is None and record.provider:
             signal = signal.model_copy(update={"provider": record.provider})
         failures = self.state.model_failures + 1 if step == self.state.step else 1

@@ -228,6 +228,7 @@ def _model_failed(state: RunState, event: Record[events.ModelFailed.Facts]) -> N
     if step < state.step_to_request:
         return
     begin_step(state, step)
+    state.unpriced |= "unpriced" in event.facts
     state.requested, state.wants_model, state.unseen_message = False, True, False
     if event.facts["action"] != "stop":
         state.model_failures += 1
