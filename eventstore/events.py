@@ -58,6 +58,9 @@ class ToolSpec(Frozen):
     approval_timeout_s: float | None = Field(
         default=None, gt=0, le=1e9, description="A call that waits this long for a decision is rejected."
     )
+    max_result_chars: Annotated[int, Field(ge=1, lt=2**31, strict=True)] | None = Field(
+        default=None, description="The model is sent this much of a result. The log keeps all of it."
+    )
     description: str | None = None
     schema_: dict[str, Any] | None = Field(default=None, alias="schema")
 
@@ -112,6 +115,11 @@ class MessageAddedData(Frozen):
         description="It may be the previous message again, so that turn's writes still count as duplicates.",
     )
     raw: Any = Field(default=None, description="The provider's own form of the message, untouched.")
+
+
+class HistoryCompactedData(Frozen):
+    summary: Annotated[str, StringConstraints(pattern=r"\S")]
+    keep_steps: Count = Field(default=0, description="The newest steps, which the model still sees whole.")
 
 
 class ModelRequestedData(Frozen):
@@ -250,6 +258,7 @@ class ToolGuards(TypedDict, total=False):
     key: list[str]
     on_error: OnError
     approval_timeout_s: float
+    max_result_chars: int
 
 
 class BudgetFacts(TypedDict, total=False):
@@ -278,6 +287,11 @@ class CallFacts(ToolNamingFacts, total=False):
     """The fingerprint of the call's tool and arguments."""
     compared_as: str | None
     """The fingerprint by which it is compared with other writes, where that is another."""
+
+
+class ResultFacts(CallFacts, total=False):
+    max_chars: int
+    """Its tool's `max_result_chars` when it came, so that a later limit changes no past."""
 
 
 class FailureFacts(TypedDict, total=False):
@@ -368,6 +382,17 @@ class MessageAdded(NewEvent):
         """It is the user's word after a cancellation, which ends that."""
 
 
+class HistoryCompacted(NewEvent):
+    """From here on, the model is sent a summary in place of the earlier steps."""
+
+    type: Literal["history.compacted"] = "history.compacted"
+    data: HistoryCompactedData
+
+    class Facts(TypedDict, total=False):
+        from_step: int
+        """The first step that is not replaced."""
+
+
 class ModelRequested(NewEvent):
     type: Literal["model.requested"] = "model.requested"
     data: ModelRequestedData = Field(default_factory=ModelRequestedData)
@@ -418,7 +443,7 @@ class DecisionRecorded(CallEvent):
     permission = "decide"
     is_intent = True
 
-    class Facts(CallFacts, total=False):
+    class Facts(ResultFacts, total=False):
         decision: Verdict
         supplied: str | None
         """A digest of the result."""
@@ -458,7 +483,7 @@ class ToolSucceeded(CallEvent):
     type: Literal["tool.succeeded"] = "tool.succeeded"
     data: ToolSucceededData = Field(default_factory=ToolSucceededData)
 
-    class Facts(CallFacts, total=False):
+    class Facts(ResultFacts, total=False):
         attempt: int
 
 
@@ -485,7 +510,7 @@ class ReceiptChecked(CallEvent):
 
     permission = "intervene"
 
-    class Facts(CallFacts, total=False):
+    class Facts(ResultFacts, total=False):
         attempt: int
         outcome: Literal["applied", "not_applied"]
         by_worker: bool

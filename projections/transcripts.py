@@ -39,7 +39,8 @@ class GrowingTranscript:
 
     def __init__(self, state: RunState) -> None:
         self.conversation = Conversation(state)
-        self._format: str | None = None
+        self._rendered_as: tuple[Any, ...] = ()
+        """The format, and what stood in for the earlier steps."""
         self._rendering: Rendering | None = None
         self._rendered_turns = 0
         self._copies: list[dict[str, Any]] = []
@@ -49,10 +50,14 @@ class GrowingTranscript:
         conversation = self.conversation
         if last_steps is not None or conversation.feedback:
             return _copy(render(conversation.history(last_steps), format))
-        if conversation.take_changes() < self._rendered_turns or format != self._format:
-            self._rendering, self._rendered_turns, self._format = None, 0, format
+        form = (format, conversation.state.compacted_seq, *conversation.state.spared_steps)
+        if conversation.take_changes() < self._rendered_turns or form != self._rendered_as:
+            self._rendering, self._rendered_as = None, form
+        turns = (
+            conversation.turns_from(self._rendered_turns) if self._rendering else conversation.history().turns
+        )
         rendering = self._rendering = self._rendering or new_rendering(format)
-        for turn in conversation.turns_from(self._rendered_turns):
+        for turn in turns:
             rendering.add(turn)
         self._rendered_turns = len(conversation.turns)
         # Comparing the copies that were handed out is far cheaper than making them again.

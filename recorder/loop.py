@@ -3,29 +3,52 @@
 A step takes two commits: the response with its tool's start, and the result with the next request.
 """
 
-from collections.abc import Callable
+import contextvars
+from collections.abc import Awaitable, Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import HaltReason
+from firstcause.projections.providers import render
 from firstcause.recorder.calls import NextRequest
 from firstcause.recorder.ending import complete, complete_at_once
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Paused
+from firstcause.recorder.own_log import check_keep_steps, compact
 from firstcause.recorder.replies import Reply
-from firstcause.recorder.steps import Plan
+from firstcause.recorder.steps import Invoke, Plan
 from firstcause.recorder.tool_calls import work_off
 from firstcause.recorder.turns import Asking, record_response, response_event, screened
 
 MOST_STEPS_A_TURN = 200
 MOST_SAME_FAILURES = 5
 
+Summarize = Callable[[dict[str, Any]], str | Awaitable[str]]
 
-def loop(held: HeldRun, create: Callable[..., Any], /, *, parallel: bool = False, **params: Any) -> Plan[Any]:
+
+def loop(
+    held: HeldRun,
+    create: Callable[..., Any],
+    /,
+    *,
+    parallel: bool = False,
+    summarize: Summarize | None = None,
+    keep_steps: int = 4,
+    **params: Any,
+) -> Plan[Any]:
     """Asks and runs tools until the model has answered, completes the run, and returns its output.
 
-    It takes the keywords of `ask` and `run_tools`, and raises what they raise.
+    It takes the keywords of `ask` and `run_tools`, and raises what they raise. If the history is too long
+    for the model, `summarize` gets its earlier part as request fields, and returns the text to replace it.
+    At most `keep_steps` steps then stay whole.
     """
+    if not (summarize is None or callable(summarize)):
+        raise Refused("invalid_request", "summarize is a function of the history that returns text")
+    check_keep_steps(keep_steps)
     asking = Asking(held, create, **params)
+    shorten = partial(_shorten, held, asking, summarize, keep_steps) if summarize else None
     response = None
 
     def request() -> dict[str, Any] | None:
@@ -36,12 +59,33 @@ def loop(held: HeldRun, create: Callable[..., Any], /, *, parallel: bool = False
             if then.step is None and (reason := _runaway(held)):
                 held.record({"type": "run.halted", "data": {"reason": reason}})
                 raise Paused(held.run_id, [], reason)
-            reply = yield from asking.reply(then.step)
+            reply = yield from asking.reply(then.step, shorten)
             response = _unless_stored(held, reply)
             if not reply.tool_calls and (completed := complete_at_once(held)):
                 return asking.output_of(completed["output"])
     output = yield from complete(held)
     return asking.output_of(output)
+
+
+def _shorten(held: HeldRun, asking: Asking, summarize: Summarize, keep_steps: int) -> Plan[bool]:
+    """Replaces at least half of the steps that the model was sent, so it can be done only so often."""
+    with held.journal.replica() as replica:
+        state = replica.state
+        sent = state.step_to_request - state.from_step
+        if asking.last_steps is not None:
+            sent = min(sent, asking.last_steps)
+        if not (sent or state.spared_steps):
+            return False
+        keep_steps = min(keep_steps, sent // 2)
+        before = state.from_step, state.spared_steps.copy()
+        replaced = replica.transcript.conversation.history_before(state.first_step_to_keep(keep_steps))
+        history = deepcopy(render(replaced, asking.format))
+    ended = yield Invoke(partial(summarize, history), contextvars.copy_context(), held.stopping)
+    ended.raise_interruption()
+    held.check()
+    compact(held, ended.result(), keep_steps=keep_steps)
+    with held.journal.replica() as replica:
+        return (replica.state.from_step, replica.state.spared_steps) != before
 
 
 def _runaway(held: HeldRun) -> HaltReason | None:

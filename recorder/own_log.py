@@ -28,6 +28,24 @@ def say(held: HeldRun, content: Any, *, role: str = "user", message_id: str | No
     return _own_copies(held.record(message_event(content, role, message_id, repeats=repeats)))[0]
 
 
+def compact(held: HeldRun, summary: str, *, keep_steps: int = 0) -> Event:
+    """From now on the model is sent the summary in place of all but the newest steps.
+
+    It also replaces any earlier summary. The log keeps everything.
+    """
+    if not (isinstance(summary, str) and summary.strip()):
+        raise Refused("invalid_request", "a summary is text, and is not blank")
+    check_keep_steps(keep_steps)
+    held.check()
+    event = {"type": "history.compacted", "data": {"summary": summary, "keep_steps": keep_steps}}
+    return _own_copies(held.record(event))[0]
+
+
+def check_keep_steps(keep_steps: int) -> None:
+    if type(keep_steps) is not int or keep_steps < 0:
+        raise Refused("invalid_request", "keep_steps is a whole number, 0 or more")
+
+
 def append(held: HeldRun, events: Batch) -> list[Event]:
     """Appends any events, such as your own `x.*`, with this worker's epoch."""
     batch = [plain(event) for event in each_of(events)]

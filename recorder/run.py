@@ -10,6 +10,7 @@ from functools import partial, wraps
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.recorder import (
     awaiting,
@@ -77,6 +78,11 @@ class _Held:
     def add_tools(self, *tools: ToolLike) -> None:
         """For tools found only now. The log takes declarations only at a start or a resume."""
         added = tools_by_name(tools)
+        for name, tool in added.items():
+            known = self._held.tools.get(name)
+            if tool.spec.max_result_chars != (known.spec.max_result_chars if known else None):
+                detail = f"tool {name}: max_result_chars is declared when the run is started or resumed"
+                raise Refused("invalid_request", detail)
         self._held.undeclared |= added.keys() - self._held.tools.keys()
         self._held.tools.update(added)
 
@@ -87,6 +93,18 @@ class _Held:
 def _check(held: HeldRun) -> None:
     """Raises `Cancelled`, or `Refused` if this worker no longer has the run."""
     held.check()
+
+
+def _giving_whole_results(
+    plan: Callable[Concatenate[HeldRun, Given], Plan[Result]],
+) -> Callable[Concatenate[HeldRun, Given], Plan[Result]]:
+    @wraps(plan)
+    def checked(held: HeldRun, /, *args: Given.args, **keywords: Given.kwargs) -> Plan[Result]:
+        for tool in list(held.tools.values()):
+            tool.check_suits_a_framework()
+        return plan(held, *args, **keywords)
+
+    return checked
 
 
 def _now(act: Callable[Concatenate[HeldRun, Given], Result]) -> Callable[Concatenate[_Held, Given], Result]:
@@ -142,6 +160,7 @@ class Run(_Held):
     run_tools = _driven(tool_calls.run_tools)
     ask = _driven(turns.ask)
     say = _now(own_log.say)
+    compact = _now(own_log.compact)
     complete = _driven(ending.complete)
     fail = _now(ending.fail)
     cancel = _now(ending.cancel)
@@ -156,7 +175,7 @@ class Run(_Held):
     model_requested = _driven(turns.model_requested)
     model_responded = _now(turns.model_responded)
     model_failed = _now(turns.model_failed)
-    guard = _driven(calls.guard)
+    guard = _driven(_giving_whole_results(calls.guard))
     request_approval = _now(calls.request_approval)
     refuse_arguments = _now(screening.refuse_arguments)
     settle = _driven(receipts.settle)
@@ -182,6 +201,7 @@ class AsyncRun(_Held):
     run_tools = _awaited(tool_calls.run_tools, cancels_the_run=True)
     ask = _awaited(turns.ask, cancels_the_run=True)
     say = _on_a_thread(own_log.say)
+    compact = _on_a_thread(own_log.compact)
     complete = _awaited(ending.complete, cancels_the_run=True)
     fail = _on_a_thread(ending.fail)
     cancel = _on_a_thread(ending.cancel)
@@ -196,7 +216,7 @@ class AsyncRun(_Held):
     model_requested = _awaited(turns.model_requested)
     model_responded = _on_a_thread(turns.model_responded)
     model_failed = _on_a_thread(turns.model_failed)
-    guard = _awaited(calls.guard)
+    guard = _awaited(_giving_whole_results(calls.guard))
     request_approval = _on_a_thread(calls.request_approval)
     refuse_arguments = _on_a_thread(screening.refuse_arguments)
     settle = _awaited(receipts.settle)

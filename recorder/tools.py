@@ -63,6 +63,7 @@ class Tool:
         repeatable: bool = False,
         key: Sequence[str] | None = None,
         approval_timeout: timedelta | None = None,
+        max_result_chars: int | None = None,
         receipt: Receipt | None = None,
         schema: Mapping[str, Any] | type[BaseModel] | None = None,
         description: str | None = None,
@@ -97,7 +98,8 @@ class Tool:
             "schema": self._schema and self._schema.json,
         }
         given = {field: value for field, value in declared.items() if value}
-        self.spec = checked(ToolSpec, name=name, **given | present(key=key, approval_timeout_s=timeout_s))
+        given |= present(key=key, approval_timeout_s=timeout_s, max_result_chars=max_result_chars)
+        self.spec = checked(ToolSpec, name=name, **given)
         self.name = self.spec.name
         self._check_key()
 
@@ -108,6 +110,14 @@ class Tool:
         for name in self.spec.key or ():
             if known is not None and name not in known and not schema.get("additionalProperties"):
                 raise Refused("invalid_request", f"tool {self.name}: key: it has no argument {name}")
+
+    def check_suits_a_framework(self) -> None:
+        if self.spec.max_result_chars:
+            raise Refused(
+                "invalid_request",
+                f"tool {self.name}: max_result_chars cannot shorten a history that a framework or a loop "
+                "with guard keeps itself: shorten the result in the tool",
+            )
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -160,7 +170,13 @@ ToolLike = Tool | ToolSpec | Mapping[str, Any] | Callable[..., Any]
 
 
 def tool_from(declared: Mapping[str, Any]) -> Tool:
-    """From the fields of a `ToolSpec`."""
+    """A framework's tool, from the fields of a `ToolSpec`."""
+    tool = _of_spec(declared)
+    tool.check_suits_a_framework()
+    return tool
+
+
+def _of_spec(declared: Mapping[str, Any]) -> Tool:
     fields = dict(declared)
     timeout_s = fields.pop("approval_timeout_s", None)
     return Tool(**fields, approval_timeout=timeout_s and timedelta(seconds=timeout_s))
@@ -172,7 +188,7 @@ def tools_by_name(given: Iterable[ToolLike]) -> dict[str, Tool]:
         if isinstance(each, Mapping):
             each = checked(ToolSpec, **each)
         if isinstance(each, ToolSpec):
-            each = tool_from(each.model_dump(exclude_unset=True))
+            each = _of_spec(each.model_dump(exclude_unset=True))
         tool = each if isinstance(each, Tool) else Tool(each)
         if tools.setdefault(tool.name, tool) is not tool:
             raise Refused("invalid_request", f"two tools are named {tool.name}")

@@ -159,11 +159,11 @@ class Asking:
         **params: Any,
     ) -> None:
         sdk = provider_of_method(create)
-        self._format = format or (sdk.format if sdk else "openai")
-        if self._format not in FORMATS or not params.keys().isdisjoint(HISTORY_FIELDS):
+        self.format = format or (sdk.format if sdk else "openai")
+        if self.format not in FORMATS or not params.keys().isdisjoint(HISTORY_FIELDS):
             formats = ", ".join(FORMATS)
             raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
-        check_transcript(self._format, last_steps)
+        check_transcript(self.format, last_steps)
         self._recorded = {name: value for name, value in params.items() if name not in _NOT_RECORDED}
         self._keywords_for = partial(sdk.sdk_keywords, getattr(create, "__name__", "")) if sdk else dict
         self._provider = provider or (sdk.vendor if sdk else None)
@@ -171,25 +171,30 @@ class Asking:
         self._described: list[Tool] = []
         self._schemas = b""
         self._held, self._create, self._params = held, create, params
-        self._last_steps, self._on_text = last_steps, on_text
+        self.last_steps, self._on_text = last_steps, on_text
 
     def request(self, after_a_result: bool = False) -> dict[str, Any]:
-        context = None if self._last_steps is None else self._context(self._last_steps, after_a_result)
+        context = self._context(after_a_result)
         return _request(self._provider, self._params.get("model"), self._recorded, context, None)
 
-    def _context(self, last_steps: int, after_a_result: bool) -> dict[str, Any]:
-        """The model sees the steps that are kept, and before them only the system's and user's request."""
+    def _context(self, after_a_result: bool) -> dict[str, Any]:
+        """What the model sees, if not the whole history."""
         with self._held.journal.replica() as replica:
-            kept = replica.response_seqs[-last_steps:] if last_steps else []
-            ranges = [[kept[0], replica.state.seq + after_a_result]] if kept else []
-        return {
-            "last_steps": last_steps,
-            "ranges": ranges,
-            "rest": "the system messages and the user's request",
-        }
+            state = replica.state
+            context: dict[str, Any] = {"compacted_seq": state.compacted_seq} if state.from_step else {}
+            if self.last_steps is None:
+                return context
+            steps = min(self.last_steps, state.step_to_request - state.from_step)
+            kept = replica.response_seqs[-steps:] if steps else []
+            ranges = [[kept[0], state.seq + after_a_result]] if kept else []
+        rest = "the system messages and the user's request"
+        return context | {"last_steps": self.last_steps, "ranges": ranges, "rest": rest}
 
-    def reply(self, step: int | None = None) -> Plan[Reply]:
-        """A reply that can be acted on, and is not stored yet. A `step` has had its request stored."""
+    def reply(self, step: int | None = None, shorten: Callable[[], Plan[bool]] | None = None) -> Plan[Reply]:
+        """A reply that can be acted on, and is not stored yet. A `step` has had its request stored.
+
+        `shorten` is tried on a history that is too long, and says whether it is now shorter.
+        """
         held = self._held
         if step is None:
             yield from self._wait_for_turn()
@@ -197,7 +202,7 @@ class Asking:
             if step is None:
                 step = yield from _requested(held, self.request())
             with held.journal.replica() as replica:
-                history = replica.transcript.fields(self._format, self._last_steps)
+                history = replica.transcript.fields(self.format, self.last_steps)
             tools = {"tools": self._tool_schemas()} if held.tools else {}
             sent = partial(self._create, **self._keywords_for(history | tools | self._params))
             reply, ended = yield from _receive(held, sent, self._on_text)
@@ -211,13 +216,15 @@ class Asking:
             ended.raise_interruption()
             held.refresh()
             verdict = classification_in(stored[-1])
+            step = None
+            if shorten and verdict.category == "context_length" and (yield from shorten()):
+                continue
             if verdict.action not in ("retry_read", "regenerate_with_schema"):
                 failed = Failed(held.run_id, stored[0].id, verdict, "model_failed")
                 if verdict.action != "reduce_context":  # what to leave out is the caller's to say
                     held.close(failed_event(held, failed, None))
                 raise failed
             yield from held.sleep(verdict.wait_s or 0)
-            step = None
 
     def _tool_schemas(self) -> Any:
         """A copy for each request, since a client may change it."""
@@ -225,7 +232,7 @@ class Asking:
         if tools != self._described:
             self._described, self._schemas = (
                 tools,
-                codec.dumps(codec.json_safe(tool_schemas(tools, self._format))),
+                codec.dumps(codec.json_safe(tool_schemas(tools, self.format))),
             )
         return codec.loads(self._schemas)
 

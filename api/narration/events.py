@@ -7,6 +7,7 @@ from firstcause.eventstore import codec
 from firstcause.eventstore.catalog import ERRORS, is_newer
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.providers.parts import split_result
 from firstcause.projections.run.views import HALTS
 from firstcause.projections.secrets.redaction import mask
 
@@ -112,6 +113,10 @@ def _words(event: Event, limit: int | None) -> str:
             )
         case "run.woken":
             return f"woken, as a person acted on {brief(data.get('child_id'), None)}"
+        case "history.compacted":
+            last = event.facts.get("from_step", 0) - 1
+            replaced = "nothing" if last < 0 else f"steps 0 to {last}" if last else "step 0"
+            return _joined(f"a summary replaces {replaced} for the model", quote("summary"))
         case "model.requested":
             return f"asked {_joined(event.provider, event.model, by=' ') or 'the model'}"
         case "model.responded":
@@ -134,7 +139,9 @@ def _words(event: Event, limit: int | None) -> str:
             attempt = data.get("attempt") or 1
             return f"{named} started" + (f", attempt {attempt}" if attempt > 1 else "")
         case "tool.succeeded":
-            return _joined(f"{tool} returned", quote("result"))
+            returned, most = _joined(f"{tool} returned", quote("result")), event.facts.get("max_chars")
+            is_cut = most and len(split_result(data.get("result"))[0]) > most
+            return f"{returned} [the model is sent {most:,} characters]" if is_cut else returned
         case "tool.failed":
             return _joined(f"{tool} failed", _error(data, limit))
         case "receipt.checked":

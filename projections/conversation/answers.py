@@ -6,7 +6,7 @@ from typing import Any
 
 from firstcause.eventstore.stored import BareEvent, Event
 from firstcause.projections.providers.history import Answer, Call
-from firstcause.projections.providers.parts import as_text, parts_of_result
+from firstcause.projections.providers.parts import Text, as_text, parts_of_result
 from firstcause.projections.run.evolve import reports_success
 from firstcause.projections.run.next import Standing, standing_of, standing_without_start
 from firstcause.projections.run.state import RunState
@@ -23,6 +23,7 @@ _WRITE_CUT_OFF = f"This call was interrupted before it returned. {_UNKNOWN}"
 _NOT_APPLIED = "This call was interrupted, and a check showed that it did not take effect."
 _APPLIED = "This call took effect, as a check showed. Its own result was lost."
 _TRUNCATED = "[The call succeeded. Its result was too large, and is cut off here.]"
+_CUT = "[The result is cut off here, after {:,} of its {:,} characters.]"
 _INTERRUPTED = {
     "not_started": _NOT_STARTED,
     "awaiting_decision": _AWAITING,
@@ -58,6 +59,8 @@ class Reports:
     next_with_id: "Reports | None" = None
     """A later call of the step that has the same id. The state knows them as one ambiguous call."""
     is_first_with_id: bool = True
+    is_whole: bool = False
+    """Its tool's `max_result_chars` does not apply."""
 
     def add(self, event: Event | BareEvent) -> None:
         if reports_success(event):
@@ -86,7 +89,7 @@ class Reports:
     def _outcome(self, state: RunState) -> Answer:
         """A result settles its call whatever else happened, so the state is asked only without one."""
         if self.result:
-            return _result(self.result)
+            return self._result(self.result)
         tracked = state.find(self.call.id, self.step)
         failure = self.failure
         if tracked is None or not (self.is_first_with_id or failure):
@@ -97,13 +100,26 @@ class Reports:
                 failure = None
         # A decision or a failure before any attempt shows that an observed call never started.
         reported = standing if tracked and tracked.attempts else Standing("not_started", False)
+        if self.decision and self.decision.facts["decision"] == "supply":
+            return self._result(self.decision)
         if self.decision:
-            return _decided(self.decision, reported.may_have_acted)
+            return _rejected(self.decision, reported.may_have_acted)
         if failure:
             return self._failed(failure, reported, state)
         if standing.may_have_acted:
             return Answer(_WRITE_CUT_OFF, True)
         return Answer(_INTERRUPTED.get(standing.stage) or explain({}), True)
+
+    def _result(self, event: Event | BareEvent) -> Answer:
+        data = event.data
+        result = data.get("result")
+        if result is not None and "max_chars" in event.facts and not self.is_whole:
+            result = _cut(result, event.facts["max_chars"])
+        if data.get("truncated"):
+            result = f"{as_text(result)}\n{_TRUNCATED}"
+        elif result is None and event.type == "receipt.checked":
+            result = _APPLIED
+        return Answer(result, False, data.get("raw"), event.seq)
 
     def _failed(self, failure: Event | BareEvent, standing: Standing, state: RunState) -> Answer:
         data = failure.data
@@ -120,19 +136,26 @@ def _attempt_of(event: Event | BareEvent) -> int:
     return attempt
 
 
-def _decided(decision: Event | BareEvent, may_have_acted: bool) -> Answer:
-    if decision.facts["decision"] == "supply":
-        return _result(decision)
+def _rejected(decision: Event | BareEvent, may_have_acted: bool) -> Answer:
     reason = decision.data.get("reason")
     text = "This call was rejected" + (f": {reason}" if reason else ".")
     return Answer(f"{text}\n{_UNKNOWN}" if may_have_acted else text, True)
 
 
-def _result(event: Event | BareEvent) -> Answer:
-    data = event.data
-    result = data.get("result")
-    if data.get("truncated"):
-        result = f"{as_text(result)}\n{_TRUNCATED}"
-    elif result is None and event.type == "receipt.checked":
-        result = _APPLIED
-    return Answer(result, False, data.get("raw"), event.seq)
+def _cut(result: Any, limit: int) -> Any:
+    """Attachments stay whole, since a piece of one is of no use."""
+    parts = parts_of_result(result)
+    if parts is None:
+        text = as_text(result)
+        return result if len(text) <= limit else f"{text[:limit]}\n{_CUT.format(limit, len(text))}"
+    length = sum(len(part.text) for part in parts if isinstance(part, Text))
+    if length <= limit:
+        return result
+    kept, room = [], limit
+    for item, part in zip(result, parts, strict=True):
+        if not isinstance(part, Text):
+            kept.append(item)
+        elif room > 0:
+            kept.append({"type": "text", "text": part.text[:room]})
+            room -= len(part.text)
+    return [*kept, {"type": "text", "text": _CUT.format(limit, length)}]

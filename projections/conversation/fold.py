@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple
 
 from firstcause.eventstore.catalog import is_newer
 from firstcause.eventstore.errors import Refused
@@ -16,6 +18,7 @@ from firstcause.projections.run.state import RunState
 CONTENT_TYPES = (
     "run.started",
     "message.added",
+    "history.compacted",
     "model.responded",
     "model.failed",
     "approval.requested",
@@ -29,10 +32,20 @@ CONTENT_TYPES = (
 )
 """A conversation whose state is already up to date needs no others."""
 
+_SUMMARY = "[Earlier steps of this conversation are left out. This is a summary of them.]\n{}"
 
-def conversation_of(events: Iterable[Event]) -> "Conversation":
+
+class _Compaction(NamedTuple):
+    summary: Message
+    cut: int
+    """The place in `turns` after the last reply that it replaces."""
+    keeps_request: bool
+    """False if that reply answered what the user last said before it, and the user has gone on."""
+
+
+def conversation_of(events: Iterable[Event], *, is_whole: bool = False) -> "Conversation":
     """For one run's exact events, in log order, where no state of the run is at hand."""
-    conversation = Conversation(RunState(""))
+    conversation = Conversation(RunState(""), is_whole=is_whole)
     for event in events:
         conversation.state.run_id = event.run_id
         evolve(conversation.state, record_of(event))
@@ -41,7 +54,8 @@ def conversation_of(events: Iterable[Event]) -> "Conversation":
 
 
 def history_of(events: Iterable[Event]) -> History:
-    return conversation_of(events).history()
+    """All that was said, for a framework that keeps its own history: nothing is summarised or cut."""
+    return conversation_of(events, is_whole=True).history()
 
 
 def check_readable(state: RunState) -> None:
@@ -60,8 +74,12 @@ def names_a_call(event: Event | BareEvent) -> bool:
 class Conversation:
     """Takes one event at a time. It only reads `state`, which its owner keeps up to date."""
 
-    def __init__(self, state: RunState, events: Iterable[Event | BareEvent] = ()) -> None:
+    def __init__(
+        self, state: RunState, events: Iterable[Event | BareEvent] = (), *, is_whole: bool = False
+    ) -> None:
         self.state = state
+        self._is_whole = is_whole
+        self._compaction: _Compaction | None = None
         self.turns: list[Message | Reply] = []
         self.imported_from: str | None = None
         self.feedback: str | None = None
@@ -92,6 +110,8 @@ class Conversation:
         elif kind == "message.added":
             self._message_seqs.append(event.seq)
             self._say(Message(event.data["role"], event.data.get("content"), event.data.get("raw")))
+        elif kind == "history.compacted" and not self._is_whole:
+            self._compacted(event)
         elif kind == "model.failed":
             self._model_failure = event.id
         elif kind == "run.started":
@@ -103,6 +123,32 @@ class Conversation:
     def _say(self, message: Message) -> None:
         self._places[message.role].append(len(self.turns))
         self.turns.append(message)
+
+    def _compacted(self, event: Event | BareEvent) -> None:
+        if "from_step" not in event.facts:  # it replaced nothing
+            return
+        cut = self._end_of_steps_before(event.facts["from_step"])
+        last = self.turns[cut - 1] if cut else None
+        is_asked_anew = any(
+            isinstance(turn, Message) and turn.role == "user"
+            for turn in takewhile(lambda turn: isinstance(turn, Message), self.turns_from(cut))
+        )
+        was_answered = isinstance(last, Reply) and not last.calls
+        summary = Message("user", _SUMMARY.format(event.data["summary"]))
+        self._compaction = _Compaction(summary, cut, keeps_request=not (was_answered and is_asked_anew))
+
+    def _end_of_steps_before(self, step: int) -> int:
+        end = self._cut
+        for place in range(end, len(self.turns)):
+            if isinstance(turn := self.turns[place], Reply) and not _is_empty(turn):
+                if (turn.step or 0) >= step:
+                    break
+                end = place + 1
+        return end
+
+    @property
+    def _cut(self) -> int:
+        return self._compaction.cut if self._compaction else 0
 
     def _take_back_messages(self, after_seq: int) -> list[Message]:
         """Those that came while the model was answering. They belong after its reply."""
@@ -179,7 +225,7 @@ class Conversation:
 
     def _new_reports(self, step: int | None, call: Call) -> Reports:
         """For a call of the newest turn."""
-        reports = Reports(step or 0, call, len(self.turns) - 1)
+        reports = Reports(step or 0, call, len(self.turns) - 1, is_whole=self._is_whole)
         self._to_answer.add(reports)
         return reports
 
@@ -223,29 +269,52 @@ class Conversation:
         return [turn for turn in self.turns[place:] if not _is_empty(turn)]
 
     def history(self, last_steps: int | None = None) -> History:
-        """With `last_steps`: those, with every system message and what the user last said before them."""
+        """With `last_steps`: those, after the system messages, the user's request and any summary."""
         self._answer()
-        cut = 0 if last_steps is None else self._start_of_last(last_steps)
-        turns = [*self._opening_before(cut), *self.turns_from(cut)]
+        cut = None if last_steps is None else self._start_of_last(last_steps)
+        if cut is None:
+            turns = [*self._in_place_of_replaced(), *self.turns_from(self._cut)]
+        else:
+            summary = [self._compaction.summary] if self._compaction else []
+            turns = [*self._opening_before(cut), *summary, *self._spared(), *self.turns_from(cut)]
         if self.feedback:
             turns.append(Message("user", self.feedback))
         return History(turns, self.imported_from)
 
-    def _start_of_last(self, steps: int) -> int:
+    def history_before(self, step: int) -> History:
+        """What a summary must tell, if it is to replace the steps before this one."""
+        self._answer()
+        turns = self.turns[self._cut : self._end_of_steps_before(step)]
+        return History([*self._in_place_of_replaced(), *(turn for turn in turns if not _is_empty(turn))])
+
+    def _in_place_of_replaced(self) -> list[Message | Reply]:
+        if self._compaction is None:
+            return []
+        summary, cut, keeps_request = self._compaction
+        opening = self._opening_before(cut, with_request=keeps_request)
+        return [*opening, summary, *self._spared()]
+
+    def _spared(self) -> list[Message | Reply]:
+        steps = self.state.spared_steps
+        replaced = self.turns[: self._cut] if steps else []
+        return [turn for turn in replaced if isinstance(turn, Reply) and turn.step in steps and turn.calls]
+
+    def _start_of_last(self, steps: int) -> int | None:
+        """None if there are no more than so many."""
         cut = len(self.turns)
         kept: set[int | None] = set()
-        for place in reversed(range(cut)):
+        for place in reversed(range(self._cut, cut)):
             turn = self.turns[place]
             if isinstance(turn, Reply) and not _is_empty(turn):
                 kept.add(turn.step)
                 if len(kept) > steps:
                     return cut
                 cut = place
-        return 0
+        return None
 
-    def _opening_before(self, cut: int) -> list[Message | Reply]:
+    def _opening_before(self, cut: int, *, with_request: bool = True) -> list[Message | Reply]:
         systems, users = self._places["system"], self._places["user"]
-        count = bisect_left(users, cut)
+        count = bisect_left(users, cut) if with_request else 0
         asked = users[count - 1] if count else 0
         while asked and (isinstance(before := self.turns[asked - 1], Message) or _is_empty(before)):
             asked -= 1

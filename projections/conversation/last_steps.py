@@ -3,6 +3,7 @@
 `Conversation.history` keeps the last steps, the system messages, and what the user last said before the
 steps. So three stretches of the log are enough. Each of the two that begin in mid-run begins two replies
 early: the first gives the calls that later events may name, and the second shows where trimming stops.
+A run that was compacted is read in the same way, from just before the first step that was kept.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,11 @@ class RunLog(Protocol):
 
 def events_to_fold(log: RunLog, state: RunState, last_steps: int | None) -> list[BareEvent]:
     """In log order. All of them, if steps overlap so that no part of the run can be read alone."""
-    some = _for_last_steps(log, state, last_steps) if last_steps is not None and state.in_step_order else None
+    if state.from_step:
+        kept = state.step - state.from_step + 1
+        last_steps = kept if last_steps is None else min(last_steps, kept)
+    can_skip = state.in_step_order and not state.spared_steps
+    some = _for_last_steps(log, state, last_steps) if last_steps is not None and can_skip else None
     return some or log.between(1, state.seq, CONTENT_TYPES)
 
 
@@ -42,6 +47,8 @@ def _for_last_steps(log: RunLog, state: RunState, last_steps: int) -> list[BareE
         return None
     opening = log.between(1, state.system_seq or 1, ("run.started", "message.added"))
     opening = [event for event in opening if event.facts.get("role") != "user"]
+    if state.from_step:
+        opening += log.between(state.compacted_seq, state.compacted_seq, ("history.compacted",))
     by_seq = {event.seq: event for event in (*opening, *request, *ending)}
     return [by_seq[seq] for seq in sorted(by_seq)]
 

@@ -119,6 +119,7 @@ class Decider(ToolEventDecider):
                 "key": sorted(tool.key) if tool.key else before.get("key"),
                 "on_error": tool.on_error != "fail-run" and tool.on_error,
                 "approval_timeout_s": tool.approval_timeout_s or before.get("approval_timeout_s"),
+                "max_result_chars": tool.max_result_chars,
             }
             if (spec := {name: value for name, value in spec.items() if value}) != old:
                 changed[tool.name] = spec
@@ -129,6 +130,11 @@ class Decider(ToolEventDecider):
         # What the worker itself adds to the conversation is no word of the user's on the cancellation.
         reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
         record.note({"repeats": event.data.repeats, "reopens": reopens})
+
+    def _history_compacted(
+        self, event: sent.HistoryCompacted, record: Record[sent.HistoryCompacted.Facts]
+    ) -> None:
+        record.note({"from_step": self.state.first_step_to_keep(event.data.keep_steps)})
 
     def _place_model_event(self, record: Record[Any], provider: str | None, model: str | None) -> int:
         step = record.step = self.state.step_to_request if record.step is None else record.step
@@ -253,6 +259,7 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {
     "run.completed": Decider._run_completed,
     "run.failed": Decider._run_failed,
     "message.added": Decider._message_added,
+    "history.compacted": Decider._history_compacted,
     "model.requested": Decider._model_requested,
     "model.responded": Decider._model_responded,
     "model.failed": Decider._model_failed,

@@ -24,6 +24,11 @@ class ToolEventDecider(AppendContext):
             record.step, record.tool, record.facts["fp"] = call.step, call.tool, call.fingerprint
         return call
 
+    def _note_limit(self, record: Record[Any]) -> None:
+        """For an event that has a result. An observed run's model was sent its history by somebody else."""
+        if self.state.guarded:
+            record.note({"max_chars": self.state.spec(record.tool).get("max_result_chars")})
+
     def _name(
         self,
         data: sent.ToolStartedData | sent.ApprovalRequestedData,
@@ -93,6 +98,8 @@ class ToolEventDecider(AppendContext):
                 rules.check_editable(call)
         record.note({"decision": data.decision, "supplied": supplied, "approval": approval})
         record.note({"edits": edits or [], "expired": is_expiry})
+        if data.decision == "supply":
+            self._note_limit(record)
         return None
 
     def _decision_withdrawn(
@@ -156,6 +163,7 @@ class ToolEventDecider(AppendContext):
         if (call := self._place_call_event(record)) is None:
             return None
         attempt = record.facts["attempt"] = self._attempt(call, event.data.attempt, record)
+        self._note_limit(record)
         first_seq = repeats.earlier_effect(self.state, call, attempt)
         return WriteRepeatedData(first_seq=first_seq) if first_seq else None
 
@@ -167,6 +175,8 @@ class ToolEventDecider(AppendContext):
                 self._check_has_ended(call, attempt)
             elif self.epoch is None:
                 record.note({"sees_to_repeat": list(call.key) in self.state.repeated_writes})
+        if data.outcome == "applied":
+            self._note_limit(record)
         record.note({"outcome": data.outcome, "by_worker": self.epoch is not None})
 
     def _check_has_ended(self, call: Call, attempt: int) -> None:

@@ -51,8 +51,20 @@ def evolve(state: RunState, event: Record) -> None:
         apply(state, event)
     else:
         _apply_and_wake(state, event, apply)
+    if event.step is not None and event.step < max(state.step, state.from_step) and state.guarded:
+        _note_news(state, event, event.step)
     if state.has_approval_timeouts:
         transitions.start_expiries(state, event.recorded_at)
+
+
+def _note_news(state: RunState, event: Record, step: int) -> None:
+    """A summary may say that a call failed which has since turned out to have taken effect."""
+    if not (reports_success(event) or state.calls.is_open((step, event.tool_call_id or ""))):
+        return
+    if step not in state.steps_with_news:
+        state.steps_with_news.append(step)
+    if step < state.from_step and step not in state.spared_steps:
+        state.spared_steps.append(step)
 
 
 def _apply_and_wake(state: RunState, event: Record, apply: Callable[[RunState, Record[Any]], None]) -> None:
@@ -192,6 +204,15 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
         state.system_seq = event.seq
 
 
+def _history_compacted(state: RunState, event: Record[events.HistoryCompacted.Facts]) -> None:
+    state.compacted_seq, state.from_step = event.seq, event.facts.get("from_step", 0)
+    unsettled = {*state.steps_with_news, *(call.step for call in state.calls.open())}
+    state.spared_steps = sorted(step for step in unsettled if step < state.from_step)
+    # The next request is another one than that which was too long.
+    if state.model_action in ("reduce_context", "human"):
+        state.model_failures, state.model_action, state.model_not_before = 0, None, None
+
+
 def _model_requested(state: RunState, event: Record[events.ModelRequested.Facts]) -> None:
     step = event.step or 0
     if step < state.step_to_request:
@@ -202,7 +223,7 @@ def _model_requested(state: RunState, event: Record[events.ModelRequested.Facts]
     state.provider, state.model = event.provider, event.model
     state.requested, state.wants_model = True, True
     state.unseen_message = state.next_turn = state.request_dropped = False
-    state.requested_seq = event.seq
+    state.requested_seq, state.steps_with_news = event.seq, []
     state.model_action = state.model_not_before = None
 
 
@@ -298,6 +319,7 @@ _APPLY: dict[str, Callable[[RunState, Record[Any]], None]] = {
     "run.halted": _run_halted,
     "message.queued": _message_queued,
     "message.added": _message_added,
+    "history.compacted": _history_compacted,
     "model.requested": _model_requested,
     "model.responded": _model_responded,
     "model.failed": _model_failed,

@@ -101,6 +101,15 @@ class RunState:
     same_failures: dict[str, list[Any]] = field(default_factory=dict)
     """By a call's fingerprint: that of its newest error, and how many calls of this turn have had it."""
 
+    compacted_seq: int = 0
+    """The newest compaction."""
+    from_step: int = 0
+    """The first step that no summary has replaced."""
+    spared_steps: list[int] = field(default_factory=list)
+    """Earlier ones that the model still sees: a call was open, or has had news since the summary."""
+    steps_with_news: list[int] = field(default_factory=list)
+    """Those that have had news since the model was last asked, which a summary in the making may lack."""
+
     errors: int = 0
     erased: bool = False
     legal_hold: bool = False
@@ -124,6 +133,13 @@ class RunState:
     @property
     def step_to_request(self) -> int:
         return self.step + 1 if self.responded else self.step
+
+    def first_step_to_keep(self, keep_steps: int) -> int:
+        """For a compaction. What a summary has replaced stays replaced."""
+        step = self.step_to_request - keep_steps
+        if any(call.step == self.step for call in self.calls.open()):
+            step = min(step, self.step)
+        return max(step, self.from_step)
 
     def spec(self, tool: str | None) -> ToolGuards:
         return self.tools.get(tool or "", {})

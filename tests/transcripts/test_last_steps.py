@@ -7,8 +7,11 @@ import pytest
 
 import firstcause
 from firstcause.eventstore.log import BareLog
+from firstcause.projections.providers import FORMATS
 from firstcause.projections.transcripts import build_transcript
+from firstcause.recorder.replica import Replica
 from tests.support import story
+from tests.support.provider_rules import check
 from tests.support.story import answered, called, event, run_started, said, started, succeeded
 
 
@@ -22,7 +25,9 @@ def any_events(seed):
         call, tool = dice.choice(["a", "b"]), dice.choice(["lookup", "lookup", "set_address"])
         named = {"name": tool, "arguments": {"n": number}}
         of_step = max(step - (dice.randrange(6) if goes_back else 0), 0)
-        match dice.choice("cccccsssfuuuyaenrxmk"):
+        match dice.choice("cccccsssfuuuyaenrxmk" if seed < 24 else "cccccccsuuuuyaaaenmzz"):
+            case "z":
+                yield [event("history.compacted", summary=f"summary {number}", keep_steps=dice.randrange(4))]
             case "c":
                 step += 1
                 yield [story.calls((tool, "a", {"n": number}), (tool, "b", {"m": number}), step=step)]
@@ -65,7 +70,7 @@ def events_read(monkeypatch):
 def test_the_last_steps_are_those_of_the_whole_run(db, events_read):
     spared = 0
     with firstcause.open(db) as store:
-        for seed in range(24):
+        for seed in range(48):
             run_id = f"run-{seed}"
             for batch in any_events(seed):
                 with suppress(firstcause.Refused):
@@ -80,6 +85,34 @@ def test_the_last_steps_are_those_of_the_whole_run(db, events_read):
                 spared += len({each.seq for each in events_read}) < whole
             events_read.clear()
     assert spared > 24
+
+
+def test_a_worker_sends_what_the_log_gives_after_any_compaction(db):
+    with firstcause.open(db) as store:
+        for seed in (each for each in range(24, 48) if each % 3):
+            for batch in any_events(seed):
+                with suppress(firstcause.Refused):
+                    store.append(f"run-{seed}", batch)
+            events, replica = list(store.events(f"run-{seed}", exact=True)), Replica("r")
+            format = FORMATS[seed // 3 % len(FORMATS)]
+            for count, each in enumerate(events, 1):
+                replica.add(each)
+                assert replica.transcript.fields(format) == build_transcript(events[:count], format), seed
+            for format in FORMATS:
+                check(build_transcript(events, format), format)
+
+
+def test_the_steps_that_a_summary_replaced_are_not_read(db, events_read):
+    counts = []
+    with firstcause.open(db) as store:
+        for length in (40, 200):
+            step = [called("lookup"), started(name="lookup"), succeeded()]
+            compacted = event("history.compacted", summary="So far", keep_steps=2)
+            store.append(f"run-{length}", [run_started(), said("Task"), *step * length, compacted, *step])
+            events_read.clear()
+            assert len(store.transcript(f"run-{length}")["messages"]) == 2 + 3 * 2
+            counts.append(len(events_read))
+    assert counts[0] == counts[1] < 60
 
 
 @pytest.mark.parametrize("asks_again", [False, True])
