@@ -269,6 +269,17 @@ class Messages(Provider):
         return with_usual_fields(reply, response)
 
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        """A compaction that the provider made is billed too, and is listed apart."""
+        iterations = usage.get("iterations")
+        compactions = [
+            each
+            for each in (iterations if isinstance(iterations, list) else ())
+            if isinstance(each, dict) and each.get("type") == "compaction"
+        ]
+        return Tokens(*map(sum, zip(*map(self._tokens_in, (usage, *compactions)), strict=True)))
+
+    @staticmethod
+    def _tokens_in(usage: Mapping[str, Any]) -> Tokens:
         read, written = tokens(usage, "input_tokens"), tokens(usage, "output_tokens")
         cache_read = tokens(usage, "cache_read_input_tokens")
         cache_write = tokens(usage, "cache_creation_input_tokens")

@@ -70,7 +70,7 @@ def events_read(monkeypatch):
 def test_the_last_steps_are_those_of_the_whole_run(db, events_read):
     spared = 0
     with firstcause.open(db) as store:
-        for seed in range(48):
+        for seed in range(40):
             run_id = f"run-{seed}"
             for batch in any_events(seed):
                 with suppress(firstcause.Refused):

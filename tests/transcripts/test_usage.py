@@ -16,6 +16,13 @@ USAGES = {
     | {"output_tokens_details": {"reasoning_tokens": 30}},
     "anthropic": {"input_tokens": 60, "output_tokens": 50, "cache_read_input_tokens": 900}
     | {"cache_creation_input_tokens": 40},
+    "anthropic, compacting": {"input_tokens": 60, "output_tokens": 20, "cache_read_input_tokens": 900}
+    | {
+        "iterations": [
+            {"type": "compaction", "input_tokens": 40, "output_tokens": 30},
+            {"type": "message", "input_tokens": 60},
+        ]
+    },
     "gemini": {"promptTokenCount": 990, "toolUsePromptTokenCount": 10, "cachedContentTokenCount": 900}
     | {"candidatesTokenCount": 20, "thoughtsTokenCount": 30},
     "gemini's SDK": {"prompt_token_count": 1000, "cached_content_token_count": 900}
