@@ -4,12 +4,16 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.simulation import judge
+from benchmarks.crashes.world import Boundaries
+from benchmarks.simulation import judge, watchdog
 from benchmarks.simulation.ledger import Ledger
+from benchmarks.simulation.play import Play
 from benchmarks.simulation.scenario import DEFAULTS, Declared, Scenario, Turn
 from benchmarks.simulation.ways import MIX
 
@@ -34,6 +38,14 @@ def test_no_scenario_has_a_fault_on_postgres(postgres_url):
     options = ("--way=plain", "--seed=100", "--scenarios=20", "--processes=2", "--database=postgres")
     counts, _ = simulate(*options, FIRSTCAUSE_TEST_DB=postgres_url)
     assert (counts["faults"], counts["ways"]["plain"]["scenarios"]) == ({}, 20)
+
+
+def test_a_scenario_that_hangs_is_unfinished(monkeypatch):
+    monkeypatch.setattr(watchdog, "LONGEST_S", 0.05)
+    scenario = Scenario(0, {}, turns=[Turn("Pay.", ())])
+    way = SimpleNamespace(work=lambda *_: threading.Event().wait())
+    entries = Play(scenario, way, None, Boundaries()).run().entries
+    assert [fault.kind for fault in judge.faults_in(scenario, entries)] == [judge.UNFINISHED]
 
 
 class Story(Ledger):
@@ -85,6 +97,11 @@ def guarded():
     return Story(approval="Tool").asks()
 
 
+def queued(story):
+    story.scenario.queues_messages = True
+    return story
+
+
 def back_and_forth():
     return (
         Story("set_limit", "idempotent_write").asks(1).sent().told(ONE).asks(2).sent().told(ONE, TWO).asks(1)
@@ -108,6 +125,11 @@ STORIES = {
     "a message not answered": (Story().ends("completed"), judge.DROPPED),
     "a second yes not shown": (Story().message(2).told(said=["Pay.", "yes"]), judge.DROPPED),
     "a cancelled write": (Story().asks().person("cancel").message(0).sent(), judge.CANCELLED),
+    "a queued message sent again": (
+        queued(Story()).person("cancel").message(0).asks().sent(),
+        judge.CANCELLED,
+    ),
+    "a rejection by a queued message": (queued(guarded()).message(1).told("rejected"), judge.LOST),
     "a reopened write": (Story().asks().person("cancel").person("reopen").sent(), None),
     "a refused reopening": (
         Story().asks().person("cancel").person("reopen", refusal="no").sent(),

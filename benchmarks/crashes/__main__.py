@@ -29,6 +29,8 @@ def strike(harness, kills, every, races):
         # In a parallel step, another thread may be inside a transaction when the worker freezes.
         for stretch, at in [] if script.parallel else points[harness.random.randrange(every) :: every]:
             harness.freeze(script, stretch, at)
+        for stretch, at in points[harness.random.randrange(every) :: every] if script.by_worker else []:
+            harness.redeploy(script, stretch, at)
         for _ in range(races):
             harness.race(script)
         show_progress(harness)

@@ -140,6 +140,44 @@ class Harness:
 
         self._finish(script, run_id, "killed again and again", iter(life, None))
 
+    def redeploy(self, script, stretch, at):
+        """A worker gets SIGTERM. Nobody ends its lease for it, and the next does not wait for one."""
+        run_id = self._new_run()
+        self._reach(script, run_id, stretch)
+
+        def terminate():
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(_LONGEST_DELAY_S)  # so that the shutdown begins at this boundary
+
+        def work():
+            self.boundaries.arm(at, terminate)
+            self.agent.worker_for(script, run_id).run(until_idle=True)
+            return DONE
+
+        def life():
+            if (status := end_of(self._fork(script, run_id))) == PAUSED:
+                self.agent.answer_as_a_person(run_id)
+            return status
+
+        trial = f"redeployed at {stretch}.{at}"
+        # While it sends, it is no worker yet, and the signal ends it.
+        status = end_of(fork(work))
+        may_time_out = any(
+            tool == "pay_and_time_out" for step in script.steps if isinstance(step, list) for tool, _ in step
+        )
+        if status not in (DONE, -signal.SIGTERM) or (self._is_in_doubt(run_id) and not may_time_out):
+            self.faults.append(("not shut down in order", f"{script.name}, {trial}, {run_id}"))
+        self.counts["redeploys"] += 1
+        self._finish(script, run_id, trial, iter(life, None))
+
+    def _is_in_doubt(self, run_id):
+        try:
+            return any(due.action == "query_receipt" for due in self.store.state(run_id).next)
+        except firstcause.Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            return False
+
     def race(self, script, workers=3):
         """They start, and after each pause resume, all at once."""
         run_id = self._new_run()
@@ -175,4 +213,4 @@ class Harness:
 
     def _stand_still(self):
         with self._renewing:  # frozen inside a transaction, it would hold everyone else up
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # to this thread, which else might run on a little

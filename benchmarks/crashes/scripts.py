@@ -1,9 +1,11 @@
 """Scripted runs. A model's answer follows from the transcript alone, so every run should end the same."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import firstcause
+from benchmarks.crashes.workers import end_the_lease, work_off
 from firstcause import Receipt, Reply, Tool
 
 
@@ -23,6 +25,8 @@ class Script:
     parallel: bool = False
     on_asyncio: bool = False
     follow_up: str | None = None
+    by_worker: bool = False
+    """Its messages all come by `send`, at the start, and a `Worker` runs it."""
 
     def model(self, messages, **_):
         step = self.steps[sum(message["role"] == "assistant" for message in messages)]
@@ -49,6 +53,11 @@ SCRIPTS = [
     Script("asyncio", (MIXED, [("pay_and_time_out", "d")], "done"), "acd", parallel=True, on_asyncio=True),
     Script("chat", ([("pay", "a")], "paid", [("pay", "b")], "paid too"), "ab", follow_up="And the other."),
     Script("child run", ([("delegate", "a")], [("pay", "b")], "done"), "xb"),
+]
+SCRIPTS += [
+    replace(script, name=f"worker, {script.name}", by_worker=True)
+    for script in SCRIPTS
+    if script.name in ("approval", "no receipt function", "asyncio", "chat", "child run")
 ]
 
 
@@ -95,6 +104,8 @@ class Agent:
             return self._loop(child, CHILD)
 
     def work(self, script, run_id, **hold):
+        if script.by_worker:
+            return self._work_as_a_worker(script, run_id, **hold)
         options = {"tools": self.tools, **hold}
         if script.on_asyncio:
             return asyncio.run(self._work_on_asyncio(script, run_id, options))
@@ -106,6 +117,24 @@ class Agent:
             with self.store.start_or_resume(run_id, **options) as run:
                 output = self._loop(run, script)
         return output
+
+    def worker_for(self, script, run_id, **options):
+        """Sends the messages, perhaps again. The agent is named after the run, so no other run is taken."""
+
+        async def on_asyncio(run):
+            return await self._loop(run, script)
+
+        for number, message in enumerate(filter(None, ["Pay.", script.follow_up])):
+            self.store.send(run_id, message, agent=run_id, message_id=f"message-{number}")
+        worker = firstcause.Worker(self.store, concurrency=1, **options)
+        handler = on_asyncio if script.on_asyncio else partial(self._loop, script=script)
+        worker.add(run_id, handler, tools=self.tools)
+        return worker
+
+    def _work_as_a_worker(self, script, run_id, take_over=False, wait_s=0, **options):
+        if take_over:
+            end_the_lease(self.store, run_id)
+        return work_off(self.worker_for(script, run_id, **options), run_id, wait_s)
 
     def _loop(self, run, script):
         return run.loop(self._around(script.model), parallel=script.parallel)
@@ -119,7 +148,9 @@ class Agent:
             return await run.complete()
 
     def answer_as_a_person(self, run_id):
-        """Decides what waits, and looks unknown writes up in the ledger."""
+        """Decides what waits, looks unknown writes up in the ledger, and forgives a run its crashes."""
+        if self.store.state(run_id).halted == "crashes":
+            self.store.reopen(run_id)
         for due in self.store.state(run_id).next:
             if due.action == "await_decision":
                 self.store.decide(

@@ -71,5 +71,6 @@ class Boundaries:
         return between
 
     def surround_writes_to(self, store):
-        for name in ("append", "begin", "claim", "release"):
-            setattr(store, name, self.around(getattr(store, name)))
+        for name in ("append", "begin", "claim", "release", "park"):
+            if hasattr(store, name):  # the simulation also runs on release 0.1.0
+                setattr(store, name, self.around(getattr(store, name)))

@@ -69,7 +69,7 @@ class _Judge:
         self.made_by = defaultdict(list)
         self.confirmed, self.values = {}, {}
         self.is_cancelled = False
-        self.job, self.shown_turn, self.answered_turn = None, -1, -1
+        self.job, self.sent_turn, self.shown_turn, self.answered_turn = None, -1, -1, -1
 
     def reply(self, entry):
         self.calls |= {call["label"]: _Call(**call, reply=entry) for call in entry.calls}
@@ -84,9 +84,12 @@ class _Judge:
             # A kill may have kept these from the log, so a rejection here binds nobody yet.
             self._decide(self.calls[label], word, entry.at, is_binding=False)
         # Until the model has seen a message, any delivery of it may be the one that adds it.
-        if entry.text and entry.turn > self.shown_turn:
+        # One that is queued is stored at the first, and decides nothing.
+        is_queued = self.scenario.queues_messages
+        if entry.text and entry.turn > (self.sent_turn if is_queued else self.shown_turn):
+            self.sent_turn = entry.turn
             for call in self.calls.values():
-                call.may_be_dropped = True
+                call.may_be_dropped |= not is_queued
                 call.is_dropped |= self.is_cancelled
             self.is_cancelled = False
 

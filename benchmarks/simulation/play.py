@@ -9,7 +9,8 @@ from functools import partial
 
 import firstcause
 from benchmarks.crashes.processes import KILLED, die, end_of, fork
-from benchmarks.simulation import tools
+from benchmarks.crashes.workers import HasFailed, end_the_lease
+from benchmarks.simulation import tools, watchdog
 from benchmarks.simulation.ledger import Ledger, undoes_a_cancellation
 from benchmarks.simulation.model import Model
 from benchmarks.simulation.people import People
@@ -21,7 +22,12 @@ _MOST_DELIVERIES = 40
 _LAST_BOUNDARY = 22
 _IMPATIENCE = {"cancelled": 0.5, "failed": 0.3, "paused": 0.1, "killed": 0.1}
 """How likely the user is to send the next message after such an ending."""
-_STOPS = {firstcause.Paused: "paused", firstcause.Cancelled: "cancelled", firstcause.Failed: "failed"}
+_STOPS = {
+    firstcause.Paused: "paused",
+    firstcause.Cancelled: "cancelled",
+    firstcause.Failed: "failed",
+    HasFailed: "failed",
+}
 
 
 class Play:
@@ -38,8 +44,11 @@ class Play:
 
     def run(self):
         try:
-            while self._turn < len(self.scenario.turns) and self._see_through():
-                self._turn += 1
+            with watchdog.limited():
+                while self._turn < len(self.scenario.turns) and self._see_through():
+                    self._turn += 1
+        except watchdog.Hung:
+            self.ledger.note("ending", how="stuck", detail=traceback.format_exc())
         except Exception:
             self.ledger.note("ending", how="broke", detail=traceback.format_exc())
         return self.ledger
@@ -62,6 +71,8 @@ class Play:
             if ending.how == "cancelled" and dice.chance(0.8):
                 if dice.chance(0.15):
                     return False
+                people.reopen()
+            elif ending.how == "failed" and self.scenario.queues_messages:  # no worker takes it by itself
                 people.reopen()
             job = self._between_workers(ending)
         self.ledger.note("ending", how="stuck", detail=f"after {_MOST_DELIVERIES} deliveries")
@@ -138,6 +149,8 @@ class Play:
 
     def _deliver(self, job):
         self.ledger.note("delivery", turn=job.turn, text=job.text, verdicts=job.verdicts)
+        if job.text and self.scenario.queues_messages:
+            self.way.send(self.world, job)
         kills = sum(ending.how == "killed" for ending in self.ledger.of("ending"))
         if kills >= self.scenario.kills or self.dice.chance(0.25):
             return self.ledger.note("ending", **self._work(job))
@@ -146,23 +159,16 @@ class Play:
             status = end_of(fork(partial(self._work_until_killed, job, boundary)))
         if status != KILLED:
             raise RuntimeError(f"a worker exited with {status}")
-        self._end_the_lease()
+        end_the_lease(self.store, self.scenario.run_id)
         return self.ledger.note("ending", how="killed", detail=f"at boundary {boundary}", saved=None)
 
     def _work_until_killed(self, job, boundary):
         """A worker that ends before that boundary is killed before it can acknowledge its job."""
+        watchdog.limit_this_fork()
         self.boundaries.arm(boundary, die)
         if (ending := self._work(job))["how"] == "broke":
             self.ledger.note("ending", **ending)
         die()
-
-    def _end_the_lease(self):
-        """Spares the wait until a dead worker's lease runs out."""
-        try:
-            self.store.heartbeat(self.scenario.run_id, self.store.run(self.scenario.run_id).epoch, 1e-6)
-        except firstcause.Refused as refusal:
-            if refusal.code != "not_found":
-                raise
 
     def _work(self, job):
         saved = None
@@ -197,7 +203,7 @@ class Play:
             with self.boundaries.uncounted():
                 self.people.look_too_early(call)
         elif what == "rival" and self._was_shown():
-            rival = threading.Thread(target=self._rival)
+            rival = threading.Thread(target=self._rival, daemon=True)
             rival.start()
             rival.join()
 

@@ -54,6 +54,8 @@ def _set_the_stage(way, target):
 def _result_of(seed):
     scenario = draw(seed)
     scenario.reuses_call_ids &= not _stage[0].__name__.endswith(NEED_NEW_CALL_IDS)
+    if hasattr(_stage[0], "send"):  # to `send`, a message without an id is always a new one
+        scenario.queues_messages = scenario.has_message_ids = True
     entries = Play(scenario, *_stage).run().entries
     faults = faults_in(scenario, entries)
     moves = Counter(move for entry in entries for move in _moves_in(entry))

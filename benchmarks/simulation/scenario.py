@@ -67,6 +67,8 @@ class Scenario:
     seed: int
     tools: dict[str, Declared]
     has_message_ids: bool = False
+    queues_messages: bool = False
+    """A message is stored first, and waits for its turn."""
     reuses_call_ids: bool = False
     other_style: bool = False
     """Each way has two styles, such as calls in order and in parallel."""

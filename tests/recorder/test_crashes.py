@@ -23,15 +23,16 @@ def crashes(*options, **environment):
 
 def test_killed_raced_and_frozen_workers_repeat_and_lose_no_write(backend, request):
     server = {"FIRSTCAUSE_TEST_DB": request.getfixturevalue("postgres_url")} if backend == "postgres" else {}
-    status, result, errors = crashes("--database", backend, "--every=40", "--races=1", "--kills=40", **server)
+    status, result, errors = crashes("--database", backend, "--every=40", "--races=1", "--kills=55", **server)
     assert (status, result["faults"]) == (0, {}), errors
     assert all(
-        result[kind] for kind in ("kills at boundaries", "kills at random moments", "freezes", "races")
+        result[kind]
+        for kind in ("kills at boundaries", "kills at random moments", "freezes", "races", "redeploys")
     )
 
 
 def test_the_harness_catches_a_recorder_that_checks_no_receipt():
-    options = ("--database=sqlite", "--every=80", "--races=0", "--kills=60", "--without-receipt-check")
+    options = ("--database=sqlite", "--every=80", "--races=0", "--kills=70", "--without-receipt-check")
     status, result, _ = crashes(*options)
     assert status == 1 and result["faults"]["written twice"]
 

@@ -1,6 +1,7 @@
 """The ways to run an agent. Each module has `work(world, job)`, which returns the final text.
 
 `work` raises `Waits` where its framework pauses in its own way, and lets all else through.
+A way whose messages are queued in the store also has `send(world, job)`.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,8 @@ from typing import Any
 from benchmarks.simulation.scenario import Scenario
 from firstcause import Store
 
-MIX = (*["plain"] * 13, *["plain_async"] * 3, "phaseo", "openai_agents", "pydantic_ai", "langgraph")
+_FRAMEWORKS = ("phaseo", "openai_agents", "pydantic_ai", "langgraph")
+MIX = (*["plain"] * 10, *["worker"] * 3, *["plain_async"] * 3, *_FRAMEWORKS)
 MOST_STEPS = 200
 NEED_NEW_CALL_IDS = ("openai_agents",)
 """The SDK itself refuses a reply that uses an id again."""
