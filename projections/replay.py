@@ -128,7 +128,9 @@ class Inspection:
 
     def _compare_row(self, row: dict[str, Any]) -> None:
         expected = {"seq": self.replay.state.seq, **self.replay.columns()}
-        compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if row["spent_steps"] is None else set())
+        # An older release never wrote these columns, and a newer one knows more than this replay does.
+        is_foreign = row["spent_steps"] is None or self.replay.state.newer_event
+        compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if is_foreign else set())
         if wrong := [name for name, value in expected.items() if name in compared and row[name] != value]:
             self._disagree(f"the run's row ({', '.join(wrong)})")
         with self._comparing("the index of labels"):
