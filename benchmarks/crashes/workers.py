@@ -32,7 +32,8 @@ def _output_of(state):
     if state.status == "failed":
         raise HasFailed(f"run {state.run_id} has failed ({state.stop_reason})")
     if state.needs_person:
-        raise firstcause.Paused(state.run_id, state.next, state.halted)
+        waiting = [due for due in state.next if due.action in ("await_decision", "query_receipt")]
+        raise firstcause.Paused(state.run_id, waiting, state.halted)
     raise RuntimeError(f"run {state.run_id} is {state.status}, and neither a worker nor a person is asked")
 
 
