@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, cast
@@ -72,14 +72,22 @@ class _Driver:
             if self.threads
             else on_a_thread(function, context)
         )
-        future = asyncio.wrap_future(running)
-        while not future.done():
-            await self.is_cancelled_during([future])
-        return cast(Result, future.result().result())
+        while await self.is_cancelled_during(running):
+            pass
+        return cast(Result, running.result().result())
 
-    async def is_cancelled_during(self, work: list[Any]) -> bool:
+    async def is_cancelled_during(self, work: asyncio.Future[Any] | Future[Any]) -> bool:
+        """Waits for the work, which a cancellation of the waiting task does not reach."""
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+
+        def wake(_: object) -> None:
+            if not waiter.done():
+                waiter.set_result(None)
+
+        work.add_done_callback(partial(_soon, loop, wake) if isinstance(work, Future) else wake)
         try:
-            await asyncio.wait(work)
+            await waiter
         except asyncio.CancelledError as cancellation:
             self.cancellation = cancellation
             return True
@@ -108,16 +116,13 @@ class _Driver:
             nonlocal given_up
             given_up = given_up or bool(until and not task.done() and until() and task.cancel())
 
-        def wake() -> None:
-            with suppress(RuntimeError):  # the loop has been closed
-                loop.call_soon_threadsafe(look)
-
-        watchers = until.watchers if until else set()
+        wake, watchers = partial(_soon, loop, look), until.watchers if until else set()
         watchers.add(wake)
-        loop.call_soon(look)
+        if until and until():
+            loop.call_soon(look)
         try:
             while not task.done():
-                if await self.is_cancelled_during([task]):
+                if await self.is_cancelled_during(task):
                     if not patient:
                         task.cancel()
                     patient = False
@@ -132,13 +137,19 @@ class _Driver:
         tasks = [
             asyncio.create_task(_caught(partial(drive, threads=self.threads), plan)) for plan in step.plans
         ]
-        while not all(task.done() for task in tasks):
-            if await self.is_cancelled_during(tasks):
+        together = asyncio.gather(*tasks, return_exceptions=True)
+        while not together.done():
+            if await self.is_cancelled_during(together):
                 for task in tasks:
                     task.cancel()
         if any(task.cancelled() for task in tasks):
             return Ended(error=asyncio.CancelledError())
         return Ended([task.result() for task in tasks], self.cancellation)
+
+
+def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *arguments: object) -> None:
+    with suppress(RuntimeError):  # the loop has been closed
+        loop.call_soon_threadsafe(function, *arguments)
 
 
 async def _caught(function: Callable[[Any], Awaitable[Any]], argument: Any) -> Ended:
@@ -151,11 +162,11 @@ async def _caught(function: Callable[[Any], Awaitable[Any]], argument: Any) -> E
 async def _invoke(step: Invoke) -> Any:
     if inspect.iscoroutinefunction(step.function):
         return await step.function()
-    thread = asyncio.wrap_future(on_a_thread(step.function))
+    thread = on_a_thread(step.function)
     waiting = _Driver()
     # A thread cannot be stopped, so a write on one is in flight until it returns.
     while not thread.done():
-        if await waiting.is_cancelled_during([thread]) and not step.writes:
+        if await waiting.is_cancelled_during(thread) and not step.writes:
             raise asyncio.CancelledError
     value = thread.result().result()
     return await value if inspect.isawaitable(value) else value

@@ -95,12 +95,20 @@ def result_in(block: Block) -> SentResult | None:
     return next(filter(None, (provider.result_in(block) for provider in PROVIDERS)), None)
 
 
+_OTHER_USAGE_NAMES = frozenset(
+    """inputTokens outputTokens cacheReadInputTokens cacheWriteInputTokens input_token_details cached_tokens
+    cache_read_tokens cache_write_tokens cache_write_1h_tokens""".split()  # noqa: SIM905
+)
+
+
 def count_usage(usage: Any) -> Tokens:
     """In whichever provider's or framework's words it is given. What is given in several counts once."""
     if not (usage and isinstance(usage, Mapping)):
         return Tokens()
-    readings = [provider.count_usage(usage) for provider in PROVIDERS]
-    counted = Tokens(*map(max, *readings, _in_bedrock_words(usage), _cached_in_framework_words(usage)))
+    readings = [each.count_usage(usage) for each in PROVIDERS if not each.usage_names.isdisjoint(usage)]
+    if not _OTHER_USAGE_NAMES.isdisjoint(usage):
+        readings += (_in_bedrock_words(usage), _cached_in_framework_words(usage))
+    counted = readings[0] if len(readings) == 1 else Tokens(*map(max, Tokens(), Tokens(), *readings))
     # No part is larger than its whole, whatever the writer said.
     cache_read = min(counted.cache_read, counted.input)
     cache_write = min(counted.cache_write, counted.input - cache_read)

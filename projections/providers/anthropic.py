@@ -268,6 +268,11 @@ class Messages(Provider):
         }
         return with_usual_fields(reply, response)
 
+    usage_names = frozenset(
+        {"cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation", "iterations"}
+    )
+    """Without these it reads like the Responses API's."""
+
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
         """A compaction that the provider made is billed too, and is listed apart."""
         iterations = usage.get("iterations")

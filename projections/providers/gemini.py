@@ -1,6 +1,7 @@
 """Gemini's generateContent. It is sent as its REST API spells it, and read in its SDK's spelling too."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from pydantic.alias_generators import to_camel, to_snake
@@ -44,11 +45,18 @@ _CALL_IN_PIECES = {
 }
 
 
+@cache
 def _in_both_spellings(*names: str) -> frozenset[str]:
     return frozenset((*names, *map(to_snake, names)))
 
 
 _RESPONSE_KEYS = _in_both_spellings("candidates", "promptFeedback", "usageMetadata")
+# What adds up to the input, the output, and the cached part of the input.
+_COUNTS = (
+    ("promptTokenCount", "toolUsePromptTokenCount"),
+    ("candidatesTokenCount", "thoughtsTokenCount"),
+    ("cachedContentTokenCount",),
+)
 _PART_KEYS = _in_both_spellings("text", "functionCall", "thoughtSignature", "inlineData", "executableCode")
 
 
@@ -246,14 +254,14 @@ class GenerateContent(Provider):
             "error": _CALL_IN_PIECES if in_pieces else None,
         }
 
-    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
-        def count(*names: str) -> int:
-            return sum(max(tokens(usage, each) for each in _in_both_spellings(name)) for name in names)
+    usage_names = _in_both_spellings(*(name for names in _COUNTS for name in names))
 
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
         return Tokens(
-            count("promptTokenCount", "toolUsePromptTokenCount"),
-            count("candidatesTokenCount", "thoughtsTokenCount"),
-            count("cachedContentTokenCount"),
+            *(
+                sum(max(tokens(usage, each) for each in _in_both_spellings(name)) for name in names)
+                for names in _COUNTS
+            )
         )
 
     def output_in(self, holder: Block) -> Any:

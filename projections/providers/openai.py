@@ -214,6 +214,8 @@ class ChatCompletions(Provider):
         }
         return with_usual_fields(reply, response)
 
+    usage_names = frozenset({"prompt_tokens", "completion_tokens", "prompt_tokens_details"})
+
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
         read = tokens(usage, "prompt_tokens")
         # Some compatible servers count reasoning in the total alone.

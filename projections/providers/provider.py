@@ -110,6 +110,9 @@ class Provider(ABC):
     def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
         """None if the response is not of this format."""
 
+    usage_names: ClassVar[frozenset[str]]
+    """A usage that has none of these is in other words, and `count_usage` is spared it."""
+
     @abstractmethod
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
         """Each count is 0 if the usage does not give it in this format's words."""
@@ -205,5 +208,7 @@ def with_usual_fields(reply: ReplyFields, response: Mapping[str, Any]) -> ReplyF
 def tokens(usage: Any, *path: str) -> int:
     """Whatever a writer put at this place in a usage, as a count that is safe to add up."""
     for name in path:
-        usage = usage.get(name) if isinstance(usage, Mapping) else None
+        usage = usage.get(name) if type(usage) is dict or isinstance(usage, Mapping) else None
+        if usage is None:
+            return 0
     return usage if type(usage) is int and 0 <= usage < _MOST_TOKENS else 0

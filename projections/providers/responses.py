@@ -209,6 +209,8 @@ class Responses(Provider):
         }
         return with_usual_fields(reply, response)
 
+    usage_names = frozenset({"input_tokens", "output_tokens", "input_tokens_details"})
+
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
         return Tokens(
             tokens(usage, "input_tokens"),
