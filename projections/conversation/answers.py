@@ -32,6 +32,16 @@ _INTERRUPTED = {
 }
 
 
+def with_edit_noted(content: Any, arguments: Mapping[str, Any] | None) -> Any:
+    """What the model is told of a call to which a person gave these arguments. With None, `content`."""
+    if arguments is None:
+        return content
+    note = f"A person changed the arguments of this call to {as_text(arguments)}."
+    if parts_of_result(content):
+        return [{"type": "text", "text": note}, *content]
+    return f"{note}\n{as_text(content)}"
+
+
 def explain(classification: Mapping[str, Any]) -> str:
     """The safe message, and those wrong fields that it does not name itself."""
     message: str = classification.get("safe_message") or "The call failed."
@@ -81,10 +91,7 @@ class Reports:
         answer = self._outcome(state)
         if self.edit is None:
             return answer
-        note = f"A person changed the arguments of this call to {as_text(self.edit.data['arguments'])}."
-        if parts_of_result(answer.content):
-            return answer._replace(content=[{"type": "text", "text": note}, *answer.content])
-        return answer._replace(content=f"{note}\n{as_text(answer.content)}")
+        return answer._replace(content=with_edit_noted(answer.content, self.edit.data["arguments"]))
 
     def _outcome(self, state: RunState) -> Answer:
         """A result settles its call whatever else happened, so the state is asked only without one."""

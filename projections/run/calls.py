@@ -73,6 +73,10 @@ class Call:
     """Its approval came with new arguments, so whoever gave it was never told that they repeat a write."""
     before_receipt: AttemptStatus | None = None
     """The status of its newest attempt before a person ruled it out."""
+    decided_after: int = 0
+    """How many attempts it had when it was decided. A tool that asks for its approval has made one."""
+    edited_after: int = 0
+    """How many attempts it had when a person first changed its arguments."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"
@@ -121,7 +125,9 @@ class Call:
     def has_unused_approval(self) -> bool:
         if self.decision != "approve" or self.settled is not None or self.in_flight:
             return False
-        return not self.attempts or self.decision_seq > (self.answer_seq or self.decision_seq)
+        if len(self.attempts) == self.decided_after:
+            return True
+        return self.decision_seq > (self.answer_seq or self.decision_seq)
 
     @property
     def can_withdraw(self) -> Literal["approval", "receipt"] | None:

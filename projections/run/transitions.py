@@ -266,6 +266,7 @@ def _rename(
 
 
 def _edit(state: RunState, call: Call, seq: int, fingerprint: str, compared_as: str | None = None) -> None:
+    call.edited_after = call.edited_after if call.before_edit else len(call.attempts)
     call.before_edit = call.before_edit or [call.fingerprint, call.compared_as, call.named_seq]
     call.fingerprint, call.compared_as, call.named_seq = fingerprint, compared_as, seq
     call.asked_seq, call.operation_id = seq, None
@@ -285,7 +286,7 @@ def withdrawn(state: RunState, event: Record[events.DecisionWithdrawn.Facts]) ->
         call.action = call.action if call.before_receipt == "refused" else "query_receipt"
         call.before_receipt = None
     elif event.facts.get("of") == "approval":
-        if call.before_edit and not call.attempts:
+        if call.before_edit and len(call.attempts) == call.edited_after:
             (call.fingerprint, call.compared_as, call.named_seq), call.before_edit = call.before_edit, None
         call.decision, call.approves_edit = None, False
         _move_gate(call, "asked")
@@ -312,7 +313,7 @@ def decided(state: RunState, event: Record[events.DecisionRecorded.Facts]) -> No
     if call is None:
         return
     decision = event.facts["decision"]
-    call.decision, call.decision_seq = decision, event.seq
+    call.decision, call.decision_seq, call.decided_after = decision, event.seq, len(call.attempts)
     call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
     call.expires_at, call.approves_edit = None, "edits" in event.facts
     if call.approves_edit:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, TypeAdapter
 
 from firstcause.eventstore.codec import json_safe
-from firstcause.projections.providers.parts import as_text, parts_of_result
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.defaults import without_defaults
 from firstcause.recorder.schemas import Mismatch, arguments_in
@@ -68,16 +67,6 @@ def as_object(arguments: Any) -> dict[str, Any]:
         return arguments_in(arguments)
     except Mismatch:
         return {}
-
-
-def with_edit_noted(content: Any, arguments: Mapping[str, Any] | None) -> Any:
-    """What the model is told of a call to which a person gave these arguments. With None, `content`."""
-    if arguments is None:
-        return content
-    note = f"A person changed the arguments of this call to {as_text(arguments)}."
-    if parts_of_result(content):
-        return [{"type": "text", "text": note}, *content]
-    return f"{note}\n{as_text(content)}"
 
 
 def own_copy(value: Any) -> Any:

@@ -149,11 +149,12 @@ class RunLog:
 
 
 def _without_withdrawn_edits(events: list[Event]) -> list[Event]:
-    """Of one call. A withdrawal takes back all since the first edit, unless an attempt has been made."""
+    """Of one call. A withdrawal takes back all since the first edit, unless an attempt has used it."""
     kept: list[Event] = []
     for each in events:
-        if each.type == "decision.withdrawn" and not any(one.type == "tool.started" for one in kept):
-            kept = list(takewhile(lambda one: "edits" not in one.facts, kept))
+        if each.type == "decision.withdrawn":
+            before = list(takewhile(lambda one: "edits" not in one.facts, kept))
+            kept = kept if any(one.type == "tool.started" for one in kept[len(before) :]) else before
         elif each.type != "decision.recorded" or "edits" in each.facts:
             kept.append(each)
     return kept

@@ -3,6 +3,7 @@
 from firstcause.eventstore import codec
 from firstcause.eventstore.codec import json_safe
 from firstcause.projections.classification import signal_of
+from firstcause.projections.conversation.answers import with_edit_noted
 from firstcause.projections.providers import failure_in, finishes, render
 from firstcause.projections.providers.history import Answer, History
 from firstcause.projections.providers.history import Call as LoggedCall
@@ -20,7 +21,6 @@ from firstcause.recorder.adapter.arguments import (
     fields_of,
     own_copy,
     received,
-    with_edit_noted,
 )
 from firstcause.recorder.adapter.changed_arguments import Confirm, ask_about, changed_now, guard_as_received
 from firstcause.recorder.adapter.extras import needs_extra

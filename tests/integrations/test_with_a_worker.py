@@ -234,13 +234,8 @@ def test_a_persons_arguments_are_validated(open_desk, store):
 
 
 @pytest.mark.parametrize("asked_by", ["framework", "log"])
-def test_a_withdrawal_takes_back_the_arguments_and_no_saved_state_undoes_it(
-    open_desk, store, asked_by, request
-):
+def test_a_withdrawal_takes_back_the_arguments_and_no_saved_state_undoes_it(open_desk, store, asked_by):
     desk = open_desk(REFUND, says(ANSWER), **ASKED_BY[asked_by])
-    if asked_by == "framework" and desk.driver.__name__.endswith("langgraph"):
-        reason = "the store counts the attempt in which a tool asked as a use of the approval"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=Refused, strict=True))
     with pytest.raises(Paused):
         desk.invoke()
     store.decide("r1", "c1", "approve", arguments=LESS)
