@@ -1,6 +1,7 @@
 """The store as the holder of one token may use it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from firstcause.api.access.tokens import Token
@@ -13,11 +14,11 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, draft_all
-from firstcause.projections.run.views import Lease
+from firstcause.projections.run.views import Lease, State
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.store import Claim, LeaseTerms
 
-_TAKES_DECISION = ("await_decision", "human", "request_access")
+TAKES_DECISION = ("await_decision", "human", "request_access")
 
 
 class Caller:
@@ -127,11 +128,29 @@ class Caller:
     def _waiting_calls(self, run_id: str) -> dict[int, set[str]]:
         """The ids of the calls that take a decision now, by the event that holds their arguments."""
         waiting: dict[int, set[str]] = {}
-        for each in self.store.state(run_id).next:
-            if each.tool_call_id and each.action in _TAKES_DECISION:
-                call = self.store.call(run_id, each.tool_call_id, each.step)
-                waiting.setdefault(call.named_seq, set()).add(call.tool_call_id)
+        state = self.store.state(run_id)
+        due = [
+            (each.tool_call_id, each.step)
+            for each in state.next
+            if each.tool_call_id and each.action in TAKES_DECISION
+        ]
+        for call_id, step in due + calls_given_up(self.store, state):
+            call = self.store.call(run_id, call_id, step)
+            waiting.setdefault(call.named_seq, set()).add(call_id)
         return waiting
+
+
+def calls_given_up(store: LocalStore, state: State) -> list[tuple[str, int]]:
+    """The ids and steps of the calls that a run failed over, and that a person may still decide."""
+    if state.status != "failed" or state.mode != "guarded":
+        return []
+    found = []
+    failures = store.events(state.run_id, state.step, type="tool.failed")
+    for call_id in dict.fromkeys(event.tool_call_id for event in failures if event.tool_call_id):
+        with suppress(Refused):  # a failure may name a call that was never made
+            if store.call(state.run_id, call_id, state.step).action in TAKES_DECISION:
+                found.append((call_id, state.step))
+    return found
 
 
 def _type_of(event: Any) -> object:

@@ -9,7 +9,7 @@ _ADVICE: dict[NextAction, str] = {
     "run_tool": "run the tool",
     "await_decision": "a person must approve it, reject it or supply its result",
     "retry_read": "try again: it changes nothing, so a retry is safe",
-    "retry_write": "try again with the same operation id: it cannot take effect twice",
+    "retry_write": "send the write again, with the same operation id",
     "fix_argument": "correct the arguments: the same ones will fail again",
     "request_access": "get access or new credentials, then try again",
     "query_receipt": "check with the service whether it took effect: do not send it again before that",
@@ -46,7 +46,8 @@ def status_words(run: RunSummary | State) -> str:
         if run.abandoned:
             notes.append("worker died")
         if run.undecided:
-            notes.append(f"{counted(run.undecided, 'call')} to decide")
+            if run.status != "cancelled":
+                notes.append(f"{counted(run.undecided, 'call')} to decide")
         elif run.status == "waiting":
             notes.append("halted")
         elif run.needs_person and not run.held:

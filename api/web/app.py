@@ -22,7 +22,7 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
 from firstcause.api.http.bodies import read_body
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import causes, inbox, run, runs, signin
+from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, signin
 from firstcause.api.web.links import ROOT, url
 from firstcause.api.web.sessions import Sessions, TokenSessions
 from firstcause.api.web.visit import Visit, redirect
@@ -46,6 +46,16 @@ class Page(NamedTuple):
     path: str
     answer: Callable[[Visit], Response]
     public: bool = False
+    if_outdated: Callable[[Visit], Response] | None = None
+    """Answers a form that this console drew for an earlier session, as in a tab that was left open."""
+
+
+def _ask_again(show: Callable[[Visit, int, str], Response]) -> Callable[[Visit], Response]:
+    def answer(visit: Visit) -> Response:
+        name = visit.caller.token.name
+        return show(visit, 409, f"you have signed in as {name} since this page was loaded: answer again")
+
+    return answer
 
 
 PAGES = (
@@ -55,17 +65,20 @@ PAGES = (
     Page("GET", "/step", run.go_to_step),
     Page("GET", "/pulse", run.pulse),
     Page("GET", "/event", run.show_event),
-    Page("POST", "/event", run.show_restricted),
+    Page("POST", "/event", run.show_restricted, if_outdated=run.show_event),
     Page("GET", "/tree", run.show_tree),
     Page("GET", "/inbox", inbox.show_inbox),
-    Page("GET", "/call", inbox.show_call),
-    Page("POST", "/call", inbox.answer_call),
+    Page("GET", "/call", calls.show_call),
+    Page("POST", "/call", calls.answer_call, if_outdated=_ask_again(calls.show_call)),
+    Page("GET", "/control", control.show_control),
+    Page("POST", "/control", control.control_run, if_outdated=_ask_again(control.show_control)),
+    Page("GET", "/answered", outcomes.show_outcome),
     Page("GET", "/causes", causes.list_causes),
     Page("GET", "/cause", causes.show_cause),
     Page("GET", "/signin", signin.show_form, public=True),
-    Page("POST", "/signin", signin.submit_form, public=True),
+    Page("POST", "/signin", signin.submit_form, public=True, if_outdated=signin.show_form),
     Page("GET", "/enter", signin.enter_by_link, public=True),
-    Page("POST", "/signout", signin.sign_out, public=True),
+    Page("POST", "/signout", signin.sign_out, public=True, if_outdated=signin.sign_out),
 )
 
 
@@ -113,20 +126,29 @@ def _answer(page: Page, visit: Visit, store: LocalStore) -> Response:
         if visit.signed_in is None:
             return signin.ask_to_sign_in(visit)
         visit.caller.require("read")
-    if page.method == "POST":
-        _check_forgery(visit)
-    return page.answer(visit)
+    if page.method != "POST" or _is_of_this_session(visit):
+        return page.answer(visit)
+    if page.if_outdated and _is_from_own_page(visit):
+        return page.if_outdated(visit)
+    raise Refused(
+        "forbidden",
+        "this form is from another site or an earlier session, so nothing was changed. "
+        "Reload its page and try again",
+    )
 
 
-def _check_forgery(visit: Visit) -> None:
+def _is_of_this_session(visit: Visit) -> bool:
     # A sibling site can plant a cookie whose form token it knows, but it cannot write this header.
     from_here = visit.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
-    if not (from_here and hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode())):
-        raise Refused(
-            "forbidden",
-            "this form is from another site or an earlier session, so nothing was changed. "
-            "Reload its page and try again",
-        )
+    return from_here and hmac.compare_digest(visit.form.get("csrf", "").encode(), visit.csrf.encode())
+
+
+def _is_from_own_page(visit: Visit) -> bool:
+    """By the browser's own word. Over plain HTTP it sends only the origin."""
+    headers = visit.request.headers
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] == "same-origin"
+    return headers.get("origin") == f"http://{headers.get('host')}"
 
 
 def _error_page(visit: Visit, error: Exception) -> Response:

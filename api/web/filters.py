@@ -14,8 +14,10 @@ PERIODS = {
     "7d": ("Last 7 days", timedelta(days=7)),
     "30d": ("Last 30 days", timedelta(days=30)),
 }
+# Offered beside the statuses, though each is a field of its own in a query.
+STANDINGS = {"ready": "ready for a worker", "interrupted": "interrupted", "abandoned": "worker died"}
 CHOICES = {
-    "status": {status: status for status in get_args(Status)},
+    "status": {status: status for status in get_args(Status)} | STANDINGS,
     "category": {category: category.replace("_", " ") for category in get_args(Category)},
     "within": {code: words for code, (words, _) in PERIODS.items()},
 }

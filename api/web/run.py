@@ -1,14 +1,18 @@
 """The pages of one run."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
+from typing import Literal
 from urllib.parse import unquote
 
 from starlette.responses import PlainTextResponse, Response
 
-from firstcause.api.web.asks import OPTIONAL, REQUIRED, asks_of, event_at
-from firstcause.api.web.inbox import ASKS_A_PAGE, told
+from firstcause.api.web import control, history
+from firstcause.api.web.asks import OPTIONAL, REQUIRED, Asks
+from firstcause.api.web.history import event_at
+from firstcause.api.web.inbox import ASKS_A_PAGE
 from firstcause.api.web.links import run_url
+from firstcause.api.web.outcomes import told
 from firstcause.api.web.runs import task_of
 from firstcause.api.web.text import passages, readable
 from firstcause.api.web.timeline import EVENTS_A_PAGE, describe, has_clock, page_of, timeline
@@ -16,6 +20,7 @@ from firstcause.api.web.tree import causes_of, nodes
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, checked
+from firstcause.eventstore.stored import Event
 from firstcause.projections.run.views import RunQuery, RunSummary
 
 NODES_BESIDE_THE_TIMELINE = 12
@@ -23,6 +28,8 @@ NODES_A_PAGE = 100
 _CHILDREN = 20
 _PASSAGES = 10
 _PAGES_FOLLOWED = 3
+_ANSWERS = 8
+_A_WORKER_COMES_WITHIN = timedelta(seconds=30)
 
 
 def show_run(visit: Visit) -> Response:
@@ -34,15 +41,22 @@ def show_run(visit: Visit) -> Response:
     steps = timeline(store, run, seqs, every=bool(visit.query.get("all")), wanted=wanted)
     causes = causes_of(store, run)
     tree = list(islice(nodes(store, causes), NODES_BESIDE_THE_TIMELINE + 1))
-    asks = list(islice(asks_of(visit.caller, run, (*REQUIRED, *OPTIONAL)), ASKS_A_PAGE))
+    asks = Asks(visit.caller, run)
+    answers = history.newest(visit.caller, run.run_id, (*history.OF_A_CALL, *history.OF_A_RUN), _ANSWERS)
     durations = (entry.took for step in steps for entry in step.entries if entry.took)
     return visit.render(
         "run",
         run=run,
-        state=store.state(run.run_id),
+        state=asks.state,
         task=task_of(store, run.run_id),
         told=told(visit, "id"),
-        asks=asks,
+        asks=list(islice(asks.open((*REQUIRED, *OPTIONAL)), ASKS_A_PAGE)),
+        answers=[event for event in answers if not event.facts.get("by_worker")],
+        withdrawable=_withdrawable(visit, asks, answers),
+        stops=history.newest(visit.caller, run.run_id, ["run.cancelled"], 1),
+        offered=control.offered(asks) if visit.caller.may("intervene") else [],
+        queued=asks.evidence.queued,
+        readiness=_readiness(run),
         causes=causes,
         errors={error.event_id: error for error in causes.errors},
         tree=tree[:NODES_BESIDE_THE_TIMELINE],
@@ -57,6 +71,31 @@ def show_run(visit: Visit) -> Response:
         pulse=_pulse_of(run),
         **_times(visit, run),
     )
+
+
+def _withdrawable(visit: Visit, asks: Asks, answers: list[Event]) -> set[int]:
+    """The seqs of the answers that can still be taken back."""
+    if not (asks.takes_answers and visit.caller.may("intervene")):
+        return set()
+    still_open = {(each.tool_call_id, each.step) for each in asks.state.next}
+    latest = {(each.tool_call_id, each.step): each.seq for each in answers}
+    return {
+        seq
+        for (call_id, step), seq in latest.items()
+        if call_id
+        and (call_id, step) in still_open
+        and visit.store.call(asks.run.run_id, call_id, step).can_withdraw
+    }
+
+
+def _readiness(run: RunSummary) -> Literal["parked", "ready", "overdue"] | None:
+    """Of a run that has work for a worker, now or later, and has no worker."""
+    if run.ready_at is None or run.held or run.needs_adoption:
+        return None
+    waited = datetime.now(UTC) - run.ready_at
+    if waited < timedelta():
+        return None if run.undecided else "parked"  # there it is the time at which an approval expires
+    return "ready" if waited < _A_WORKER_COMES_WITHIN else "overdue"
 
 
 def _pages_shown(visit: Visit, run: RunSummary) -> tuple[int, int]:
@@ -93,7 +132,7 @@ def pulse(visit: Visit) -> Response:
 
 
 def _pulse_of(run: RunSummary) -> str:
-    return f"{run.seq}-{run.held:d}{run.abandoned:d}"
+    return f"{run.seq}-{run.held:d}{run.abandoned:d}-{_readiness(run)}"
 
 
 def show_event(visit: Visit, *, restricted: bool = False) -> Response:

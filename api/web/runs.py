@@ -33,6 +33,9 @@ class Listed(NamedTuple):
 
 def list_runs(visit: Visit) -> Response:
     chosen = filters.chosen(visit, "status", "agent", "tool", "category", "parent_id")
+    if (status := chosen.get("status")) in filters.STANDINGS:
+        chosen[status] = True
+        del chosen["status"]
     query = checked(RunQuery, newest_first=True, **chosen)
     page = visit.store.run_page(query, visit.query.get("after") or None, RUNS_A_PAGE)
     # The chart brings the index of causes up to date, so it is read before the rows.

@@ -25,7 +25,7 @@ def show_form(visit: Visit) -> Response:
 def submit_form(visit: Visit) -> Response:
     if isinstance(visit.sessions, LinkSessions):
         visit.sessions.announce_code()
-        return redirect(url("signin", printed=1))
+        return redirect(url("signin", printed=1, next=_next(visit)))
     return _begin(visit, visit.form.get("token", "").strip())
 
 

@@ -34,11 +34,20 @@ def harmless(value: Any) -> Any:
     return _MISLEADING.sub(_code_point, value) if type(value) is str else value
 
 
+def _draws(character: str) -> bool:
+    return character.isprintable() and not _BLANK.match(character)
+
+
+def with_json_escapes(text: str) -> str:
+    """JSON text in which each character that draws nothing is written as its escape."""
+    return _NOT_PLAIN.sub(lambda match: match[0] if _draws(match[0]) else json.dumps(match[0])[1:-1], text)
+
+
 def exact(text: str) -> Markup:
     """For text that a person vouches for: each character that draws nothing is named."""
 
     def named(match: re.Match[str]) -> str:
-        if match[0].isprintable() and not _BLANK.match(match[0]):
+        if _draws(match[0]):
             return match[0]
         name = unicodedata.name(match[0], "invisible character").lower()
         return f'<mark title="{name}">{_code_point(match)}</mark>'
@@ -48,13 +57,13 @@ def exact(text: str) -> Markup:
 
 def readable(value: Any, one_line: int = 60) -> str:
     """Text as it is, and JSON indented unless it fits in `one_line` characters."""
-    if isinstance(value, str) and isinstance(value := _unpacked(value), str):
+    if isinstance(value, str) and isinstance(value := unpacked(value), str):
         return value
     compact = json.dumps(value, ensure_ascii=False)
     return compact if len(compact) <= one_line else json.dumps(value, ensure_ascii=False, indent=2)
 
 
-def _unpacked(text: str) -> Any:
+def unpacked(text: str) -> Any:
     """JSON text as its value, but only if nothing is lost, such as a repeated key or a number's digits."""
     if not text.startswith(("{", "[")):
         return text

@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Any
 
 from firstcause.api import narration
-from firstcause.api.local.store import LOCAL_AUTHOR, LocalStore
+from firstcause.api.local.store import LocalStore
 from firstcause.api.narration.events import NEWER
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
-from firstcause.api.web.text import Excerpt, excerpt
+from firstcause.api.web.history import OF_A_CALL, OF_A_RUN, via
+from firstcause.api.web.text import Excerpt, clock, excerpt
 from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
@@ -144,8 +145,10 @@ def _notes(event: Event) -> Iterator[str]:
     # An actor is only claimed, and any writer may send an `x.` event. The token's name says who did.
     if event.type == "x.decision":
         yield f"only reported, by {event.recorded_by}"
-    elif event.actor and event.recorded_by not in (None, LOCAL_AUTHOR, event.actor):
-        yield f"via {event.recorded_by}"
+    elif sender := via(event):
+        yield f"via {sender}"
+    if event.type in (*OF_A_CALL, *OF_A_RUN):
+        yield f"{clock(event.at)} UTC"
     if (attempt := event.facts.get("attempt") or 1) > 1:
         yield f"attempt {attempt}"
     if usage := event.facts.get("usage"):
@@ -184,7 +187,12 @@ def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
         case "decision.recorded" | "x.decision":
             decided = _DECIDED.get(str(data.get("decision")), "decided")
             by = by or (f" by {data['actor']}" if isinstance(data.get("actor"), str) else "")
-            return f"{tool} {decided}{by}", "person", shown("result", "reason")
+            if event.facts.get("expired"):
+                return f"{tool} rejected, as its approval expired", "warn", []
+            changed = ", with other arguments" if "edits" in event.facts else ""
+            return f"{tool} {decided}{by}{changed}", "person", shown("arguments", "result", "reason")
+        case "message.queued":
+            return "A message came, to be answered in its turn", "person", shown("content", prose=True)
         case "tool.started":
             return f"{tool} started", "quiet", shown("arguments")
         case "tool.succeeded":

@@ -12,13 +12,11 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from firstcause.api import narration
 from firstcause.api.access.caller import Caller
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import links, text
+from firstcause.api.web import edits, history, links, text, waiting
 from firstcause.api.web.sessions import Sessions, new_secret
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import MAX_SEQ
-from firstcause.projections.run.views import RunQuery
-
-_RUNS_LOOKED_AT = 100
+from firstcause.projections.run.views import HALTS
 
 templates = Environment(
     loader=PackageLoader("firstcause.api.web"),
@@ -29,12 +27,14 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals.update(url=links.url, run_url=links.run_url, narration=narration)
+templates.globals.update(url=links.url, run_url=links.run_url, narration=narration, halts=HALTS)
 templates.filters.update(
     ago=text.ago,
     clock=text.clock,
     duration=text.duration,
     exact=text.exact,
+    in_words=history.in_words,
+    mark=edits.mark_of,
     sentence=text.sentence,
     counted=narration.counted,
     brief=narration.brief,
@@ -74,6 +74,15 @@ class Visit:
             raise Refused("invalid_request", f"the address lacks its `{name}`")
         return self.query[name]
 
+    def typed(self, name: str) -> str:
+        # Browsers send every line break as CRLF.
+        return self.form.get(name, "").replace("\r\n", "\n").strip()
+
+    def has_edited(self) -> bool:
+        """Whether the form's arguments are no longer those that it was drawn with."""
+        is_as_drawn = edits.mark_of(self.typed("arguments")) == self.form.get("drawn_with")
+        return "arguments" in self.form and not is_as_drawn
+
     def number(self, name: str) -> int | None:
         return self.required_number(name) if self.query.get(name) else None
 
@@ -95,8 +104,7 @@ class Visit:
         return links.url(self.request.url.path.removeprefix(f"{links.ROOT}/"), **{**self.query, **changes})
 
     def inbox_is_full(self) -> bool:
-        runs = self.store.run_page(RunQuery(needs_person=True), limit=_RUNS_LOOKED_AT).items
-        return any(run.undecided or not run.held for run in runs)
+        return waiting.anything_waits(self.store)
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         return HTMLResponse(templates.get_template(f"{template}.html").render(visit=self, **values), status)

@@ -3,9 +3,12 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import firstcause
+from firstcause.api.access.tokens import Tokens
 from firstcause.api.web.links import run_url, url
 from tests.support.console import HOSTILE, hostile_runs, waiting
 from tests.support.programs import require_program
+from tests.support.service import serving
 from tests.support.story import called, calls, event, run_started, said, started, succeeded
 
 PATIENCE_MS = 60_000
@@ -165,3 +168,48 @@ def test_following_keeps_a_half_typed_reason_and_never_swaps_a_question(open_pag
     assert runs.call("run", "c2").decision == "approve"
     service.tokens.revoke("typist")
     expect(page.locator("#following")).to_contain_text("Signed out")
+
+
+def test_an_inbox_is_worked_in_place_behind_serve_on_either_database(browser, db, tmp_path):
+    with firstcause.open(db) as store, serving(db, tmp_path / "log") as server:
+        for number in range(5):
+            store.append(f"run-{number}", waiting({"amount": number + 1}))
+        token = Tokens(store.database).create("approver", "default", name="dana")[0]
+        page = browser.new_page(base_url=server.url)
+        page.goto("/ui/inbox")
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        cards = [page.locator(".ask").nth(number) for number in range(5)]
+        cards[1].get_by_label("Reason").fill("Its own")
+
+        def places():
+            return page.locator(".ask").evaluate_all("all => all.map(each => each.offsetTop)")
+
+        before, approve = places(), cards[0].get_by_role("button", name="Approve")
+        approve.hover()
+        box = approve.bounding_box()
+        approve.click()
+        expect(cards[0]).to_contain_text("dana approved wire")
+        page.mouse.click(box["x"] + box["width"] - 5, box["y"] + 5)
+        assert places() == before
+        expect(cards[0].locator(".outcome")).to_contain_text('run-0 Arguments{"amount": 1}')
+
+        page.goto("/ui/inbox")
+        store.decide("run-3", "c1", "approve", actor="kim")
+        for card in cards[:3]:
+            card.get_by_label("Select").check()
+        page.get_by_label("Why, for the selected").fill("Shared")
+        page.get_by_role("button", name="Reject selected").click()
+        expect(page.locator("output")).to_have_text("2 of 3 done")
+        expect(cards[2]).to_contain_text("answered first by kim")
+        decided = [(e.run_id, e.actor, e.data.get("reason")) for e in store.events(type="decision.recorded")]
+        assert decided == [
+            ("run-0", "dana", None),
+            ("run-1", "dana", "Its own"),
+            ("run-2", "dana", "Shared"),
+            ("run-3", "kim", None),
+        ]
+        page.set_viewport_size({"width": 375, "height": 700})
+        expect(page.locator(".who b")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+        page.close()

@@ -1,4 +1,6 @@
-// Adds two things to pages that work without it: `/` for search, and following a live run.
+// Adds to pages that work without it: answering in place, `/` for search, and following a live run.
+
+import "./answers.js";
 
 const POLL_MS = 1000;
 const SLOWEST_MS = 15000;
@@ -54,7 +56,7 @@ function merge(old, fresh) {
 function mergeQuestions(old, fresh) {
   const asked = new Set([...fresh.children].map((card) => card.id));
   for (const card of old.children) {
-    if (asked.has(card.id) || card.classList.contains("gone")) continue;
+    if (asked.has(card.id) || card.matches(".gone, .answered, .sending")) continue;
     card.classList.add("gone");
     card.removeAttribute("id");
     card.querySelector(".tag").textContent = "no longer waits";
@@ -66,10 +68,16 @@ function mergeQuestions(old, fresh) {
 function keepingPlace(change) {
   const inView = (node) => node.getBoundingClientRect().bottom > 0 && node.getBoundingClientRect().top < innerHeight;
   const candidates = [document.activeElement.closest(".ask"), ...document.querySelectorAll(".ask, .entry")];
-  const anchor = scrollY > 0 && candidates.find((node) => node && inView(node));
+  const seen = candidates.find((node) => node && inView(node));
+  const anchor = document.querySelector(".ask:hover") ?? ((scrollY > 0 || seen?.matches(".ask")) && seen);
   const top = anchor && anchor.getBoundingClientRect().top;
   change();
-  if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
+  if (!anchor?.isConnected) return;
+  scrollBy(0, anchor.getBoundingClientRect().top - top);
+  // At the top of the page there is nowhere to scroll to, so what has shrunk above a card is made up for.
+  const risen = top - anchor.getBoundingClientRect().top;
+  const asks = anchor.closest("#asks");
+  if (asks && risen > 0) asks.style.paddingTop = `${(parseFloat(asks.style.paddingTop) || 0) + risen}px`;
 }
 
 async function read(address) {
