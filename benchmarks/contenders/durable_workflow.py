@@ -1,9 +1,12 @@
 import asyncio
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from multiprocessing.connection import Connection
 
-from dbos import DBOS, SetWorkflowID
+from dbos import DBOS, DBOSClient, SetWorkflowID
 
 from benchmarks.places import SQLITE, database_of
 from benchmarks.work import TASK, Sent, Step
@@ -34,11 +37,42 @@ async def agent_async(run_id: str, task: str) -> None:
         pass
 
 
+def _url_of(target: str) -> str:
+    return f"sqlite:///{target}" if database_of(target) == SQLITE else target
+
+
+def receive(tells: Connection, target: str) -> None:
+    """A process that tells when it is up, and then when the step after each message begins."""
+
+    @DBOS.step()
+    def act() -> None:
+        tells.send(time.monotonic())
+
+    @DBOS.workflow()
+    def listen() -> None:
+        act()
+        while DBOS.recv(timeout_seconds=600):
+            act()
+
+    Workflow(target)
+    with SetWorkflowID("listener"):
+        DBOS.start_workflow(listen)
+    threading.Event().wait()
+
+
+@contextmanager
+def sender(target: str) -> Iterator[Callable[[], None]]:
+    client = DBOSClient(system_database_url=_url_of(target))
+    try:
+        yield lambda: client.send("listener", "approve")
+    finally:
+        client.destroy()
+
+
 class Workflow:
     """A workflow in which each model call and each tool call is a step."""
 
-    def __init__(self, target: str) -> None:
-        url = f"sqlite:///{target}" if database_of(target) == SQLITE else target
+    def __init__(self, target: str, executor_id: str = "local") -> None:
         if database_of(target) == SQLITE:  # it leaves the journal mode alone, and is far slower without WAL
             with closing(sqlite3.connect(target)) as connection:
                 connection.execute("PRAGMA journal_mode = WAL")
@@ -46,7 +80,8 @@ class Workflow:
         DBOS(
             config={
                 "name": "bench",
-                "system_database_url": url,
+                "system_database_url": _url_of(target),
+                "executor_id": executor_id,
                 "application_version": "1",
                 "log_level": "ERROR",
                 "enable_otlp": False,

@@ -10,12 +10,13 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.frameworks import NO_TELEMETRY
-from benchmarks.frameworks.trial import ANSWER, Trial
+from benchmarks.frameworks.trial import ANSWER, Trial, wait_until
 
 PACKAGES = {
     "phaseo": "phaseo-agent-sdk",
@@ -23,6 +24,8 @@ PACKAGES = {
     "pydantic_ai": "pydantic-ai-slim",
     "langgraph": "langgraph",
 }
+RUNTIMES = {"dbos": "dbos", "temporal": "temporalio"}
+"""Durable runtimes, which are used instead of firstcause. They run only when named."""
 
 
 def killed_after_paying(trial, approve):
@@ -38,7 +41,7 @@ def both_at_once(trial, approve):
 
 def second_during_the_refund(trial, approve):
     first = replace(trial, fault="hold").in_a_process(approve)
-    trial.wait_until(lambda: trial.notes("ledger"))
+    wait_until(lambda: trial.notes("ledger"))
     return [first, replace(trial, fault="hold").in_a_process(approve)]
 
 
@@ -73,13 +76,23 @@ def cell(outcomes):
     )
 
 
+def cells_alone(runtime, trials):
+    with getattr(runtime, "server", nullcontext)():
+        return [
+            cell([refunds_in(runtime, scenario, False) for _ in range(trials)])
+            for scenario in SCENARIOS.values()
+        ]
+
+
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("frameworks", nargs="*", metavar="FRAMEWORK", help=", ".join(PACKAGES))
+    parser.add_argument("frameworks", nargs="*", metavar="FRAMEWORK", help=", ".join(PACKAGES | RUNTIMES))
     parser.add_argument("--trials", type=int, default=5)
     given = parser.parse_args()
-    if given.trials < 1 or not set(given.frameworks) <= PACKAGES.keys():
-        parser.error(f"give at least 1 trial, and frameworks out of {', '.join(PACKAGES)}")
+    if given.trials < 1 or not set(given.frameworks) <= (PACKAGES | RUNTIMES).keys():
+        parser.error(f"give at least 1 trial, and frameworks out of {', '.join(PACKAGES | RUNTIMES)}")
+    for name in [name for name in os.environ if name.startswith("DBOS")]:  # they could name a conductor
+        del os.environ[name]
     os.environ.update(NO_TELEMETRY)
     importlib.import_module("firstcause.api.local.store")  # once, for every forked worker
 
@@ -88,6 +101,14 @@ def main():
     is_right = True
     for name in given.frameworks or PACKAGES:
         framework, cells = importlib.import_module(f"benchmarks.frameworks.with_{name}"), []
+        if name in RUNTIMES:
+            print(
+                f"| {RUNTIMES[name]} {version(RUNTIMES[name])} |",
+                " | ".join(cells_alone(framework, given.trials)),
+                "|",
+                flush=True,
+            )
+            continue
         for title, scenario in SCENARIOS.items():
             alone, recorded = (
                 [refunds_in(framework, scenario, is_recorded) for _ in range(given.trials)]

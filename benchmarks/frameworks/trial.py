@@ -12,6 +12,15 @@ import firstcause
 RUN_ID, CALL_ID, REQUEST, ANSWER = "r1", "c1", "Refund order A-1.", "Refunded."
 ARGUMENTS = {"order_id": "A-1"}
 PATIENCE_S = 120
+_CHANCE_S = 5
+
+
+def wait_until(is_so) -> None:
+    give_up_at = time.monotonic() + PATIENCE_S
+    while not is_so():
+        if time.monotonic() > give_up_at:
+            raise TimeoutError("the other worker never came")
+        time.sleep(0.01)
 
 
 @dataclass
@@ -29,25 +38,32 @@ class Trial:
         path = self.folder / name
         return path.read_text().splitlines() if path.exists() else []
 
-    def wait_until(self, is_so) -> None:
-        give_up_at = time.monotonic() + PATIENCE_S
-        while not is_so():
-            if time.monotonic() > give_up_at:
-                raise TimeoutError("the other worker never came")
-            time.sleep(0.01)
+    def is_first(self) -> bool:
+        self.note("arrivals", str(os.getpid()))
+        return self.notes("arrivals")[0] == str(os.getpid())
+
+    def wait_for_the_end(self, is_over) -> None:
+        """A runtime's worker is never refused. One that is not paying leaves once it has had its chance."""
+        wait_until(lambda: self.notes("ledger"))
+        leaves_at = time.monotonic() + _CHANCE_S
+        wait_until(lambda: is_over() or time.monotonic() > leaves_at)
+        if self.fault and not (is_over() or str(os.getpid()) in self.notes("payers")):
+            raise TimeoutError("another worker has the refund")
+        wait_until(is_over)
 
     def has_loaded(self) -> None:
         """Called when a worker has read the paused run, and has not yet acted on it."""
         if self.fault == "meet":
             self.note("loaded")
-            self.wait_until(lambda: len(self.notes("loaded")) == 2)
+            wait_until(lambda: len(self.notes("loaded")) == 2)
 
     def refund(self, order_id: str) -> str:
+        self.note("payers", str(os.getpid()))
         self.note("ledger", firstcause.current_call().operation_id if self.is_recorded else order_id)
         if self.fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         elif self.fault:
-            self.wait_until(lambda: len(self.notes("ledger")) > 1 or self.notes("left"))
+            wait_until(lambda: len(self.notes("ledger")) > 1 or self.notes("left"))
         return "paid"
 
     @property
