@@ -14,6 +14,8 @@ PARTS = (
     "recorder",
     "long_loop",
     "waiting",
+    "worker",
+    "chats",
     "integrations",
     "writers",
     "profile",

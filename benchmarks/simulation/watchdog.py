@@ -3,7 +3,7 @@
 import signal
 from contextlib import contextmanager
 
-LONGEST_S = 30
+LONGEST_S = 60
 _AGAIN_S = 1
 
 
