@@ -40,6 +40,11 @@ class Commit:
     flags: tuple[str, ...] = ()
     """Columns of the run's row to set to true. Most often they are so already."""
 
+    @property
+    def makes_ready(self) -> bool:
+        """It gives the run work, and no worker with it. A step of a turn leaves `ready_at` as it is."""
+        return bool(self.run_columns.get("ready_at")) and not self.run_columns.get("lease_until")
+
 
 class Database(ABC):
     now: ClassVar[ColumnElement[int]]
@@ -111,6 +116,13 @@ class Database(ABC):
         """Writes all of them durably in one transaction, with no read before. One caller at a time.
 
         False if any run has moved, an id is known, or the database failed: then read before writing again.
+        """
+
+    @abstractmethod
+    def watch(self, tell: Callable[[], None], stopped: threading.Event) -> None:
+        """Calls `tell` when a run may have become ready, until `stopped`. It returns at once if it cannot.
+
+        Only a hint: it may tell of nothing, and it misses timers, leases and what happens in an outage.
         """
 
     @abstractmethod

@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -23,6 +24,7 @@ _BEGIN = (
     "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '20s'"
 )
 _MIGRATION_LOCK = int.from_bytes(b"firstcau")
+_LISTEN_S, _RECONNECT_S = 0.5, 2
 _DEFAULTS = {
     "connect_timeout": 10,
     "tcp_user_timeout": 30_000,
@@ -135,6 +137,18 @@ class PostgreSQL(Database):
         finally:
             if held is not None and self._held is None:
                 held.connection.close()
+
+    def watch(self, tell: Callable[[], None], stopped: threading.Event) -> None:
+        while not (stopped.is_set() or self.closed):
+            with suppress(psycopg.Error), self._connect() as session:
+                if not session.is_direct():  # it would leave the pooler's session listening for others
+                    return
+                session.execute(f"LISTEN {postgres_writes.READY_CHANNEL}")
+                tell()
+                while not (stopped.is_set() or self.closed):
+                    for _ in session.notifies(timeout=_LISTEN_S):
+                        tell()
+            stopped.wait(_RECONNECT_S)
 
     def before_fork(self) -> None:
         """The parent keeps its connections."""

@@ -17,6 +17,7 @@ _BEGIN_GROUP = (
     "BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '200ms'; "
     "SET LOCAL enable_seqscan = off"
 )
+READY_CHANNEL = "firstcause_ready"
 _ROWS_PER_INSERT = 500
 _STATEMENTS_PER_TRIP = 5
 _MOST_VALUES_PREPARED = 128
@@ -35,6 +36,10 @@ class Session(psycopg.Connection[Any]):
         warned: set[str | None] = set()
         self.add_notice_handler(lambda notice: warned.add(notice.source_function))
         self._warned_by = warned
+
+    def is_direct(self) -> bool:
+        """A pooler greets its clients with a process id that it has made up."""
+        return self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,)
 
     def check_replicated(self) -> None:
         if "SyncRepWaitForLSN" in self._warned_by:
@@ -58,9 +63,7 @@ class GroupConnection:
 
     @functools.cached_property
     def _has_own_session(self) -> bool:
-        # A pooler greets its clients with a process id that it has made up.
-        row = self.connection.execute("SELECT pg_backend_pid()").fetchone()
-        return row == (self.connection.info.backend_pid,)
+        return self.connection.is_direct()
 
     def commit(self, commits: Sequence[Commit]) -> None:
         _send(
@@ -69,7 +72,7 @@ class GroupConnection:
         self.connection.check_replicated()
 
     def _spell(self, text: str, values: list[str]) -> str:
-        if len(values) > _MOST_VALUES_PREPARED or not self._has_own_session:
+        if not 0 < len(values) <= _MOST_VALUES_PREPARED or not self._has_own_session:
             return _written_out(text, values)
         if text not in self._names:
             # Named for its text, so that even on a shared session a name could never mean another statement.
@@ -100,6 +103,9 @@ def _statements(commits: Sequence[Commit]) -> Iterator[Statement]:
         for start in range(0, len(rows), _ROWS_PER_INSERT):
             some = rows[start : start + _ROWS_PER_INSERT]
             yield _insert(insert, len(some)), literals(itertools.chain.from_iterable(some))
+    # Commits that notify take turns at one lock of the server's, so no others do.
+    if any(commit.makes_ready for commit in commits):
+        yield f"SELECT pg_notify('{READY_CHANNEL}', '')", []
 
 
 def literals(values: Iterable[Any]) -> list[str]:

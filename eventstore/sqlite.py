@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ BUSY_TIMEOUT_S = 20
 _OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _ROWS_PER_STATEMENT = 32
 _DRAIN_TIMEOUT_S = 5
+_WATCH_EVERY_S = 0.05
 # secure_delete overwrites what is deleted, which erasure relies on. fullfsync matters on macOS alone.
 _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
 # The files of which this process has inherited an open connection. Writing to them could lose events.
@@ -47,6 +48,8 @@ class SQLite(Database):
         self._held: sqlite3.Connection | None = None
         self._door = threading.Lock()
         self._in_use: set[object] = set()
+        self._watching: sqlite3.Connection | None = None
+        self._watch_turn = threading.Lock()
         engine = create_engine(
             "sqlite://",
             creator=self._connect,
@@ -172,10 +175,36 @@ class SQLite(Database):
             self._held.close()
             self._held = None
 
+    def watch(self, tell: Callable[[], None], stopped: threading.Event) -> None:
+        seen = None
+        while not (stopped.wait(_WATCH_EVERY_S) or self.closed):
+            if (version := self._version()) != seen:
+                seen = version
+                tell()
+
+    def _version(self) -> Any:
+        """It changes with each commit of another connection, and this one never writes."""
+        with self._watch_turn:
+            if self.closed:
+                return None
+            try:
+                self._watching = self._watching or self._connect()
+                return self._watching.execute("PRAGMA data_version").fetchall()
+            except (sqlite3.Error, Refused, Unavailable):
+                self._drop_watching()
+                return None
+
+    def _drop_watching(self) -> None:
+        if self._watching is not None:
+            self._watching.close()
+            self._watching = None
+
     def before_fork(self) -> None:
         # A child that inherits an open connection believes that it holds the parent's file locks.
         self._turn.acquire()
         self._door.acquire()
+        self._watch_turn.acquire()
+        self._drop_watching()
         deadline = time.monotonic() + _DRAIN_TIMEOUT_S
         while self._in_use and time.monotonic() < deadline:
             time.sleep(0.001)
@@ -188,13 +217,15 @@ class SQLite(Database):
             _inherited.add(self.path)
         # New locks in the child, where the threads that were waiting for the old ones do not exist.
         if child:
-            self._turn, self._door = threading.Lock(), threading.Lock()
+            self._turn, self._door, self._watch_turn = threading.Lock(), threading.Lock(), threading.Lock()
         else:
+            self._watch_turn.release()
             self._door.release()
             self._turn.release()
 
     def close(self) -> None:
-        with self._turn:
+        with self._turn, self._watch_turn:
+            self._drop_watching()
             self._drop_held()
             super().close()
 

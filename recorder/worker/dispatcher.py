@@ -7,7 +7,9 @@ import time
 from collections.abc import Mapping
 from concurrent import futures
 from contextlib import suppress
+from functools import partial
 
+from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Unavailable
 from firstcause.projections.run.views import Lease, ReadyRun
 from firstcause.recorder.assignment import Assignment
@@ -53,7 +55,11 @@ class Dispatcher:
 
     def run(self, until_idle: bool) -> None:
         active_at, is_reachable = time.monotonic(), True
+        has_ended = threading.Event()
         try:
+            # A remote store has no database, and asking it from time to time is enough.
+            if not until_idle and isinstance(database := getattr(self._store, "database", None), Database):
+                on_a_thread(partial(database.watch, partial(self._news.put, None), has_ended))
             while not self._is_stopping:
                 try:
                     if self._start_jobs():
@@ -69,10 +75,11 @@ class Dispatcher:
                 quiet_s = time.monotonic() - active_at
                 self._hear(min(max(quiet_s / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
         finally:
+            has_ended.set()
             self._shut_down()
 
     def _hear(self, timeout_s: float) -> None:
-        """Waits until a job has ended, or for so long."""
+        """Waits until a job has ended or the database has news, or for so long."""
         with suppress(queue.Empty):
             run_id = self._news.get(timeout=timeout_s)
             while True:

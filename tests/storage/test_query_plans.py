@@ -139,3 +139,15 @@ def test_columns_without_statistics_are_still_found_by_their_index(store):
         statement = next(each for each in sent_by(store, read) if re.search(rf"FROM \S*{table}\s", each[0]))
         plan = plan_of(store, *statement)
         assert index in plan and not re.search("Sort|TEMP B-TREE", plan), plan
+
+
+def test_work_is_found_without_reading_runs_that_have_none(store):
+    for read in (
+        lambda: store.ready_runs(["rare"]),
+        lambda: store.run_page(RunQuery(ready=True), None, 1),
+        store.backlog,
+    ):
+        statements = [each for each in sent_by(store, read) if re.search(r"FROM \S*runs\s", each[0])]
+        assert statements
+        for plan in (plan_of(store, *each) for each in statements):
+            assert re.search("runs_ready|runs_needing_person", plan), plan

@@ -291,3 +291,27 @@ def test_a_tool_that_proves_it_did_nothing_is_retried_after_the_run_was_let_go(t
         store.send("r", "Pay.", agent="shop")
         assert (store.wait("r", timeout=30).status, len(bank.paid)) == ("completed", 1)
         assert types(store).count("run.parked") == 1
+
+
+def test_an_idle_worker_hears_of_a_message_and_a_decision_without_asking(store, monkeypatch):
+    if not hasattr(store, "database") or is_pooled(store):
+        pytest.skip("only a direct connection hears anything")
+    for pause in ("_SHORTEST_PAUSE_S", "_LONGEST_PAUSE_S"):
+        monkeypatch.setattr(f"firstcause.recorder.worker.dispatcher.{pause}", 3600)
+    paid = []
+    with worker_on(
+        store, Tool(lambda **_: paid.append(1), name=call("c")["name"], effect="write", needs_approval=True)
+    ):
+        store.send("r", "Pay.", agent="shop")
+        (due,) = store.wait("r", timeout=60).next
+        time.sleep(0.3)  # so that the look which follows a job is over
+        store.decide("r", due.tool_call_id, "approve")
+        assert (store.wait("r", timeout=60).status, paid) == ("completed", [1])
+
+
+def is_pooled(store):
+    with store.database.reading() as connection:
+        return (
+            connection.dialect.name == "postgresql"
+            and not connection.connection.driver_connection.is_direct()
+        )
