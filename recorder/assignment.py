@@ -9,6 +9,9 @@ from firstcause.projections.run.views import Lease
 
 
 class Suspendable(Protocol):
+    closed: bool
+    stays_ready: bool
+
     @property
     def epoch(self) -> int: ...
 
@@ -44,6 +47,9 @@ class Assignment:
         with self._lock:
             self.is_suspended = True
             runs = list(self.runs)
+            # First, since a child that is suspended ends its parent's call, and the parent would park itself.
+            for run in runs:
+                run.stays_ready = run.stays_ready or not run.closed
         for run in reversed(runs):
             run.suspend()
 

@@ -9,6 +9,7 @@ import pytest
 
 import firstcause
 from firstcause import NotApplied, Refused, Reply, Tool, Worker
+from firstcause.recorder.held_run import HeldRun
 from tests.support.agents import Bank, Model, ServiceError, call, eventually, time_out, types
 
 
@@ -315,3 +316,30 @@ def is_pooled(store):
             connection.dialect.name == "postgresql"
             and not connection.connection.driver_connection.is_direct()
         )
+
+
+def test_a_parent_stays_ready_though_its_child_is_let_go_first(db, monkeypatch):
+    asking, suspend = threading.Event(), HeldRun.suspend
+
+    def slow_model(**_):
+        asking.set()
+        eventually(lambda: held_child[0].must_stop)
+        return Reply(tool_calls=[call("c")])
+
+    def delegate(**_):
+        with firstcause.current_call().child(message="Go.") as child:
+            held_child.append(child)
+            return child.loop(slow_model)
+
+    def suspend_slowly(held):
+        suspend(held)
+        if held.parent:
+            eventually(lambda: held.parent.closed)
+
+    held_child = []
+    monkeypatch.setattr(HeldRun, "suspend", suspend_slowly)
+    with firstcause.open(db) as store:
+        store.send("r", "Pay.", agent="shop")
+        with worker_on(store, Tool(delegate, name=call("c")["name"], effect="idempotent_write")):
+            assert asking.wait(60)
+        assert ready(store) == ["r"]
