@@ -23,12 +23,12 @@ def draw(writers: Table, long_run: Table, file: Path) -> None:
         (long_run, "disk ÷ content", "log scale, less is better"),
         (long_run, "ms to load", "log scale, less is better"),
     )
-    names = list(writers.rows)
+    names = list(long_run.rows)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(11, 5.6), layout="constrained")
         for database, row in zip((SQLITE, POSTGRESQL), figure.subplots(2, 4, sharey=True), strict=True):
             for axes, (table, measure, unit) in zip(row, panels, strict=True):
-                values = [table.rows[name].get(f"{database}, {measure}", 0) for name in names]
+                values = [table.rows.get(name, {}).get(f"{database}, {measure}", 0) for name in names]
                 bars = axes.barh(names, values, color=[_COLOURS.get(name, _PEER) for name in names])
                 axes.bar_label(bars, [number(value) if value else "" for value in values], padding=3)
                 if table is long_run:

@@ -14,7 +14,9 @@ from benchmarks.work import Step, new_run_id, some_steps
 
 RUN_STEPS = 50
 # By the number of writers: rounds, runs a round, and the goal on each database.
-_LOADS = {1: (5, 10, {SQLITE: 1, POSTGRESQL: 2.5}), 64: (3, 64, {SQLITE: 3, POSTGRESQL: 10})}
+_LOADS = {1: (5, 10, {SQLITE: 1, POSTGRESQL: 2}), 64: (3, 64, {SQLITE: 1.5, POSTGRESQL: 4})}
+# They run an agent as well as store it, so the part `recorder` compares them.
+_RUNTIMES = ("LangGraph", "DBOS")
 
 
 def measure(setting: Setting) -> Figures:
@@ -30,6 +32,7 @@ def measure(setting: Setting) -> Figures:
                     setting.scaled(RUN_STEPS),
                 )
                 for name, open_at in contenders(database, setting.only).items()
+                if not name.startswith(_RUNTIMES)
             }
             rates = interleaved(trials, setting.scaled(rounds))
         load = load_of(writers)
