@@ -60,7 +60,10 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
     if call.ambiguous:
         cli.out.wrapped(["    "], "Two calls of this step have that id, so neither can be decided or run.")
         return
-    if call.in_flight and run.held and call.started_epoch == run.epoch:
+    if narration.is_being_run(call, run):
+        return
+    if narration.has_expired(call):
+        cli.out.wrapped(["    "], "That time has passed, so the next worker records its rejection.")
         return
     [named] = store.event_page(EventQuery(run_id=run.run_id, after_seq=call.named_seq - 1), limit=1).items
     arguments = narration.arguments_of(named, call_id)
@@ -76,9 +79,14 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
             for outcome in ("applied", "not_applied")
         ]
     else:
+        query = EventQuery(
+            run_id=run.run_id, type="approval.requested", step=next.step, tool_call_id=call_id, last=1
+        )
+        cannot_run = any(map(narration.asks_for_a_result, store.event_page(query).items))
         commands = [
             cli.command("decide", ids=[run.run_id, call_id, decision], options=[*step, *more])
             for decision, more in _DECISIONS.items()
+            if not (cannot_run and decision == "approve")
         ]
     for command in commands:
         cli.out.line("    ", Span(command, "name"))

@@ -1,5 +1,6 @@
 """Runs in plain words, for the command line and the console. Escape what it returns to show it."""
 
+from firstcause.api.narration.calls import asks_for_a_result, has_expired, is_being_run
 from firstcause.api.narration.events import Tone, arguments_of, brief, call_words, summary, tone
 from firstcause.api.narration.tree import Branch, CauseTree, Origin, Row, cause_tree, rows, trace_origin
 from firstcause.api.narration.words import (
@@ -19,11 +20,14 @@ __all__ = [
     "Tone",
     "advice",
     "arguments_of",
+    "asks_for_a_result",
     "brief",
     "call_words",
     "cause_tree",
     "counted",
     "error_title",
+    "has_expired",
+    "is_being_run",
     "next_words",
     "rows",
     "status_tone",

@@ -93,7 +93,7 @@ class RunReader:
         where = {"step": call.step, "tool_call_id": call.tool_call_id}
         if call.repeated:
             return self._call_notice("write.repeated", call, self._newest("write.repeated", **where))
-        is_too_late = self._state.cancellation or (call.expires_at and call.expires_at <= datetime.now(UTC))
+        is_too_late = self._state.cancellation or narration.has_expired(call)
         if call.action == "await_decision" and not is_too_late:
             # A call waits a second time only after a decision, whatever then took that decision away.
             decided = self._newest("decision.recorded", **where)
@@ -120,7 +120,7 @@ class RunReader:
         run = self.run
         if (call.started_epoch or 0) > run.epoch:  # it began after the run was read
             return True
-        if run.held and call.in_flight and call.started_epoch == run.epoch:
+        if narration.is_being_run(call, run):
             return True
         has_no_lease = run.epoch == 0 and call.in_flight
         due = run.updated_at if run.held or has_no_lease else self._parked_until()

@@ -11,6 +11,7 @@ from firstcause.api.access.caller import TAKES_DECISION, Caller, calls_given_up
 from firstcause.api.web import edits, history
 from firstcause.api.web.evidence import Evidence, Message, Value
 from firstcause.api.web.links import url
+from firstcause.api.web.repeats import repeat_warning
 from firstcause.api.web.text import readable
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run.views import HALTS, CallState, RunSummary, State
@@ -19,8 +20,6 @@ Kind = Literal["decision", "question", "retry", "receipt", "repeat", "withdrawal
 
 REQUIRED = ("await_decision", "query_receipt")
 OPTIONAL = ("human", "request_access")
-# The reason that the recorder gives for a tool that has no function.
-_ONLY_A_PERSON_ANSWERS = "a person supplies this tool's result"
 _WHOLE_UP_TO = 5000
 
 
@@ -40,6 +39,8 @@ class Ask:
     is_searched_whole: bool
     since: datetime
     why: str
+    repeat: str | None
+    """Why an approval would, or might, repeat a write."""
     may_answer: bool
 
     @property
@@ -60,7 +61,7 @@ class Ask:
 
     @property
     def is_expired(self) -> bool:
-        return self.seconds_left is not None and self.seconds_left <= 0
+        return narration.has_expired(self.call)
 
     def address(self, back: str | None = None) -> str:
         call = self.call
@@ -137,6 +138,8 @@ class Asks:
         arguments = narration.arguments_of(named, call.tool_call_id)
         text = "" if arguments is None else readable(arguments)
         why, since = self._reason(call, kind)
+        can_approve = kind in ("decision", "retry")
+        repeat = repeat_warning(caller.store, self.run.run_id, call) if can_approve else None
         return Ask(
             run=self.run,
             call=call,
@@ -149,13 +152,13 @@ class Asks:
             messages=self.evidence.messages(call.named_seq),
             is_searched_whole=self.evidence.is_searched_whole,
             since=since or (None if decides else call.started_at) or named.recorded_at,
-            why=why,
+            why="" if why == repeat else why,
+            repeat=repeat,
             may_answer=caller.may("decide") and not call.ambiguous if decides else caller.may("intervene"),
         )
 
     def kind_of(self, call: CallState) -> Kind | None:
-        run = self.run
-        if not self.takes_answers or (call.in_flight and run.held and call.started_epoch == run.epoch):
+        if not self.takes_answers or narration.is_being_run(call, self.run):
             return None
         if call.repeated:
             return "repeat"
@@ -166,7 +169,7 @@ class Asks:
         if call.action in OPTIONAL:
             return "retry"
         asked = self._newest(call, "approval.requested")
-        return "question" if asked and asked.data.get("reason") == _ONLY_A_PERSON_ANSWERS else "decision"
+        return "question" if asked and narration.asks_for_a_result(asked) else "decision"
 
     def _reason(self, call: CallState, kind: Kind) -> tuple[str, datetime | None]:
         if kind == "repeat":

@@ -32,6 +32,7 @@ def show_call(visit: Visit, status: int = 200, problem: str | None = None) -> Re
         answers=[outcomes.outcome_of(visit.caller, event) for event in answers],
         stops=stops,
         problem=problem,
+        is_stale=status == 409,
         back=outcomes.way_back(visit),
     )
 
@@ -45,13 +46,13 @@ def answer_call(visit: Visit) -> Response:
         raise Refused("not_pending", "this run cannot be resumed, so it takes no decisions or receipts")
     content: dict[str, Any] = {}
     try:
-        content = _content(visit, answer, call)
+        content = _content(visit, answer)
         if _first_answer(visit, call):
             raise Refused("not_pending", "the call has been answered since this page was loaded")
         event = _record(visit, asks, call, answer, content)
     except Refused as refusal:
         if refusal.code in ("invalid_request", "invalid_event", "too_large"):
-            return show_call(visit, 422, refusal.detail)
+            return show_call(visit, 422, edits.in_words(refusal, call.tool))
         return _too_late(visit, answer, content, refusal)
     is_own = event.recorded_by == visit.caller.token.name
     return outcomes.confirm(visit, event, again=event.seq <= asks.run.seq or not is_own)
@@ -92,7 +93,7 @@ def _too_late(visit: Visit, answer: str, content: dict[str, Any], refusal: Refus
     return show_call(visit, 409, f"it was answered first by {who}")
 
 
-def _content(visit: Visit, answer: str, call: CallState) -> dict[str, Any]:
+def _content(visit: Visit, answer: str) -> dict[str, Any]:
     """The result or the arguments that go with the answer. Nothing that was typed is dropped in silence."""
     if answer not in (*_DECISIONS, *_RECEIPTS, "withdraw"):
         raise Refused("invalid_request", "choose one of the buttons")
@@ -104,8 +105,7 @@ def _content(visit: Visit, answer: str, call: CallState) -> dict[str, Any]:
         detail = "you have changed the arguments: use the button below them, or undo the change"
         raise Refused("invalid_request", detail)
     if answer == "edit":
-        typed = visit.typed("arguments")
-        return {"arguments": edits.checked_arguments(visit.store, visit.text("run"), call.tool, typed)}
+        return {"arguments": edits.typed_arguments(visit.typed("arguments"))}
     return {"result": _parsed(result)} if result or answer == "supply" else {}
 
 
@@ -132,6 +132,8 @@ def _record(visit: Visit, asks: Asks, call: CallState, answer: str, content: dic
         raise Refused(
             "invalid_request", "only a person can answer this tool: supply its result, or reject it"
         )
+    if asks.evidence.has_message_after(seen_seq):
+        raise Refused("not_pending", "the user has written since this page was loaded: read that first")
     return store.decide(*ids, "approve", seen_seq=seen_seq, **content)
 
 

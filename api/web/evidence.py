@@ -62,6 +62,9 @@ class Evidence:
         later = [_message(each, True) for each in self._said if each.seq > call_seq]
         return before[-_MESSAGES_BEFORE:] + later + self.queued
 
+    def has_message_after(self, seq: int) -> bool:
+        return any(each.seq > seq for each in self.messages(seq))
+
     @cached_property
     def queued(self) -> list[Message]:
         """The newest of the messages that wait for their turn."""

@@ -11,6 +11,7 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.web import history
 from firstcause.api.web.asks import first_arguments
 from firstcause.api.web.links import ROOT, url
+from firstcause.api.web.repeats import repeat_warning
 from firstcause.api.web.text import readable
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
@@ -36,6 +37,8 @@ class Outcome:
     first_arguments: str | None = None
     withdraw_at: str | None = None
     needs_reopening: bool = False
+    decide_at: str | None = None
+    """The call's page, if its changed arguments repeat a write, so that it waits again."""
 
 
 def answer_in(event: Event) -> str:
@@ -54,12 +57,17 @@ def outcome_of(caller: Caller, event: Event) -> Outcome:
         named = event if is_edit else history.event_at(caller, run_id, call.named_seq)
         arguments = narration.arguments_of(named, call_id)
     may_withdraw = stands and call.can_withdraw and caller.may("intervene")
+    page = url("call", run=run_id, step=call.step, call=call_id)
+    follows = _follows(answer_in(event), call) if stands else f"Since then, {narration.summary(latest)}"
+    waits_again = stands and is_edit and call.action == "await_decision"
+    repeat = repeat_warning(caller.store, run_id, call) if waits_again else None
     return Outcome(
         event,
-        _follows(answer_in(event), call) if stands else f"Since then, {narration.summary(latest)}",
+        f"The tool will not run yet: {repeat}" if repeat else follows,
+        decide_at=page if repeat else None,
         arguments=None if arguments is None else readable(arguments),
         first_arguments=first_arguments(caller, run_id, call) if is_edit else None,
-        withdraw_at=url("call", run=run_id, step=call.step, call=call_id) if may_withdraw else None,
+        withdraw_at=page if may_withdraw else None,
         needs_reopening=caller.store.run(run_id).status == "failed",
     )
 

@@ -7,7 +7,7 @@ import pytest
 from firstcause.recorder.store import LeaseTerms
 from tests.support.cli import run
 from tests.support.service import Service
-from tests.support.story import Story, called, failed, receipt, run_started, said, started, succeeded
+from tests.support.story import Story, called, event, failed, receipt, run_started, said, started, succeeded
 
 
 def printed(ran, word):
@@ -127,3 +127,15 @@ def test_a_call_is_decided_through_a_server_and_the_log_names_the_token(tmp_path
         assert cli(*approve, "--actor", "ana").status == 0
         assert story.next == [("run_tool", "c1")]
         assert "via desk  ana approved wire" in cli("events", "--actor", "ana").out
+
+
+def test_no_command_is_offered_that_cannot_work(cli, story):
+    story.then(
+        called("wire"), event("approval.requested", call="c1", reason="a person supplies this tool's result")
+    )
+    shown = cli("state", "run").out
+    assert "c1 supply" in shown and "c1 approve" not in shown
+    tools = [{"name": "wire", "needs_approval": True, "approval_timeout_s": 1e-6}]
+    story.store.append("late", [run_started(tools=tools), called("wire")])
+    shown = cli("state", "late").out
+    assert "That time has passed" in shown and "firstcause decide" not in shown

@@ -11,7 +11,17 @@ from firstcause.api.web.links import run_url, url
 from firstcause.recorder.store import Claim
 from tests.support.console import KEY, timed_out, waiting
 from tests.support.service import Service
-from tests.support.story import answered, called, event, failed, run_started, said, started, succeeded
+from tests.support.story import (
+    answered,
+    called,
+    decided,
+    event,
+    failed,
+    run_started,
+    said,
+    started,
+    succeeded,
+)
 
 CALL = url("call", run="run", step=0, call="c1")
 OWN_PAGE = {"Sec-Fetch-Site": "same-origin"}
@@ -211,3 +221,38 @@ def test_a_notices_link_and_a_tab_of_an_earlier_session_lead_to_the_call(person,
     assert runs.run("run").seq == 3
     assert "kim approved wire" in someone.send(page.form("call"), answer="approve").text
     assert someone.send(old.form("signout"), OWN_PAGE).url.path == "/ui/signin"
+
+
+def paid_once(arguments):
+    paid = [decided("approve"), started(), succeeded()]
+    return [*waiting({"amount": 5}), *paid, called("wire", "c2", arguments)]
+
+
+def test_a_card_warns_of_a_write_that_has_succeeded_before_and_cannot_be_selected(person, runs):
+    runs.append("again", paid_once({"amount": 5}))
+    runs.append("other", paid_once({"amount": 6}))
+    page = person().get("/ui/inbox")
+    assert page.text.count("may repeat a write. The same write has already succeeded, as call c1") == 1
+    assert page.text.index("may repeat") < page.text.index("Select, to decide")
+    assert page.text.count("Select, to decide") == 1
+
+
+def test_changed_arguments_that_repeat_a_write_say_so_before_they_are_approved_again(person, runs):
+    runs.append("run", paid_once({"amount": 6}))
+    approver = person()
+    page = approver.send(approver.get("/ui/inbox").form("call"), answer="edit", arguments='{"amount": 5}')
+    assert "will not run yet: the same write has already succeeded" in page.text
+    assert "Approving may repeat a write" in approver.get(page.links("/ui/call")[0]).text
+
+
+@pytest.mark.parametrize("answer", [{"answer": "approve"}, {"answer": "edit", "arguments": '{"n": 1}'}])
+def test_an_approval_is_refused_until_the_users_newest_message_has_been_shown(person, runs, answer):
+    runs.append("run", waiting())
+    approver = person()
+    form = approver.get("/ui/inbox").form("call")
+    runs.send("run", "Stop, wrong account!")
+    page = approver.send(form, **answer)
+    assert page.status == 409 and "Since then: Stop, wrong account!" in page.text
+    assert runs.call("run", "c1").decision is None
+    approver.send(page.form("call"), **answer)
+    assert runs.call("run", "c1").decision == "approve"

@@ -48,7 +48,7 @@ function refuse(form, page) {
   const notice = page.querySelector(".problem") ?? problem(page.querySelector(".empty")?.textContent ?? "");
   if (page.querySelector(".signin")) {
     notice.replaceChildren("You are signed out, so nothing was changed. ", link("signin", "Sign in"), ", and answer again.");
-  } else if (page.querySelector(".problem") && !page.getElementById(form.closest(".ask").id)) {
+  } else if (notice.matches(".stale")) {
     notice.append(link(form.action, "See how it stands now"));
   }
   form.append(notice);
