@@ -1,11 +1,14 @@
 """A person's word on whether a write took effect, and the attempt that it belongs to."""
 
+from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run import rules
 from firstcause.projections.run.views import CallState
+from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.store import RunStore
 
 Outcome = Literal["applied", "not_applied"]
@@ -23,6 +26,8 @@ def record_receipt(
     while True:
         run, call = store.run(run_id), store.call(run_id, tool_call_id, step)
         _check_is_no_resend(store, run_id, call, step, attempt)
+        if outcome == "not_applied":
+            _check_was_not_overruled(store, run_id, call, details)
         is_open = call.action == "query_receipt" or call.unsettled_attempt or call.refused_attempt
         if not (is_open or (call.repeated and outcome == "applied")):
             raise Refused("not_pending", f"the outcome of call {tool_call_id} is known")
@@ -36,6 +41,16 @@ def record_receipt(
         except Refused as refusal:
             if refusal.code != "seq_conflict":
                 raise
+
+
+def _check_was_not_overruled(store: RunStore, run_id: str, call: CallState, details: dict[str, Any]) -> None:
+    """The same receipt again, after somebody else has withdrawn it, may be a late resend."""
+    about = partial(store.events, run_id, call.step, call.tool_call_id, last=1)
+    for withdrawal, receipt in product(about(type="decision.withdrawn"), about(type="receipt.checked")):
+        is_same = all(receipt.data.get(name) == mask(details.get(name)) for name in ("actor", "reason"))
+        if is_same and withdrawal.seq > receipt.seq and withdrawal.actor != receipt.actor:
+            detail = f"somebody withdrew this same receipt of call {call.tool_call_id}"
+            raise Refused("not_pending", f"{detail}: if it is right after all, give a new reason")
 
 
 def _check_is_no_resend(

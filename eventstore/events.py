@@ -380,6 +380,7 @@ class MessageAdded(NewEvent):
         repeats: bool
         reopens: bool
         """It is the user's word after a cancellation, which ends that."""
+        by_worker: bool
 
 
 class HistoryCompacted(NewEvent):

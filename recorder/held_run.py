@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -66,6 +66,7 @@ class HeldRun:
         self.stays_ready = False
         self.is_suspended = False
         self._wakes_at: float | None = None
+        self._cancelled_at: float | None = None
         self.was_complete = False
         """The run had completed before, so it was never taken and nothing is left to do."""
         self.retried_seq: int | None = None
@@ -119,6 +120,11 @@ class HeldRun:
         is_due = not self.cancelled and (self._is_past_deadline() or (self.parent and self.parent.cancelled))
         if is_due and (self._enforcing is None or self._enforcing.done()):
             self._enforcing = self.keeper.threads.submit(self._enforce)
+        # An agent's function that hangs must not keep a cancelled run from its next message.
+        if self.cancelled and self.assignment and not self.closed:
+            self._cancelled_at = self._cancelled_at or time.monotonic()
+            if time.monotonic() - self._cancelled_at > self.lease_s:
+                self.keeper.threads.submit(self.close)
 
     def _look(self, *, renew: bool) -> None:
         asked_at, epoch = time.monotonic(), self.journal.epoch
@@ -285,6 +291,12 @@ class HeldRun:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Nobody else may have the run while a write is in flight here, even if its caller has left."""
+        # Whoever takes the parent takes its children over.
+        with self.parent.writing() if self.parent else nullcontext(), self._writing():
+            yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         writer = goes_on_by_itself()
         with self._lock:
             self._writes += 1

@@ -93,7 +93,7 @@ def _runaway(held: HeldRun) -> HaltReason | None:
         state = replica.state
         if state.turn_steps >= MOST_STEPS_A_TURN and "steps" not in state.budget:
             return "turn_steps"
-        is_stuck = any(count >= MOST_SAME_FAILURES for _, count in state.same_failures.values())
+        is_stuck = any(count >= MOST_SAME_FAILURES for _, count, _ in state.same_failures.values())
         return "repeated_failure" if is_stuck else None
 
 

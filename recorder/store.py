@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol, cast
 
 from pydantic import Field
 
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import (
     Budget,
     Count,
@@ -72,6 +73,10 @@ class Claim(LeaseTerms):
 
 
 def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:
+    if isinstance(deadline, int | float):
+        raise Refused(
+            "invalid_request", "deadline: expected a time with its zone or a timedelta, not a number"
+        )
     return datetime.now(UTC) + deadline if isinstance(deadline, timedelta) else deadline
 
 

@@ -69,6 +69,8 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
     arguments = narration.arguments_of(named, call_id)
     # A person is about to vouch for these arguments, so they are shown whole.
     cli.out.wrapped(["    "], narration.call_words(call.tool, arguments, None))
+    if call.repeats:
+        cli.out.wrapped(["    "], Span(f"Approving it may repeat a write: {call.repeats}.", "bad"))
     # With its step, a command that is typed later cannot reach a newer call that reuses the id.
     step = ("--step", str(next.step))
     if next.action == "query_receipt":

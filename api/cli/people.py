@@ -105,9 +105,8 @@ def receipt(
 def cancel(cli: Cli, run: RunId, reason: Reason = None, actor: Actor = None) -> None:
     """Stop a run and the open runs below it, until it is reopened."""
     store = cli.open()
-    completed = store.run(run).status == "completed"
     _report(cli, store, store.cancel(run, reason or "user", actor=actor or login_name()))
-    if completed:
+    if store.run(run).status == "completed":
         cli.err.line("The run had already completed, so there was nothing to stop.")
 
 

@@ -31,6 +31,7 @@ from firstcause.projections.run.decide import Decider
 from firstcause.projections.run.decide_tool_events import EXPIRED
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve, wakes
+from firstcause.projections.secrets.credentials import REDACTED
 from firstcause.projections.secrets.echoes import MAY_ECHO
 from firstcause.projections.snapshots import Connect
 from firstcause.recorder.schemas import Mismatch, Schema
@@ -147,7 +148,7 @@ class Change:
             with self.connect() as connection:
                 record.note({"priced": check_budgets(connection, self._author.tenant, state)})
         elif "edits" in record.facts:
-            self._check_schema(record.tool, draft.data["arguments"])
+            self._check_edit(record.tool, draft.data["arguments"])
         if state.parent and state.is_run_by_a_call and (epoch is None or record.late):
             self.wakes_ancestors |= state.guarded and wakes(record)
         if error is not None:
@@ -174,7 +175,12 @@ class Change:
             stored |= self._add(draft_own(finding), None, record)
         return stored
 
-    def _check_schema(self, tool: str | None, arguments: Any) -> None:
+    def _check_edit(self, tool: str | None, arguments: Any) -> None:
+        from referencing.exceptions import Unresolvable
+
+        if REDACTED.encode() in codec.dumps(arguments):
+            problem = f"{REDACTED} stands for a masked value, and the tool would get that word itself"
+            raise Refused("invalid_event", f"data.arguments: {problem}")
         seq = self.state.declared_at.get(tool or "")
         for declared in self.event_at(seq).data.get("tools", ()) if seq else ():
             if declared["name"] == tool and declared.get("schema"):
@@ -182,6 +188,9 @@ class Change:
                     Schema(declared["schema"]).check(arguments)
                 except Mismatch as mismatch:
                     raise Refused("invalid_event", f"data.arguments: {mismatch}") from None
+                except Unresolvable:
+                    problem = "the tool's schema refers to a part that it lacks, so they cannot be checked"
+                    raise Refused("invalid_event", f"data.arguments: {problem}") from None
 
     def enforce_expiries(self) -> bool:
         """Rejects the calls whose time for a decision has passed."""

@@ -42,6 +42,24 @@ def follow_ancestors(store: Store, run_id: str) -> datetime | None:
     return min(deadlines, default=None)
 
 
+def taken_at(store: Store, run_id: str) -> datetime:
+    """When a worker last took the run."""
+    newest = next(store.events(run_id, type="run.resumed", last=1), None)
+    return newest.recorded_at if newest else store.run(run_id).started_at
+
+
+def has_progressed_below(store: Store, run_id: str) -> bool:
+    """Whether a run below it has come any further since it was last taken."""
+    since = taken_at(store, run_id)
+    return any(
+        event.recorded_at > since
+        for child in runs_below(store, run_id)
+        if child.updated_at > since
+        for kind in ("model.responded", "tool.succeeded")
+        for event in store.events(child.run_id, type=kind, last=1)
+    )
+
+
 def _stop_unless_let_go_on(
     store: Store, run_id: str, stopped_at: datetime, reason: str | None, actor: str | None
 ) -> None:

@@ -5,7 +5,7 @@ import hashlib
 from sqlalchemy import update
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.children import follow_ancestors
+from firstcause.api.local.children import follow_ancestors, has_progressed_below
 from firstcause.api.local.messages import Delivery, drafts_before, queued_drafts
 from firstcause.api.local.writer import Locked
 from firstcause.eventstore import clock
@@ -43,11 +43,18 @@ def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
     decisions = draft_all([decision.event for decision in claim.decisions])
     message = Delivery(claim) if claim.message is not None else None
     parent_deadline = follow_ancestors(store, run_id)
+    is_crash: bool | None = None
     try:
         while True:
             with store.writer.locked(store.author, run_id) as locked:
-                if lease := _take(locked, claim, decisions, message):
+                has_lapsed = claim.if_ready and locked.change.head.leased and not locked.change.held
+                is_known = is_crash is not None or not has_lapsed
+                if is_known and (
+                    lease := _take(locked, claim, decisions, message, has_lapsed and bool(is_crash))
+                ):
                     return lease.model_copy(update={"parent_deadline": parent_deadline})
+            if not is_known:  # it reads other runs, so not under this one's lock
+                is_crash = not has_progressed_below(store, run_id)
     except Refused as refusal:
         if message:
             refusal.data["message_seq"] = message.stored_seq
@@ -69,7 +76,9 @@ def _note_refusal(store: LocalBase, run_id: str, claim: Claim, refusal: Refused)
             locked.change.append_own(ResumeRefused(id=event_id, data=missing))
 
 
-def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None) -> Lease | None:
+def _take(
+    locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None, after_crash: bool
+) -> Lease | None:
     """None after a change that must be kept even if the claim is then refused: commit, and try again."""
     change, state = locked.change, locked.change.state
     if _is_own_resend(locked, claim.id, claim):
@@ -78,7 +87,7 @@ def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Deliver
     change.check_adopted()
     if change.enforce_deadline() or change.enforce_expiries():
         return None
-    if claim.if_ready and not _check_ready(locked):
+    if claim.if_ready and not _check_ready(locked, after_crash):
         return None
     said = message.drafts_for(change) if message else []
     is_retry = message is not None and not said
@@ -93,7 +102,6 @@ def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Deliver
     if not said and any(call.voided for call in state.calls.current.values()):
         change.append_own(RunReopened(data=RunReopenedData(deadline=claim.deadline)))
         return None
-    after_crash = claim.if_ready and change.head.leased
     change.append([*decisions, *(drafts_before(change, claim, said) if said else ()), *said])
     rules.check_has_next_turn(state)
     rules.check_all_decided(state)
@@ -110,7 +118,7 @@ def _take(locked: Locked, claim: Claim, decisions: list[Draft], message: Deliver
     return _lease(locked, claim).model_copy(update={"is_retry": is_retry})
 
 
-def _check_ready(locked: Locked) -> bool:
+def _check_ready(locked: Locked, after_crash: bool) -> bool:
     """Refuses a run that has no work now. False after a change, as in `_take`."""
     change, state, row = locked.change, locked.change.state, locked.row
     if change.held:
@@ -121,15 +129,9 @@ def _check_ready(locked: Locked) -> bool:
         locked.connection.execute(update(runs).where(*same_run).values(ready_at=listed_at))
         return False
     ready_at = readiness.ready_at(state)
-    is_timer = ready_at != state.ready_since
-    if (
-        ready_at is None
-        or state.calls.waiting
-        and not state.cancellation
-        or (is_timer and ready_at > max(row.now, clock.now()))
-    ):
+    if ready_at is None or (ready_at != state.ready_since and ready_at > max(row.now, clock.now())):
         raise Refused("not_pending", f"run {state.run_id} has no work for a worker now", {"not_ready": True})
-    if change.head.leased and state.phase == "running" and state.crashes + 1 >= MOST_CRASHES:
+    if after_crash and state.phase == "running" and state.crashes + 1 >= MOST_CRASHES:
         change.append_own(RunHalted(data=RunHaltedData(reason="crashes")))
         change.set_lease(None)
         return False

@@ -1,26 +1,28 @@
 """One worker at a time: a lease on the database's clock, and an epoch that fences whoever lost it."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import bindparam, select, update
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.children import taken_at
 from firstcause.api.store import runs_below
 from firstcause.eventstore import clock
 from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.own_events import RunParked, RunParkedData
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.tables import runs
+from firstcause.projections.drafts import draft_all
 from firstcause.projections.run import rules
+from firstcause.projections.run.readiness import has_nothing_open
+from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import Heartbeats, Lease
 from firstcause.recorder.store import LEASE_S, LeaseTerms
 
 _RUNS_A_STATEMENT = 1000
 _SHORTEST_PARK = 100_000
-# An expiry from before that is of a child which its parent has passed by, and no worker will come to.
-_JUST_NOW = timedelta(seconds=5)
+_DROPPED = {"error": {"message": "its agent let go of it before it had an answer"}, "stop_reason": "error"}
 _NAMED = runs.c.run_id.in_(bindparam("ids", expanding=True))
 _LOOK = select(runs.c.run_id, runs.c.epoch, runs.c.status).where(_NAMED, runs.c.tenant == bindparam("tenant"))
 _AT_EPOCH = (_NAMED, runs.c.tenant == bindparam("of_tenant"), runs.c.epoch == bindparam("at_epoch"))
@@ -75,10 +77,14 @@ def park(store: LocalBase, run_id: str, epoch: int, wait_s: float | None = None)
     wait_s = None if wait_s is None else checked(LeaseTerms, lease_s=wait_s).lease_s
     waiting = (store.state(child.run_id) for child in runs_below(store, run_id) if child.undecided)
     expiries = (each.expires_at for state in waiting for each in state.next if each.expires_at)
-    times = [clock.to_micros(moment) for moment in expiries if moment > datetime.now(UTC) - _JUST_NOW]
+    # An expiry from before the run was taken is of a child that its worker passed by, as the next would.
+    times = [clock.to_micros(moment) for moment in list(expiries) if moment > taken_at(store, run_id)]
     with store.writer.locked(store.author, run_id) as locked:
         change, state, now = locked.change, locked.change.state, locked.row.now
         if state.epoch == epoch and change.head.leased and state.status == "running":
+            if wait_s is None and _is_dropped(state):
+                change.append(draft_all([{"type": "run.failed", "data": _DROPPED}]), epoch=epoch)
+                return
             times += [now + int(wait_s * 1e6)] if wait_s else []
             until = clock.to_time(max(min(times), now + _SHORTEST_PARK)) if times else None
             data = RunParkedData(since=clock.to_time(now), until=until, for_person=wait_s is None)
@@ -86,6 +92,12 @@ def park(store: LocalBase, run_id: str, epoch: int, wait_s: float | None = None)
             change.set_lease(None)
             return
     release(store, run_id, epoch)
+
+
+def _is_dropped(state: RunState) -> bool:
+    """It has work, and nothing that a person could be asked about."""
+    is_asking = any(call.attempts for call in state.calls.open())
+    return not (is_asking or state.nudged or state.is_run_by_a_call or has_nothing_open(state))
 
 
 def release(store: LocalBase, run_id: str, epoch: int) -> None:

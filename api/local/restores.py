@@ -101,7 +101,7 @@ def adopt(store: LocalBase, run_id: str, *, reason: str, actor: str | None = Non
 
 def _may_have_gone_on(state: RunState) -> bool:
     """A failed or cancelled run can be resumed, so elsewhere it may have been, and its writes be done."""
-    finished = state.phase == "completed" and not state.next_turn and not state.calls.open()
+    finished = state.phase == "completed" and not (state.next_turn or state.queued or state.calls.open())
     return state.guarded and not state.erased and not finished
 
 

@@ -100,7 +100,7 @@ class RunReader:
             asked = self._newest("approval.requested", **where)
             withdrawn = decided and self._newest("decision.withdrawn", **where)
             since = max(decided, asked, withdrawn, key=_seq)
-            reason = asked and asked.data.get("reason")
+            reason = call.repeats or (asked and asked.data.get("reason"))
             return self._call_notice("call.waiting", call, since, _seq(decided), reason=reason)
         if call.action != "query_receipt":
             return None

@@ -11,7 +11,6 @@ from firstcause.api.access.caller import TAKES_DECISION, Caller, calls_given_up
 from firstcause.api.web import edits, history
 from firstcause.api.web.evidence import Evidence, Message, Value
 from firstcause.api.web.links import url
-from firstcause.api.web.repeats import repeat_warning
 from firstcause.api.web.text import readable
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run.views import HALTS, CallState, RunSummary, State
@@ -139,7 +138,7 @@ class Asks:
         text = "" if arguments is None else readable(arguments)
         why, since = self._reason(call, kind)
         can_approve = kind in ("decision", "retry")
-        repeat = repeat_warning(caller.store, self.run.run_id, call) if can_approve else None
+        repeat = call.repeats if can_approve else None
         return Ask(
             run=self.run,
             call=call,

@@ -7,7 +7,6 @@ from typing import Any
 
 from firstcause.api.web.text import with_json_escapes
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.secrets.credentials import REDACTED
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
 _FIELD = "data.arguments: "
@@ -32,9 +31,6 @@ def typed_arguments(typed: str) -> dict[str, Any]:
         arguments = arguments_in(typed or "?")
     except Mismatch as mismatch:
         raise Refused("invalid_request", f"{_FIELD}{mismatch}") from None
-    if REDACTED in json.dumps(arguments):
-        problem = f"{REDACTED} stands for a masked value, and the tool would get that word itself"
-        raise Refused("invalid_request", _FIELD + problem)
     return arguments
 
 

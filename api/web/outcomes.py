@@ -11,7 +11,6 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.web import history
 from firstcause.api.web.asks import first_arguments
 from firstcause.api.web.links import ROOT, url
-from firstcause.api.web.repeats import repeat_warning
 from firstcause.api.web.text import readable
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
@@ -60,7 +59,7 @@ def outcome_of(caller: Caller, event: Event) -> Outcome:
     page = url("call", run=run_id, step=call.step, call=call_id)
     follows = _follows(answer_in(event), call) if stands else f"Since then, {narration.summary(latest)}"
     waits_again = stands and is_edit and call.action == "await_decision"
-    repeat = repeat_warning(caller.store, run_id, call) if waits_again else None
+    repeat = call.repeats if waits_again else None
     return Outcome(
         event,
         f"The tool will not run yet: {repeat}" if repeat else follows,

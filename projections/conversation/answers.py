@@ -64,6 +64,7 @@ class Reports:
     """One that answers in the tool's stead."""
     edit: Event | BareEvent | None = None
     """The decision with which a person gave it other arguments."""
+    used_edit: Event | BareEvent | None = None
     failure: Event | BareEvent | None = None
     classification: Mapping[str, Any] = field(default_factory=dict)
     next_with_id: "Reports | None" = None
@@ -84,8 +85,10 @@ class Reports:
             self.decision = self.decision or event
         elif "edits" in event.facts:
             self.edit = event
-        elif event.type == "decision.withdrawn" and event.facts.get("of") == "approval" and not self.failure:
-            self.edit = None
+        elif event.type == "decision.withdrawn" and event.facts.get("of") == "approval":
+            self.edit = self.used_edit
+        elif event.type == "tool.started":
+            self.used_edit = self.edit
 
     def answer(self, state: RunState) -> Answer:
         answer = self._outcome(state)

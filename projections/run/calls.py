@@ -68,7 +68,7 @@ class Call:
     """A time on the database's clock by which its newest attempt had begun."""
     expires_at: int | None = None
     before_edit: list[Any] | None = None
-    """If a person changed its arguments: the `fingerprint`, `compared_as` and `named_seq` that it had."""
+    """If a person changed its arguments: its `fingerprint`, `compared_as`, `named_seq` and this before."""
     approves_edit: bool = False
     """Its approval came with new arguments, so whoever gave it was never told that they repeat a write."""
     before_receipt: AttemptStatus | None = None
@@ -76,7 +76,10 @@ class Call:
     decided_after: int = 0
     """How many attempts it had when it was decided. A tool that asks for its approval has made one."""
     edited_after: int = 0
-    """How many attempts it had when a person first changed its arguments."""
+    """How many attempts it had when a person last changed the arguments of an attempt."""
+    decided_by: str | None = None
+    overruled: str | None = None
+    """The digest of an approval that somebody else withdrew. The same again may be a late resend."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"
@@ -132,9 +135,9 @@ class Call:
     @property
     def can_withdraw(self) -> Literal["approval", "receipt"] | None:
         """What a person said of it that no attempt has used yet."""
-        if self.settled is None and self.current and self.before_receipt:
-            return "receipt"
-        return "approval" if self.has_unused_approval and not self.dropped else None
+        if self.has_unused_approval and not self.dropped:
+            return "approval"
+        return "receipt" if self.settled is None and self.current and self.before_receipt else None
 
     @property
     def cleared_for_retry(self) -> bool:

@@ -130,6 +130,7 @@ class Decider(ToolEventDecider):
         # What the worker itself adds to the conversation is no word of the user's on the cancellation.
         reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
         record.note({"repeats": event.data.repeats, "reopens": reopens})
+        record.note({"by_worker": self.epoch is not None and self.state.steps > 0})
 
     def _history_compacted(
         self, event: sent.HistoryCompacted, record: Record[sent.HistoryCompacted.Facts]

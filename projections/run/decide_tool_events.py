@@ -70,7 +70,8 @@ class ToolEventDecider(AppendContext):
     ) -> SameAs | None:
         data, call = event.data, self._place_call_event(record)
         supplied = digests.digest(self.key, data.result) if data.decision == "supply" else None
-        approval = digests.digest(self.key, [data.actor, data.reason]) if data.decision == "approve" else None
+        said = [data.actor, data.reason, *([] if data.arguments is None else [data.arguments])]
+        approval = digests.digest(self.key, said) if data.decision == "approve" else None
         if data.decision == "supply" and "result" not in data.model_fields_set:
             raise Refused("invalid_event", "data.result: a decision to supply needs the result")
         if data.arguments is not None and data.decision != "approve":
@@ -86,16 +87,13 @@ class ToolEventDecider(AppendContext):
                 rules.check_not_expired(call, record.recorded_at)
             if event.step is None and data.seen_seq is None:
                 rules.check_names_one_call(self.state, call)
+            is_other_edit = bool(edits and edits[0] != call.fingerprint)
+            if is_other_edit:
+                rules.check_editable(call)
             if not rules.is_new_decision(self.state, call, data.decision, supplied, approval, data.seen_seq):
-                if (
-                    edits
-                    and edits[0] != call.fingerprint
-                    or (call.approves_edit and not edits and data.decision == "approve")
-                ):
+                if is_other_edit or (call.approves_edit and not edits and data.decision == "approve"):
                     raise Refused("not_pending", f"{call} is already approved with other arguments")
                 return SameAs(call.decision_seq)
-            if edits:
-                rules.check_editable(call)
         record.note({"decision": data.decision, "supplied": supplied, "approval": approval})
         record.note({"edits": edits or [], "expired": is_expiry})
         if data.decision == "supply":

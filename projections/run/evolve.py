@@ -111,6 +111,8 @@ def _run_reopened(state: RunState, event: Record[events.RunReopened.Facts]) -> N
     state.halted, state.unpriced, state.crashes = None, False, 0
     state.turn_steps, state.same_failures = 0, {}
     _go_on(state, event)
+    if state.between_turns:
+        state.phase = "completed"
 
 
 def _go_on(
@@ -125,7 +127,7 @@ def _go_on(
 
 def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
     _go_on(state, event)
-    state.parked = state.nudged = False
+    state.parked = state.nudged = state.between_turns = False
     state.crashes += event.facts.get("after_crash", False)
     state.requested = state.next_turn = state.request_dropped = False
     _take_over(state, event.facts)
@@ -170,9 +172,9 @@ def _tool_failed(state: RunState, event: Record[events.ToolFailed.Facts]) -> Non
     state.crashes = 0
     # The policy limits the attempts of one call. This counts the calls that a model makes again.
     if state.guarded and "fp" in event.facts and event.facts.get("attempt", 0) <= 1:
-        error, count = state.same_failures.pop(event.facts["fp"], (None, 0))
-        is_same = error == event.facts["sig"]
-        state.same_failures[event.facts["fp"]] = [event.facts["sig"], count + 1 if is_same else 1]
+        error, count, step = state.same_failures.pop(event.facts["fp"], (None, 0, None))
+        count = count + (step != event.step) if error == event.facts["sig"] else 1
+        state.same_failures[event.facts["fp"]] = [event.facts["sig"], count, event.step]
         if len(state.same_failures) > _FAILURES_COUNTED:
             del state.same_failures[next(iter(state.same_failures))]
     transitions.failed(state, event)
@@ -190,7 +192,9 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
     if event.facts.get("role") == "user":
         state.user_seq = event.seq
         state.user_messages += 1
+        was_queued = any(each[1] == event.id for each in state.queued)
         state.queued = [each for each in state.queued if each[1] != event.id]
+        state.outside_message |= not event.facts.get("by_worker")
         state.turn_steps, state.same_failures, state.parked = 0, {}, False
         state.next_turn = state.next_turn or state.responded or state.requested or state.phase == "completed"
         if not event.facts.get("repeats"):
@@ -200,6 +204,9 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
             state.deadline = None if state.is_past_deadline(event.recorded_at) else state.deadline
             state.request_dropped = not state.responded
             transitions.drop_unmade(state)
+        elif was_queued and state.phase in ("failed", "cancelled"):
+            # What the stopped turn left undone must not run before the model has read this.
+            transitions.drop_unmade(state, spare_given_up=True)
     else:
         state.system_seq = event.seq
 
@@ -222,7 +229,7 @@ def _model_requested(state: RunState, event: Record[events.ModelRequested.Facts]
     move_past_calls(state)
     state.provider, state.model = event.provider, event.model
     state.requested, state.wants_model = True, True
-    state.unseen_message = state.next_turn = state.request_dropped = False
+    state.unseen_message = state.next_turn = state.request_dropped = state.outside_message = False
     state.requested_seq, state.steps_with_news = event.seq, []
     state.model_action = state.model_not_before = None
 
@@ -266,10 +273,11 @@ def _error_reclassified(state: RunState, event: Record[events.ErrorReclassified.
 
 
 def _run_cancelled(state: RunState, event: Record[events.RunCancelled.Facts]) -> None:
-    # A cancellation that loses the race with the run's end has nothing to stop.
-    if state.phase == "completed":
-        return
     stands = cancellation_stands(event.facts.get("reason"), event.actor)
+    stops_a_message = stands and event.facts.get("voids") and (state.queued or state.next_turn)
+    # A cancellation that loses the race with the run's end has nothing else to stop.
+    if state.phase == "completed" and not stops_a_message:
+        return
     if stands or not state.cancellation:
         state.phase, state.stop_reason, state.stop_seq = "cancelled", event.facts.get("reason"), event.seq
     if stands and state.guarded and state.cancellation != "own":
@@ -294,11 +302,17 @@ def _run_failed(state: RunState, event: Record[events.RunFailed.Facts]) -> None:
 def _run_completed(state: RunState, event: Record[events.RunCompleted.Facts]) -> None:
     # The worker may complete a turn just after the user has opened the next.
     state.wants_model = state.next_turn = (
-        state.next_turn and state.guarded and state.user_seq > state.stop_seq
+        state.next_turn and state.outside_message and state.guarded and state.user_seq > state.stop_seq
     )
-    state.phase, state.stop_reason, state.stop_seq = "completed", event.facts.get("stop_reason"), event.seq
-    state.model_action = state.model_not_before = state.cancellation = None
-    state.halted, state.crashes = None, 0
+    if not (state.cancellation and state.queued):  # which would still stop those messages
+        state.phase, state.stop_reason, state.stop_seq = (
+            "completed",
+            event.facts.get("stop_reason"),
+            event.seq,
+        )
+        state.cancellation = None
+    state.model_action = state.model_not_before = None
+    state.halted, state.crashes, state.between_turns = None, 0, True
     move_past_calls(state)
 
 

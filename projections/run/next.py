@@ -9,6 +9,7 @@ from firstcause.eventstore.signals import Effect
 from firstcause.projections.prices import budget_of
 from firstcause.projections.run import readiness
 from firstcause.projections.run.calls import Call
+from firstcause.projections.run.repeats import repeat_in
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import RETRY
 from firstcause.projections.run.views import CallState, Next, NextAction, QueuedMessage, State, Usage
@@ -120,6 +121,8 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
 
 
 def call_view(state: RunState, call: Call) -> CallState:
+    is_asked = call.effect != "read" and call.settled is None and (call.gated or call.takes_optional_decision)
+    repeat = repeat_in(state, call, call.identity) if is_asked else None
     return CallState(
         step=call.step,
         tool_call_id=call.id,
@@ -137,6 +140,7 @@ def call_view(state: RunState, call: Call) -> CallState:
         repeated=list(call.key) in state.repeated_writes,
         dropped=call.dropped,
         edited=call.before_edit is not None,
+        repeats=repeat.reason if repeat else None,
         can_withdraw=call.can_withdraw,
         expires_at=_expiry_of(call),
         ambiguous=call.ambiguous,

@@ -11,10 +11,10 @@ def ready_at(state: RunState) -> int | None:
         return None
     has_message = next_message(state) is not None
     if state.phase in ("cancelled", "failed"):
-        if not (has_message or (state.user_seq > state.stop_seq and not state.cancellation)):
-            return None
-        if state.cancellation:  # the message drops the calls that wait
+        if has_message:  # which drops the calls that wait
             return state.ready_since
+        if state.cancellation or state.user_seq < state.stop_seq:
+            return None
     if state.calls.waiting:
         expiries = (call.expires_at for call in state.calls.waiting.values() if call.expires_at)
         return min(expiries, default=None) if state.has_approval_timeouts else None

@@ -156,6 +156,9 @@ def is_new_decision(
     if may_be_resent and call.takes_optional_decision and call.effect == "write" and call.refused_attempt:
         advice = "to try it again, approve it with a new reason"
         raise _about([call], "not_pending", "{} was refused after this same approval: " + advice)
+    if approval is not None and approval == call.overruled and seen_seq is None and call.waits:
+        advice = "to let it run after all, approve it with a new reason"
+        raise _about([call], "not_pending", "somebody withdrew this same approval of {}: " + advice)
     would_repeat = not (call.attempts or call.settled or call.decision) and repeat_in(
         state, call, call.identity
     )
@@ -187,9 +190,16 @@ def check_resumable(state: RunState) -> None:
     check_understood(state)
 
 
+def needs_reopening(state: RunState) -> bool:
+    """What its worker lacked, such as a receipt function, may have been mended since."""
+    return state.parked and state.parked_for_person
+
+
 def check_reopenable(state: RunState, now: int) -> None:
     check_resumable(state)
-    is_stopped = state.phase != "running" or state.halted or state.is_past_deadline(now)
+    is_stopped = (
+        state.phase != "running" or state.halted or needs_reopening(state) or state.is_past_deadline(now)
+    )
     if state.phase == "completed" or not is_stopped:
         raise Refused("not_pending", f"run {state.run_id} is {state.status}, so there is nothing to reopen")
 

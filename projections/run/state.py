@@ -57,6 +57,10 @@ class RunState:
     """The newest user's message that is surely a new request. Equal writes since then are duplicates."""
     next_turn: bool = False
     """A user's message has come that no model request has seen."""
+    outside_message: bool = False
+    """That message is not the worker's own, so completing the run does not answer it."""
+    between_turns: bool = False
+    """No worker has taken it since it completed."""
     provider: str | None = None
     model: str | None = None
     model_failures: int = 0
@@ -99,7 +103,7 @@ class RunState:
     unpriced: bool = False
     turn_steps: int = 0
     same_failures: dict[str, list[Any]] = field(default_factory=dict)
-    """By a call's fingerprint: that of its newest error, and how many calls of this turn have had it."""
+    """By a call's fingerprint: that of its newest error, how many steps of this turn had it, the last."""
 
     compacted_seq: int = 0
     """The newest compaction."""

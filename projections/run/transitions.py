@@ -145,10 +145,10 @@ def ask_again_for_voided(state: RunState, seq: int) -> None:
             state.calls.put(call)
 
 
-def drop_unmade(state: RunState) -> None:
+def drop_unmade(state: RunState, *, spare_given_up: bool = False) -> None:
     """What was cancelled stays so when the user goes on. A write of unknown outcome is still settled."""
     for call in state.calls.open():
-        if call.settled is None:
+        if call.settled is None and not (spare_given_up and call.given_up):
             _move_gate(call, "reopened")
             call.dropped, call.current = True, False
             state.calls.put(call)
@@ -266,8 +266,9 @@ def _rename(
 
 
 def _edit(state: RunState, call: Call, seq: int, fingerprint: str, compared_as: str | None = None) -> None:
-    call.edited_after = call.edited_after if call.before_edit else len(call.attempts)
-    call.before_edit = call.before_edit or [call.fingerprint, call.compared_as, call.named_seq]
+    if call.before_edit is None or call.edited_after != len(call.attempts):
+        call.before_edit = [call.fingerprint, call.compared_as, call.named_seq, call.before_edit]
+        call.edited_after = len(call.attempts)
     call.fingerprint, call.compared_as, call.named_seq = fingerprint, compared_as, seq
     call.asked_seq, call.operation_id = seq, None
     if state.earlier_success(call, call.identity):
@@ -287,7 +288,9 @@ def withdrawn(state: RunState, event: Record[events.DecisionWithdrawn.Facts]) ->
         call.before_receipt = None
     elif event.facts.get("of") == "approval":
         if call.before_edit and len(call.attempts) == call.edited_after:
-            (call.fingerprint, call.compared_as, call.named_seq), call.before_edit = call.before_edit, None
+            call.fingerprint, call.compared_as, call.named_seq, call.before_edit = call.before_edit
+            call.edited_after = -1
+        call.overruled = None if event.actor == call.decided_by else call.approval
         call.decision, call.approves_edit = None, False
         _move_gate(call, "asked")
     call.asked_seq = event.seq
@@ -315,6 +318,7 @@ def decided(state: RunState, event: Record[events.DecisionRecorded.Facts]) -> No
     decision = event.facts["decision"]
     call.decision, call.decision_seq, call.decided_after = decision, event.seq, len(call.attempts)
     call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
+    call.decided_by = event.actor
     call.expires_at, call.approves_edit = None, "edits" in event.facts
     if call.approves_edit:
         _edit(state, call, event.seq, *event.facts["edits"])

@@ -105,6 +105,7 @@ class CallState(View):
     repeated: bool = Field(default=False, description="It took effect twice, and nobody has seen to that.")
     dropped: bool = Field(default=False, description="A new message followed its run's cancellation.")
     edited: bool = Field(default=False, description="A person changed its arguments.")
+    repeats: str | None = Field(default=None, description="Why approving it may repeat a write.")
     can_withdraw: Literal["approval", "receipt"] | None = None
     expires_at: datetime | None = Field(default=None, description="When it is rejected, if still undecided.")
     ambiguous: bool

@@ -77,7 +77,9 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     is_other = invocation.message is not None and not log.may_hold(invocation.message, invocation.message_id)
     if log.events and (decisions or is_other) and not _is_cancelled(state := adapter.store.state(run_id)):
         due = [each for each in state.next if each.tool_call_id]
-        if is_other:
+        if is_other and state.next_message and state.status != "running":
+            pass  # the store drops what the stopped turn left undone
+        elif is_other:
             _check_nothing_is_dropped(adapter, run_id, due, decisions)
         else:
             _check_no_withdrawal_is_undone(log, due, decisions)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from firstcause.eventstore.database import Database
-from firstcause.eventstore.errors import Unavailable
+from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.run.views import Lease, ReadyRun
 from firstcause.recorder.assignment import Assignment
 from firstcause.recorder.journal import logger
@@ -67,7 +67,9 @@ class Dispatcher:
                     elif until_idle and not self._jobs:
                         return
                     is_reachable = True
-                except Unavailable as error:
+                except (Unavailable, Refused) as error:
+                    if until_idle and isinstance(error, Refused):
+                        raise
                     if is_reachable:
                         logger.warning("the worker waits for its store: %s", error)
                     is_reachable = False

@@ -109,10 +109,11 @@ class Job:
             return not runs
         if isinstance(error, Refused) and error.code in ("run_held", "stale_epoch"):
             return False
-        if isinstance(error, Refused) and error.data.get("not_ready"):
+        if isinstance(error, Refused) and (error.data.get("not_ready") or error.code == "not_resumable"):
             return True
         # Its text may hold a secret. The run's log has it, without.
-        logger.error("run %r: its job ended with %s", self._run_id, type(error).__name__)
+        kind = error.code if isinstance(error, Refused) else type(error).__name__
+        logger.error("run %r: its job ended with %s", self._run_id, kind)
         if not (runs or isinstance(error, Unavailable)):
             self._fail_untaken(error)
         return not runs or isinstance(error, Unavailable)

@@ -1,18 +1,20 @@
 """`Worker`: its agents, and the ways to start and stop it."""
 
 import asyncio
+import inspect
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
-from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.queries import checked
 from firstcause.projections.drafts import check_name, present
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.opening import Options
-from firstcause.recorder.store import LEASE_S, AnyStore, LeaseTerms, blocking_store
+from firstcause.recorder.store import LEASE_S, AnyStore, LeaseTerms, blocking_store, moment_of
 from firstcause.recorder.tools import tools_by_name
 from firstcause.recorder.worker.dispatcher import Dispatcher
 from firstcause.recorder.worker.job import Agent, Handler, TakesTurns
@@ -72,6 +74,9 @@ class Worker:
             raise TypeError(
                 f"agent {name}: expected a function or a recorded agent, not {type(handler).__name__}"
             )
+        if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+            raise TypeError(f"agent {name} is a generator, which the worker would never run")
+        moment_of(options.get("deadline"))
         for unknown in sorted(options.keys() - (AgentOptions.__annotations__.keys() - _OF_ONE_RUN)):
             advice = f": {_OF_THE_START[unknown]}" if unknown in _OF_THE_START else ""
             raise TypeError(f"unexpected keyword argument {unknown!r}{advice}")
@@ -98,6 +103,8 @@ class Worker:
             raise Refused("invalid_request", "this worker is already running")
         if not self.agents:
             raise Refused("invalid_request", "this worker has no agent: register one with worker.agent")
+        with suppress(Unavailable):  # so that a wrong token shows here, and not on another thread
+            self.store.heartbeats({})
         self._dispatcher = Dispatcher(self.store, self.agents, self.concurrency, self._longest_sleep_s, loop)
         return self._dispatcher
 
@@ -125,7 +132,7 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         """Async agents then run on this event loop."""
-        return self._start(asyncio.get_running_loop())
+        return await to_the_end(partial(self._start, asyncio.get_running_loop()), lambda _: self.stop())
 
     async def __aexit__(self, *_: object) -> None:
         await to_the_end(self.__exit__)

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from firstcause import Paused, Refused, Tool
-from tests.support.agents import Bank, Model, call, loop, time_out
+from firstcause import Failed, Paused, Refused, Tool
+from tests.support.agents import Bank, Model, ServiceError, call, loop, time_out
 from tests.support.remote import backend, db  # noqa: F401
 
 
@@ -124,3 +124,49 @@ def test_an_approval_expires_only_where_its_tool_says_so(store):
     assert (desk.work(), desk.paid, patient.work()) == ("done", [], None)
     assert "expired" in desk.model.results[0]
     assert "reject" in refusal(store.decide, "r", "c1", "approve")
+
+
+def test_a_decision_that_somebody_else_withdrew_is_not_revived_by_a_resend(quick, take):
+    desk = Desk(quick, run_id="s")
+    quick.decide("s", "c1", "approve", actor="ana")
+    quick.withdraw("s", "c1", actor="bo")
+    assert "withdrew" in refusal(quick.decide, "s", "c1", "approve", actor="ana")
+    quick.decide("s", "c1", "approve", actor="ana", reason="We talked.")
+    assert (desk.work(), desk.paid) == ("done", [5])
+
+    with pytest.raises(Paused):
+        loop(take(Bank(time_out).tool(receipt=None)), Model([call()]))
+    quick.receipt("r", "c1", "not_applied", actor="ana")
+    quick.withdraw("r", "c1", actor="bo")
+    assert "withdrew" in refusal(quick.receipt, "r", "c1", "not_applied", actor="ana")
+
+
+def test_a_withdrawal_after_a_refusal_takes_the_newest_approval_and_its_arguments(quick):
+    bank = Bank(ServiceError(403))
+
+    def work():
+        with suppress(Paused, Failed):
+            quick.start_or_resume(
+                "r", tools=[bank.tool(receipt=None, needs_approval=True)], message="Pay."
+            ).loop(model)
+
+    model = Model([call()])
+    work()
+    first = quick.decide("r", "c1", "approve", arguments={"cents": 3})
+    work()
+    quick.receipt("r", "c1", "not_applied")
+    quick.decide("r", "c1", "approve", arguments={"cents": 9})
+    assert quick.withdraw("r", "c1").facts["of"] == "approval"
+    work()
+    assert (bank.paid, quick.call("r", "c1").named_seq) == ([], first.seq)
+    assert '{"cents":3}' in quick.transcript("r")["messages"][2]["content"]
+
+
+def test_an_approver_is_told_of_a_repeat_and_cannot_approve_a_masked_value(quick):
+    desk = Desk(quick, [call()], [call("c2")])
+    assert quick.call("r", "c1").repeats is None
+    masked = {"cents": 5, "currency": "[redacted]"}
+    assert "masked value" in refusal(quick.decide, "r", "c1", "approve", arguments=masked)
+    quick.decide("r", "c1", "approve")
+    desk.work()
+    assert "already succeeded" in quick.call("r", "c2").repeats

@@ -38,7 +38,7 @@ FAULTS = {
     ),
     "a repeat of a success needs no decision": (RunState, "earlier_success", _nothing),
     "archived successes are forgotten": (Calls, "_archived_claim", _nothing),
-    "a resent start always gets leave": (resends, "_asks_leave_again", _nothing),
+    "a resent start always gets leave": (resends, "_must_be_judged_again", _nothing),
     "the epoch is not checked": (rules, "check_epoch", _nothing),
     "a missing decision holds nothing up": (rules, "check_all_decided", _nothing),
     "a stopped run takes new work": (rules, "check_running", _nothing),

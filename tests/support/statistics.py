@@ -8,6 +8,8 @@ from alembic import command
 
 import firstcause
 from firstcause.eventstore import tables
+from firstcause.eventstore.tables import runs
+from firstcause.projections.run_index import SINCE_FORMAT_0002
 from firstcause.projections.tables import checkpoints
 from tests.support.story import called, event, failed, run_started, said, started
 
@@ -21,9 +23,15 @@ def first_format(url):
     with patch.object(command, "upgrade", lambda config, _: upgrade(config, "0001")):
         store = firstcause.open(url)
     with store:
-        # Today's code fills it, and needs this table for as long as it does.
+        # Today's code fills it, and needs this table and these columns for as long as it does.
         checkpoints.create(store.database.engine)
+        with store.database.writing() as connection:
+            for name in SINCE_FORMAT_0002:
+                connection.exec_driver_sql(f"ALTER TABLE firstcause.runs ADD {name} {runs.c[name].type}")
         yield store
+        with store.database.writing() as connection:
+            for name in SINCE_FORMAT_0002:
+                connection.exec_driver_sql(f"ALTER TABLE firstcause.runs DROP {name}")
         checkpoints.drop(store.database.engine)
 
 
