@@ -159,5 +159,10 @@ class Agent:
             elif due.action == "query_receipt" and not self.store.run(run_id).held:
                 found = self.ledger.find(due.operation_id)
                 self.store.receipt(
-                    run_id, due.tool_call_id, "applied" if found else "not_applied", result=found
+                    run_id,
+                    due.tool_call_id,
+                    "applied" if found else "not_applied",
+                    step=due.step,
+                    attempt=due.attempt,
+                    result=found,
                 )

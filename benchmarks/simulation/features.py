@@ -5,6 +5,7 @@ import inspect
 import firstcause
 
 NOT_APPLIED = hasattr(firstcause, "NotApplied")
+LOOP = hasattr(firstcause.Run, "loop")
 REOPEN = hasattr(firstcause.Store, "reopen")
 KEYS = "key" in inspect.signature(firstcause.Tool).parameters
 MESSAGE_IDS = "message_id" in inspect.signature(firstcause.Run.say).parameters

@@ -6,6 +6,7 @@ Its other style runs calls in parallel, and has their arguments as JSON text.
 import json
 from functools import partial
 
+from benchmarks.simulation import features
 from benchmarks.simulation.model import Message
 from benchmarks.simulation.tools import runnable
 from firstcause import Reply
@@ -13,7 +14,7 @@ from firstcause import Reply
 
 def work(world, job):
     with opening(world, world.store, job) as run:
-        if world.scenario.seed % 3:
+        if features.LOOP and world.scenario.seed % 3:
             return run.loop(partial(model, world), parallel=world.scenario.other_style)
         while run.run_tools(parallel=world.scenario.other_style):
             run.ask(partial(model, world))

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from benchmarks.simulation import features
 from benchmarks.simulation.ways.plain import model, opening
 from firstcause import AsyncStore
 
@@ -15,7 +16,7 @@ async def _work(world, job):
         return model(world, messages)
 
     async with opening(world, AsyncStore(world.store), job) as run:
-        if world.scenario.seed % 3:
+        if features.LOOP and world.scenario.seed % 3:
             return await run.loop(create, parallel=world.scenario.other_style)
         while await run.run_tools(parallel=world.scenario.other_style):
             await run.ask(create)
