@@ -381,6 +381,7 @@ class MessageAdded(NewEvent):
         reopens: bool
         """It is the user's word after a cancellation, which ends that."""
         by_worker: bool
+        """A `Worker`'s agent added it. Left unanswered it opens no turn, or the agent would never end."""
 
 
 class HistoryCompacted(NewEvent):

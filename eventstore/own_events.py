@@ -21,6 +21,7 @@ class RunResumedData(Frozen):
     deadline: Moment | None = None
     tools: list[ToolSpec] = []
     budget: Budget | None = None
+    assigned: bool = False
     after_crash: bool = False
 
 
@@ -97,6 +98,8 @@ class RunResumed(OwnEvent):
     data: RunResumedData
 
     class Facts(TakeoverFacts, total=False):
+        assigned: bool
+        """A `Worker` took it."""
         after_crash: bool
         """A `Worker` found that the lease had run out."""
 

@@ -109,7 +109,7 @@ def _take(
     # A `Worker` claims a run many times in one turn, and its deadline is for the whole turn.
     deadline = None if claim.if_ready and not said else claim.deadline
     budget = None if state.budget else claim.budget
-    more = present(budget=budget, after_crash=after_crash or None)
+    more = present(budget=budget, assigned=claim.if_ready or None, after_crash=after_crash or None)
     data = RunResumedData(
         epoch=state.epoch + 1, worker=claim.worker, deadline=deadline, tools=changed, **more
     )

@@ -67,7 +67,7 @@ class Decider(ToolEventDecider):
             }
         )
         record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
-        record.note({"budget": limits_of(data.budget)})
+        record.note({"budget": limits_of(data.budget), "assigned": data.assigned})
 
     def _run_parked(self, event: own_events.RunParked, record: Record[own_events.RunParked.Facts]) -> None:
         data = event.data
@@ -130,7 +130,7 @@ class Decider(ToolEventDecider):
         # What the worker itself adds to the conversation is no word of the user's on the cancellation.
         reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
         record.note({"repeats": event.data.repeats, "reopens": reopens})
-        record.note({"by_worker": self.epoch is not None and self.state.steps > 0})
+        record.note({"by_worker": self.epoch is not None and self.state.assigned})
 
     def _history_compacted(
         self, event: sent.HistoryCompacted, record: Record[sent.HistoryCompacted.Facts]

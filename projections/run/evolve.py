@@ -128,6 +128,7 @@ def _go_on(
 def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
     _go_on(state, event)
     state.parked = state.nudged = state.between_turns = False
+    state.assigned = event.facts.get("assigned", False)
     state.crashes += event.facts.get("after_crash", False)
     state.requested = state.next_turn = state.request_dropped = False
     _take_over(state, event.facts)

@@ -83,6 +83,8 @@ class RunState:
     """The seq and `message_id` of each message that waits for its turn, the oldest first."""
     ready_since: int = 0
     """When it last came to have work for a worker."""
+    assigned: bool = False
+    """A `Worker` took it last."""
     parked: bool = False
     parked_until: int | None = None
     parked_for_person: bool = False
