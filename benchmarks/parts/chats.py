@@ -74,7 +74,6 @@ def _play(store: Any, target: str, ledger: Path, chats: dict[str, list[str]]) ->
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "firstcause.api.local.store"])
     everyone, strikes = [], Counter({"Kills": 0, "Redeploys": 0})
-    reopened = 0
 
     def started() -> Any:
         everyone.append(process := context.Process(target=_serve, args=(target, ledger), daemon=True))
@@ -93,7 +92,6 @@ def _play(store: Any, target: str, ledger: Path, chats: dict[str, list[str]]) ->
             sending = thread.submit(send)
             while time.monotonic() < give_up_at and (not sending.done() or _has_work(store)):
                 time.sleep(_BETWEEN_STRIKES_S)
-                reopened += _reopen_halted(store)
                 # On a slow machine, workers that die before they have begun would never finish.
                 if (paid := len(os.listdir(ledger))) < paid_before + _PAYMENTS_BETWEEN_STRIKES:
                     continue
@@ -107,22 +105,12 @@ def _play(store: Any, target: str, ledger: Path, chats: dict[str, list[str]]) ->
         for process in everyone:
             process.kill()
             process.join()
-    return {**strikes, "Chats halted after three kills in a row, and reopened": reopened}
-
-
-def _reopen_halted(store: Any) -> int:
-    """As a person would. Among so many kills, a run may by chance be in three with no progress between."""
-    halted = [run for run in list(store.runs("waiting")) if store.state(run.run_id).halted == "crashes"]
-    for run in halted:
-        store.reopen(run.run_id)
-    return len(halted)
+    return strikes
 
 
 def _has_work(store: Any) -> bool:
     """The first question is the cheaper. The second also finds runs that are held or wait for a timer."""
-    return bool(store.backlog().ready_runs) or any(
-        run.ready_at or run.status == "waiting" for run in store.runs()
-    )
+    return bool(store.backlog().ready_runs) or any(run.ready_at for run in store.runs())
 
 
 def _faults(store: Any, ledger: Path, chats: dict[str, list[str]]) -> dict[str, int]:
