@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.providers import anthropic, gemini, openai, responses
+from firstcause.projections.providers import anthropic, bedrock, gemini, openai, responses
 from firstcause.projections.providers.history import History
 from firstcause.projections.providers.provider import (
     Outputs,
@@ -22,6 +22,7 @@ PROVIDERS: tuple[Provider, ...] = (
     openai.ChatCompletions(),
     responses.Responses(),
     anthropic.Messages(),
+    bedrock.Converse(),
     gemini.GenerateContent(),
 )
 
@@ -96,8 +97,13 @@ def result_in(block: Block) -> SentResult | None:
 
 
 _OTHER_USAGE_NAMES = frozenset(
-    """inputTokens outputTokens cacheReadInputTokens cacheWriteInputTokens input_token_details cached_tokens
-    cache_read_tokens cache_write_tokens cache_write_1h_tokens""".split()  # noqa: SIM905
+    {
+        "input_token_details",
+        "cached_tokens",
+        "cache_read_tokens",
+        "cache_write_tokens",
+        "cache_write_1h_tokens",
+    }
 )
 
 
@@ -107,7 +113,7 @@ def count_usage(usage: Any) -> Tokens:
         return Tokens()
     readings = [each.count_usage(usage) for each in PROVIDERS if not each.usage_names.isdisjoint(usage)]
     if not _OTHER_USAGE_NAMES.isdisjoint(usage):
-        readings += (_in_bedrock_words(usage), _cached_in_framework_words(usage))
+        readings.append(_cached_in_framework_words(usage))
     counted = readings[0] if len(readings) == 1 else Tokens(*map(max, Tokens(), Tokens(), *readings))
     # No part is larger than its whole, whatever the writer said.
     cache_read = min(counted.cache_read, counted.input)
@@ -115,12 +121,6 @@ def count_usage(usage: Any) -> Tokens:
     return Tokens(
         counted.input, counted.output, cache_read, cache_write, min(counted.cache_write_1h, cache_write)
     )
-
-
-def _in_bedrock_words(usage: Mapping[str, Any]) -> Tokens:
-    """Frameworks in JavaScript spell input and output in the same way."""
-    cached = tokens(usage, "cacheReadInputTokens"), tokens(usage, "cacheWriteInputTokens")
-    return Tokens(tokens(usage, "inputTokens") + sum(cached), tokens(usage, "outputTokens"), *cached)
 
 
 def _cached_in_framework_words(usage: Mapping[str, Any]) -> Tokens:

@@ -1,12 +1,11 @@
 """Anthropic's Messages: a system prompt, and turns that alternate, beginning with the user's."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from firstcause.projections.providers import finishes
 from firstcause.projections.providers.calls import CallIds, arguments_object, in_order_sent, plain_name
-from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers.deltas import joined, merge, parsed_input
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
     EMPTY_MESSAGE,
@@ -233,12 +232,8 @@ class Events(Stream):
 
 
 def _with_input(block: Block) -> Block:
-    """Input that does not parse stays text, which no schema accepts."""
     if text := block.pop("partial_json", None):
-        try:
-            block["input"] = json.loads(text)
-        except (ValueError, RecursionError):
-            block["input"] = text
+        block["input"] = parsed_input(text)
     return block
 
 
@@ -285,14 +280,14 @@ class Messages(Provider):
 
     @staticmethod
     def _tokens_in(usage: Mapping[str, Any]) -> Tokens:
-        read, written = tokens(usage, "input_tokens"), tokens(usage, "output_tokens")
-        cache_read = tokens(usage, "cache_read_input_tokens")
-        cache_write = tokens(usage, "cache_creation_input_tokens")
-        # Anthropic leaves the cache out of the input. A gateway that includes it shows so by its total.
-        if tokens(usage, "total_tokens") != read + written or read < cache_read + cache_write:
-            read += cache_read + cache_write
-        for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
-        return Tokens(read, written, cache_read, cache_write, for_an_hour)
+        counted = Tokens(
+            tokens(usage, "input_tokens"),
+            tokens(usage, "output_tokens"),
+            tokens(usage, "cache_read_input_tokens"),
+            tokens(usage, "cache_creation_input_tokens"),
+            tokens(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        )
+        return counted.with_cache_in_input(tokens(usage, "total_tokens"))
 
     def output_in(self, holder: Block) -> Any:
         is_message = holder.get("type") == "message" and isinstance(holder.get("content"), list)

@@ -1,10 +1,11 @@
 """Adds up the pieces in which a stream sends an object."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 # Every other text field of a delta is a piece to add to those before it.
-_SENT_WHOLE = ("id", "role", "type", "name", "format")
+_SENT_WHOLE = ("id", "role", "type", "name", "format", "toolUseId", "status")
 
 
 class _Pieces(list[str]):
@@ -19,6 +20,14 @@ def joined(value: Any) -> Any:
     return [joined(item) for item in value] if isinstance(value, list) else value
 
 
+def parsed_input(text: str) -> Any:
+    """A call's arguments that came in pieces. Those that do not parse stay text, which no schema accepts."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def merge(into: dict[str, Any], delta: Mapping[str, Any]) -> None:
     for name, value in delta.items():
         known = into.get(name)
@@ -26,6 +35,8 @@ def merge(into: dict[str, Any], delta: Mapping[str, Any]) -> None:
             if not isinstance(known, _Pieces):
                 known = into[name] = _Pieces([known] if isinstance(known, str) else [])
             known.append(value)
+        elif isinstance(value, bytes) and isinstance(known, bytes):
+            into[name] = known + value
         elif isinstance(value, dict):
             into[name] = known if isinstance(known, dict) else {}
             merge(into[name], value)

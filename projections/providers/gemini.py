@@ -1,5 +1,6 @@
 """Gemini's generateContent. It is sent as its REST API spells it, and read in its SDK's spelling too."""
 
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -15,6 +16,7 @@ from firstcause.projections.providers.parts import (
     OPENING_MESSAGE,
     Part,
     Text,
+    as_text,
     base64_of,
     parts_of,
     parts_of_result,
@@ -32,12 +34,23 @@ from firstcause.projections.providers.provider import (
     tokens,
 )
 from firstcause.projections.providers.raw import Block, renamed, said_in, with_calls
-from firstcause.projections.providers.sent import SentCall, SentResult
+from firstcause.projections.providers.sent import (
+    BrokenHistory,
+    Fit,
+    HistoryWriter,
+    SentCall,
+    SentHistory,
+    SentResult,
+    in_message,
+    require_object,
+)
 
 # Gemini refuses a step whose first call has no signature, and documents this for calls that it did not make.
 PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _MAX_ID_LENGTH = 256
 _USERS_OWN_KEYS = ("args", "response", "partMetadata")
+# Older SDKs gave results a role of their own, and a content with no role is the user's.
+_ROLES = ("user", "model", "system", "function", "tool", None)
 _NO_REASON = "FINISH_REASON_UNSPECIFIED"
 _CALL_IN_PIECES = {
     "finish_reason": "unsupported_item",
@@ -68,7 +81,7 @@ class Contents(Rendering):
 
     def add(self, turn: Message | Reply) -> None:
         if isinstance(turn, Reply):
-            _add_step(self.items, turn, self._ids, self.outputs)
+            _add_step(self.items, turn, self._ids, self.outputs, self.as_sent)
         elif turn.role == "user":
             _add(self.items, "user", _parts(parts_of(turn.content)) or [{"text": EMPTY_MESSAGE}])
         elif (text := text_of(turn.content)).strip():
@@ -92,7 +105,7 @@ def _add(contents: list[Block], role: str, parts: list[Block]) -> None:
 
 
 def _parts(parts: list[Part]) -> list[Block]:
-    return [_part(part) for part in parts if not isinstance(part, Text) or part.text.strip()]
+    return [part for part in map(_part, parts) if "text" not in part or str(part["text"]).strip()]
 
 
 def _part(part: Part) -> Block:
@@ -124,7 +137,7 @@ def _call_id_in(part: Block) -> str | None:
     return str(made.get("id") or "") if isinstance(made, dict) else None
 
 
-def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Outputs) -> None:
+def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Outputs, as_sent: bool) -> None:
     own = [
         part for part in map(_as_json, outputs.own_blocks(reply, "gemini")) if part and part != {"text": ""}
     ]
@@ -149,7 +162,12 @@ def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Output
             signature = part.get("thoughtSignature") or base64_of(call.signature)
             if signature or not results:
                 part["thoughtSignature"] = signature or PLACEHOLDER_SIGNATURE
-            results.append({"functionResponse": {**named, "response": _response(call, attached)}})
+            match call.answer.raw:
+                case {"functionResponse": dict(sent)} if as_sent:
+                    result = {name: value for name, value in sent.items() if name != "id"}
+                case _:
+                    result = {"response": _response(call, attached)}
+            results.append({"functionResponse": named | result})
         assert part is not None
         parts.append(part)
     _add(contents, "model", parts)
@@ -283,5 +301,82 @@ class GenerateContent(Provider):
     def result_in(self, block: Block) -> SentResult | None:
         match block:
             case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
-                return SentResult(result.get("id"), result.get("response"))
+                response = result.get("response")
+                has_failed = isinstance(response, dict) and bool(response.get("error"))
+                return SentResult(
+                    result.get("id"), _result_content(response, result.get("parts")), has_failed
+                )
         return None
+
+    def is_message(self, item: Block) -> bool:
+        """Other formats have `parts` too, and name each one's kind."""
+        parts = item.get("parts")
+        if not (isinstance(parts, list) and item.get("role") in _ROLES):
+            return False
+        objects = [part for part in parts if isinstance(part, dict)]
+        is_named = any(part.keys() & {"type", "kind", "part_kind"} for part in objects)
+        return not is_named and ("role" in item or any(map(self.wrote, objects)))
+
+    def fit(self, history: SentHistory) -> Fit:
+        return Fit.CERTAIN if any(map(self.is_message, history.objects)) else Fit.NONE
+
+    def system_in(self, holder: Block) -> Any:
+        """The SDK has it in a request's `config`."""
+        for each in (holder, holder.get("config")):
+            match each:
+                case {"systemInstruction": prompt} | {"system_instruction": prompt} if prompt:
+                    return _saved_parts(prompt) if isinstance(prompt, dict) else prompt
+        return None
+
+    def read_history(self, messages: list[Any], writer: HistoryWriter) -> None:
+        # Most calls have no id, and a result then answers the oldest open call of its name.
+        open_ids: dict[str, deque[Any]] = defaultdict(deque)
+        for number, content in enumerate(messages, 1):
+            with in_message(number):
+                parts = _saved_parts(require_object(content, "it"))
+                if content.get("role") not in _ROLES:
+                    raise BrokenHistory("its role is neither user nor model")
+                calls = list(filter(None, map(self.call_in, parts)))
+                results = [(result, part) for part in parts if (result := self.result_in(part))]
+                rest = [part for part in parts if self.result_in(part) is None]
+                if content.get("role") == "model" and (rest or not results):
+                    for place, call in enumerate(calls, 1):
+                        call.id = call.id or f"call_{number}_{place}"
+                    if calls:
+                        open_ids.clear()
+                    for call in calls:
+                        open_ids[str(call.name)].append(call.id)
+                    writer.add_reply({"role": "model", "parts": rest}, calls)
+                elif calls:
+                    raise BrokenHistory("it has a functionCall, and is not the model's")
+                for result, part in results:
+                    name = str(part["functionResponse"].get("name"))
+                    writer.add_result(_paired(result, name, open_ids[name]), part)
+                if content.get("role") != "model" and (rest or not results):
+                    writer.add_message("system" if content.get("role") == "system" else "user", rest, None)
+
+
+def _saved_parts(content: Block) -> list[Block]:
+    parts = content.get("parts") or []
+    return [
+        {"text": part} if isinstance(part, str) else _as_json(require_object(part, "a part"))
+        for part in (parts if isinstance(parts, list) else [parts])
+    ]
+
+
+def _paired(result: SentResult, name: str, open_ids: deque[Any]) -> SentResult:
+    if result.call_id in open_ids:
+        open_ids.remove(result.call_id)
+    elif not result.call_id:
+        return result._replace(call_id=open_ids.popleft() if open_ids else name)
+    return result
+
+
+def _result_content(response: Any, attachments: Any) -> Any:
+    """A response must be an object, so the SDKs wrap what the tool returned."""
+    match response:
+        case {"output": value} | {"result": value} | {"error": value} if len(response) == 1:
+            response = value
+    if attachments and isinstance(attachments, list):
+        return [{"type": "text", "text": as_text(response)}, *attachments]
+    return response

@@ -9,10 +9,22 @@ from typing import Any
 from firstcause.eventstore import codec
 
 EMPTY_MESSAGE = "(empty message)"
-# Anthropic and Gemini take no history that opens with the model.
+# Anthropic, Bedrock and Gemini take no history that opens with the model.
 OPENING_MESSAGE = "(start of the conversation)"
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
+BEDROCK_FORMATS = {
+    **{media_type.removeprefix("image/"): media_type for media_type in IMAGE_TYPES},
+    "pdf": PDF,
+    "csv": "text/csv",
+    "html": "text/html",
+    "md": "text/markdown",
+    "txt": "text/plain",
+    "doc": "application/msword",
+    "docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "xls": "application/vnd.ms-excel",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+}
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _TEXT_KEYS = {"type", "text", "cache_control", "citations", "annotations", "logprobs", "_meta", "meta"}
@@ -47,7 +59,7 @@ class Attachment:
     @property
     def note(self) -> str:
         """What stands in for it where it cannot go: its own text, if it is text."""
-        if self.data and self.media_type.startswith("text/"):
+        if self.data is not None and self.media_type.startswith("text/"):
             with suppress(ValueError):
                 return base64.b64decode(self.data).decode()
         label = ", ".join(filter(None, (self.media_type, self.name, self.url)))
@@ -63,8 +75,12 @@ def as_text(value: Any) -> str:
 
 def base64_of(value: Any) -> str | None:
     """Bytes as JSON carries them, whether they were recorded as bytes or as base64."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     if isinstance(value, dict):
-        value = value.get("$bytes")
+        value = (
+            value.get("data") if value.get("__bytes_encoded__") else value.get("$bytes")
+        )  # Strands', or ours
     return value if isinstance(value, str) else None
 
 
@@ -146,7 +162,31 @@ def _part(item: Any) -> Part | None:
             return _gemini(item, blob)
         case {"fileData": dict(blob)} | {"file_data": dict(blob)}:
             return _gemini(item, blob)
+    return _bedrock(item) if len(item) == 1 else None
+
+
+def _bedrock(item: dict[str, Any]) -> Attachment | None:
+    [(kind, body)] = item.items()
+    match kind, body:
+        case "image" | "document" | "video" | "audio", {"source": {"bytes": _} | {"s3Location": _} as source}:
+            media_type = BEDROCK_FORMATS.get(str(body.get("format")), f"{kind}/{body.get('format')}")
+            return Attachment(
+                "bedrock", item, media_type, base64_of(source.get("bytes")), name=_name_in(body)
+            )
+        case "document", {"source": {"text": content} | {"content": content}}:
+            return Attachment("bedrock", item, "text/plain", _encoded(text_of(content)), name=_name_in(body))
+        case "guardContent", {"text": {"text": str(text)}}:
+            return Attachment("bedrock", item, "text/plain", _encoded(text))
+        case "searchResult", {"source": str(), "title": str(), "content": list()}:
+            return Attachment("bedrock", item, "text/plain", _encoded(as_text(body)))
+        case "cachePoint", {"type": str()}:
+            return Attachment("bedrock", item, "text/plain", "")
     return None
+
+
+def _name_in(body: dict[str, Any]) -> str | None:
+    """Bedrock takes no dot in a name, and others tell a file's type by its ending."""
+    return f"{body['name']}.{body.get('format', 'txt')}" if body.get("name") else None
 
 
 def _encoded(text: str) -> str:

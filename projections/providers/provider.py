@@ -41,6 +41,14 @@ class Tokens(NamedTuple):
     cache_write: int = 0
     cache_write_1h: int = 0
     """The part of `cache_write` that is kept for an hour, and costs more."""
+    reasoning: int = 0
+    """The part of `output` that was reasoning, if the provider tells."""
+
+    def with_cache_in_input(self, total: int) -> "Tokens":
+        """For an API whose input leaves the cache out. A gateway that includes it shows so by its total."""
+        cached = self.cache_read + self.cache_write
+        is_included = total == self.input + self.output and self.input >= cached
+        return self if is_included else self._replace(input=self.input + cached)
 
 
 class Stream(ABC):
@@ -150,6 +158,11 @@ class Provider(ABC):
     def fit(self, history: SentHistory) -> Fit:
         return Fit.NONE
 
+    def system_in(self, holder: Block) -> Any:
+        """The content of a system prompt that stands beside the history, or else None."""
+        prompt = holder.get(self.system_field)
+        return prompt if isinstance(prompt, str | list) else None
+
     def read_history(self, messages: list[Any], writer: HistoryWriter) -> None:
         raise BrokenHistory(f"a history in the format {self.format} cannot be imported")
 
@@ -180,10 +193,9 @@ class Outputs:
                 if (output := provider.output_in(raw)) is not None:
                     return (provider.format, [raw]) if output is raw else self._recognise(output)
         elif isinstance(raw, list) and all(isinstance(block, dict) for block in raw):
-            for block in raw:
-                for provider in self._providers:
-                    if provider.wrote(block):
-                        return provider.format, raw
+            for provider in self._providers:
+                if any(map(provider.wrote, raw)):
+                    return provider.format, raw
         return None, []
 
 

@@ -23,6 +23,8 @@ def renamed(block: Block, old: str, new: str) -> Block:
 def said_in(block: Any) -> str:
     if not isinstance(block, dict) or block.get("thought") or block.get("type") == "reasoning":
         return ""
+    if isinstance(cited := block.get("citationsContent"), dict):
+        return said_in({"text": cited.get("content")})
     said = block.get("text") or block.get("refusal") or ("role" in block and block.get("content"))
     if isinstance(said, list):
         return "".join(map(said_in, said))

@@ -33,6 +33,8 @@ def _exhaust(value):
 def check(transcript, format):
     """Asserts that the provider would take the transcript. Returns each call's result, in order."""
     items = transcript[{"openai-responses": "input", "gemini": "contents"}.get(format, "messages")]
+    if format == "bedrock":
+        return _bedrock(json.loads(json.dumps(transcript, allow_nan=False)))
     _exhaust(_sdk_type(format).validate_python(json.loads(json.dumps(items, allow_nan=False))))
     return {"openai": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}[
         format
@@ -96,6 +98,37 @@ def _anthropic(messages):
         assert all(block["text"].strip() for block in blocks if block["type"] == "text")
         assert all(block["signature"] for block in blocks if block["type"] == "thinking")
     assert not waiting
+    return results
+
+
+@cache
+def _converse_request():
+    from botocore.session import Session
+
+    return Session().get_service_model("bedrock-runtime").operation_model("Converse").input_shape
+
+
+def _bedrock(request):
+    from botocore.validate import validate_parameters
+
+    validate_parameters({"modelId": "m", **request}, _converse_request())
+    results, waiting, used = [], [], []
+    for number, message in enumerate(request["messages"]):
+        assert message["role"] == ("user", "assistant")[number % 2]
+        blocks = message["content"]
+        answers = [block["toolResult"] for block in blocks if "toolResult" in block]
+        assert blocks and all("toolResult" in block for block in blocks[: len(answers)])
+        assert sorted(answer["toolUseId"] for answer in answers) == sorted(waiting)
+        for answer in answers:
+            first, *others = answer["content"]
+            results.append(answer["content"] if others else first.get("text"))
+        calls = [block["toolUse"] for block in blocks if "toolUse" in block]
+        waiting = [call["toolUseId"] for call in calls]
+        used += waiting
+        assert all(PLAIN.fullmatch(name) and len(name) <= 64 for name in waiting + [c["name"] for c in calls])
+        assert all(isinstance(call["input"], dict) for call in calls)
+        assert all(block["text"].strip() for block in blocks if "text" in block)
+    assert not waiting and len(set(used)) == len(used)
     return results
 
 

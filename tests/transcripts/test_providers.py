@@ -35,6 +35,12 @@ RAW = {
         },
         {"type": "function_call", "id": "fc_1", "call_id": "c1", **FUNCTION},
     ],
+    "bedrock": [
+        {"reasoningContent": {"reasoningText": {"text": "musing", "signature": SIGNATURE}}},
+        {"reasoningContent": {"redactedContent": SIGNATURE}},
+        {"text": "Paying"},
+        {"toolUse": {"toolUseId": "c1", "name": "refund", "input": {"order": "A1"}}},
+    ],
     "gemini": [
         {"text": "musing", "thought": True},
         {"text": "Paying"},
@@ -52,6 +58,7 @@ IMAGES = {
     "openai": {"type": "image_url", "image_url": {"url": DATA_URL}},
     "openai-responses": {"type": "input_image", "image_url": DATA_URL, "detail": "auto"},
     "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXELS}},
+    "bedrock": {"image": {"format": "png", "source": {"bytes": PIXELS}}},
     "gemini": {"inlineData": {"mimeType": "image/png", "data": PIXELS}},
 }
 PDF_URL = f"data:application/pdf;base64,{PIXELS}"
@@ -62,6 +69,7 @@ PDFS = {
         "type": "document",
         "source": {"type": "base64", "media_type": "application/pdf", "data": PIXELS},
     },
+    "bedrock": {"document": {"format": "pdf", "source": {"bytes": PIXELS}, "name": "document"}},
     "gemini": {"inlineData": {"mimeType": "application/pdf", "data": PIXELS}},
 }
 
@@ -153,7 +161,8 @@ def test_system_messages_go_where_the_provider_takes_them():
 @pytest.mark.parametrize("taker", FORMATS)
 @pytest.mark.parametrize("forms", [IMAGES, PDFS])
 def test_an_attachment_moves_between_providers(maker, taker, forms):
-    assert turn(Log().user([forms[maker]]), taker, 0) == [forms[taker]]
+    beside = [{"text": "(see the attached document)"}] if taker == "bedrock" and forms is PDFS else []
+    assert turn(Log().user([forms[maker]]), taker, 0) == [*beside, forms[taker]]
 
 
 @pytest.mark.parametrize("format", FORMATS)

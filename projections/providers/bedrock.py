@@ -1,0 +1,368 @@
+"""Amazon Bedrock's Converse. A transcript has bytes as base64, as its REST API does. Its SDK takes bytes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from firstcause.projections.providers import finishes
+from firstcause.projections.providers.calls import CallIds, arguments_object, in_order_sent, plain_name
+from firstcause.projections.providers.deltas import joined, merge, parsed_input
+from firstcause.projections.providers.history import Call, Message, Reply
+from firstcause.projections.providers.parts import (
+    BEDROCK_FORMATS,
+    EMPTY_MESSAGE,
+    OPENING_MESSAGE,
+    Attachment,
+    Part,
+    Text,
+    as_text,
+    base64_of,
+    parts_of,
+    parts_of_result,
+)
+from firstcause.projections.providers.provider import (
+    Outputs,
+    Provider,
+    Rendering,
+    ReplyFields,
+    Stream,
+    Tokens,
+    logged_calls,
+    tokens,
+)
+from firstcause.projections.providers.raw import Block, said_in, with_calls
+from firstcause.projections.providers.sent import (
+    Fit,
+    HistoryWriter,
+    SentCall,
+    SentHistory,
+    SentResult,
+    add_plain_message,
+    in_message,
+    require_object,
+)
+
+EMPTY_RESULT = "(empty result)"
+_DOCUMENT_FOLLOWS = "(see the attached document)"
+_MAX_ID_LENGTH = 64
+_MAX_DOCUMENT_NAME_LENGTH = 180
+_OUTPUT_KEYS = frozenset({"toolUse", "toolResult", "reasoningContent", "citationsContent", "image"})
+_BLOCK_KEYS = _OUTPUT_KEYS | {"text", "document", "video", "audio", "guardContent", "cachePoint"}
+_EVENTS = frozenset(
+    {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata"}
+)
+_BYTES_KEYS = ("bytes", "redactedContent")
+_USERS_OWN_KEYS = ("input", "json")
+_FORMATS = {media_type: name for name, media_type in BEDROCK_FORMATS.items()}
+_NOT_IN_A_DOCUMENTS_NAME = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
+
+
+def _with_bytes_as(spelt: Any, value: Any) -> Any:
+    """A copy in which each field of bytes has gone through `spelt`."""
+    if isinstance(value, list):
+        return [_with_bytes_as(spelt, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    copy = dict(value)
+    for name, item in value.items():
+        if name in _BYTES_KEYS:
+            copy[name] = spelt(item)
+        elif name not in _USERS_OWN_KEYS:
+            copy[name] = _with_bytes_as(spelt, item)
+    return copy
+
+
+def _as_json(value: Any) -> Any:
+    return _with_bytes_as(base64_of, value)
+
+
+def _is_sendable(block: Block) -> bool:
+    """The API refuses blank text, and reasoning that has no signature."""
+    match block:
+        case {"text": text}:
+            return bool(str(text or "").strip())
+        case {"reasoningContent": {"reasoningText": dict(reasoning)}}:
+            return bool(reasoning.get("signature"))
+    return bool(block)
+
+
+def _call_in(block: Block) -> SentCall | None:
+    """The provider answers a `server_tool_use` itself."""
+    match block:
+        case {"toolUse": dict(call)} if call.get("type") != "server_tool_use":
+            return SentCall(call.get("toolUseId"), call.get("name"), call.get("input"))
+    return None
+
+
+def _call_id_in(block: Block) -> str | None:
+    call = _call_in(block)
+    return str(call.id or "") if call else None
+
+
+class Turns(Rendering):
+    """They alternate, beginning with the user's. In an imported run, a result's `raw` is its block."""
+
+    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
+        super().__init__(outputs, as_sent)
+        self._ids = CallIds(_MAX_ID_LENGTH, plain=True)
+        self._document_names: set[str] = set()
+        self._system: list[Block] = []
+
+    def add(self, turn: Message | Reply) -> None:
+        if isinstance(turn, Reply):
+            self._add_step(turn)
+        elif turn.role == "user":
+            blocks = self._blocks(parts_of(turn.content)) or [{"text": EMPTY_MESSAGE}]
+            # The API takes no document without text beside it.
+            if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
+                blocks.insert(0, {"text": _DOCUMENT_FOLLOWS})
+            self._say("user", blocks)
+        else:
+            self._system += self._blocks([_for_system(part) for part in parts_of(turn.content)])
+
+    def fields(self, items: list[Block]) -> dict[str, Any]:
+        return ({"system": self._system} if self._system else {}) | {"messages": items}
+
+    def _say(self, role: str, blocks: list[Block]) -> None:
+        if not blocks:
+            return
+        if not self.items and role == "assistant":
+            self.items.append({"role": "user", "content": [{"text": OPENING_MESSAGE}]})
+        if self.items and self.items[-1]["role"] == role:
+            self.items[-1]["content"] += blocks
+        else:
+            self.items.append({"role": role, "content": blocks})
+
+    def _blocks(self, parts: list[Part]) -> list[Block]:
+        return list(filter(_is_sendable, map(self._block, parts)))
+
+    def _block(self, part: Part) -> Block:
+        if isinstance(part, Text):
+            return {"text": part.text}
+        block: Block = _as_json(part.original) if part.format == "bedrock" else _attached(part)
+        if "document" in block:
+            block["document"]["name"] = self._document_name(block["document"].get("name"))
+        return block
+
+    def _document_name(self, wanted: Any) -> str:
+        """No two documents of a request may have the same."""
+        plain = _NOT_IN_A_DOCUMENTS_NAME.sub(" ", str(wanted or ""))[:_MAX_DOCUMENT_NAME_LENGTH].strip()
+        name = plain or "document"
+        while name in self._document_names:
+            name += f" ({len(self._document_names) + 1})"
+        self._document_names.add(name)
+        return name
+
+    def _add_step(self, reply: Reply) -> None:
+        own = list(filter(_is_sendable, _as_json(self.outputs.own_blocks(reply, "bedrock"))))
+        if not any(map(said_in, own)) and (text := self.outputs.spoken(reply)).strip():
+            own.insert(sum("reasoningContent" in block for block in own), {"text": text})
+        blocks, answered = [], []
+        for block, call in with_calls(own, reply.calls, _call_id_in):
+            if call is not None:
+                call_id = self._ids.take(call.id)
+                answered.append((call, call_id))
+                made = {"toolUseId": call_id, "name": plain_name(call), "input": arguments_object(call)}
+                if block and isinstance(block["toolUse"].get("input"), dict):
+                    made["input"] = block["toolUse"]["input"]
+                block = {"toolUse": made}
+            assert block is not None
+            blocks.append(block)
+        self._say("assistant", blocks)
+        in_order = in_order_sent(answered) if self.as_sent else answered
+        self._say("user", [{"toolResult": self._result(call, call_id)} for call, call_id in in_order])
+
+    def _result(self, call: Call, call_id: str) -> Block:
+        match call.answer.raw:
+            case {"toolResult": dict(sent)} if self.as_sent:
+                return {**_as_json(sent), "toolUseId": call_id}
+        parts = parts_of_result(call.answer.content) or [Text(as_text(call.answer.content))]
+        result = {"toolUseId": call_id, "content": self._blocks(parts) or [{"text": EMPTY_RESULT}]}
+        return result | {"status": "error"} if call.answer.is_error else result
+
+
+def _for_system(part: Part) -> Part:
+    if isinstance(part, Text) or part.original.keys() & {"cachePoint", "guardContent"}:
+        return part
+    return Text(part.note)
+
+
+def _attached(part: Attachment) -> Block:
+    name = _FORMATS.get(part.media_type)
+    if not (name and part.data) or part.media_type.startswith("text/"):
+        return {"text": part.note}
+    body = {"format": name, "source": {"bytes": part.data}}
+    if part.is_image:
+        return {"image": body}
+    return {"document": body | {"name": (part.name or "").removesuffix(f".{name}")}}
+
+
+class Events(Stream):
+    """Text and reasoning begin with their first piece. The usage comes after `messageStop`."""
+
+    def __init__(self) -> None:
+        self._body: Block = {}
+        self._blocks: dict[Any, Block] = {}
+
+    def add(self, chunk: Mapping[str, Any]) -> str:
+        match chunk:
+            case {"contentBlockStart": {"start": start} as event}:
+                merge(self._blocks.setdefault(event.get("contentBlockIndex"), {}), start)
+            case {"contentBlockDelta": {"delta": delta} as event}:
+                merge(self._blocks.setdefault(event.get("contentBlockIndex"), {}), _mergeable(delta))
+                return str(delta.get("text") or "")
+            case {"messageStop": stop}:
+                self._body |= stop
+                self.is_complete = bool(stop.get("stopReason"))
+            case {"metadata": metadata}:
+                self._body |= metadata
+        return ""
+
+    def response(self) -> Block:
+        content = [_gathered(joined(block)) for block in self._blocks.values()]
+        return self._body | {"output": {"message": {"role": "assistant", "content": content}}}
+
+
+def _mergeable(delta: Block) -> Block:
+    match delta:
+        case {"citation": citation}:
+            return {"citations": [citation]}
+        case {"toolResult": content}:
+            return {"toolResult": {"content": content}}
+    return delta
+
+
+def _gathered(block: Block) -> Block:
+    """The block as a whole response has it."""
+    match block:
+        case {"toolUse": call}:
+            return {"toolUse": call | {"input": parsed_input(call.get("input") or "{}")}}
+        case {"reasoningContent": reasoning} if "redactedContent" not in reasoning:
+            return {"reasoningContent": {"reasoningText": {"text": ""} | reasoning}}
+        case {"citations": citations}:
+            return {
+                "citationsContent": {"content": [{"text": block.get("text", "")}], "citations": citations}
+            }
+    return block
+
+
+class Converse(Provider):
+    format = "bedrock"
+    vendor = "aws"
+    history_field = "messages"
+    rendering = Turns
+    stream = Events
+
+    def tool_schemas(self, tools: list[Block]) -> list[Block]:
+        return [{"toolSpec": _specification(**tool)} for tool in tools]
+
+    def is_chunk(self, chunk: Mapping[str, Any]) -> bool:
+        return len(chunk) == 1 and not _EVENTS.isdisjoint(chunk)
+
+    def read_reply(self, response: Mapping[str, Any]) -> ReplyFields | None:
+        content = self.output_in(dict(response))
+        if content is None:
+            return None
+        blocks, finish = _as_json(content), response.get("stopReason")
+        calls = logged_calls([self.call_in(block) for block in blocks])
+        return {
+            "content": "".join(map(said_in, blocks)) or None,
+            "tool_calls": calls,
+            "finish_reason": finish,
+            "raw": blocks,
+            "usage": response.get("usage"),
+            "request_id": response.get("ResponseMetadata", {}).get("RequestId"),
+            "error": finishes.lost_call(finish, calls),
+        }
+
+    usage_names = frozenset({"inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"})
+
+    def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
+        details = usage.get("cacheDetails")
+        for_an_hour = sum(
+            tokens(each, "inputTokens")
+            for each in (details if isinstance(details, list) else ())
+            if isinstance(each, dict) and each.get("ttl") == "1h"
+        )
+        counted = Tokens(
+            tokens(usage, "inputTokens"),
+            tokens(usage, "outputTokens"),
+            tokens(usage, "cacheReadInputTokens"),
+            tokens(usage, "cacheWriteInputTokens"),
+            for_an_hour,
+        )
+        return counted.with_cache_in_input(tokens(usage, "totalTokens"))
+
+    def output_in(self, holder: Block) -> Any:
+        match holder:
+            case {"output": {"message": {"content": list(blocks)}}}:
+                return blocks
+        return None
+
+    def wrote(self, block: Block) -> bool:
+        """A list of nothing but text is taken for Gemini's, which looks the same."""
+        return "type" not in block and not _OUTPUT_KEYS.isdisjoint(block)
+
+    def call_in(self, block: Block) -> SentCall | None:
+        return _call_in(block)
+
+    def result_in(self, block: Block) -> SentResult | None:
+        match block:
+            case {"toolResult": dict(result)}:
+                content = _result_content(result.get("content"))
+                return SentResult(result.get("toolUseId"), content, result.get("status") == "error")
+        return None
+
+    def is_message(self, item: Block) -> bool:
+        content = item.get("content")
+        return "role" in item and isinstance(content, list) and any(map(_is_block, content))
+
+    def fit(self, history: SentHistory) -> Fit:
+        """Its blocks have no `type`, unlike the parts of a chat message."""
+        is_all_blocks = history.parts and all(map(_is_block, history.parts))
+        return Fit.CERTAIN if is_all_blocks or any(map(self.wrote, history.parts)) else Fit.NONE
+
+    def read_history(self, messages: list[Any], writer: HistoryWriter) -> None:
+        for number, message in enumerate(messages, 1):
+            with in_message(number):
+                self._read_message(require_object(message, "it"), writer)
+
+    def _read_message(self, message: Block, writer: HistoryWriter) -> None:
+        content = message.get("content")
+        blocks = [require_object(block, "a block") for block in content] if isinstance(content, list) else []
+        results = [(result, block) for block in blocks if (result := self.result_in(block))]
+        if message.get("role") == "assistant":
+            writer.add_reply(message, list(filter(None, map(self.call_in, blocks))))
+        elif results and message.get("role") == "user":
+            for result, block in results:
+                writer.add_result(result, block)
+            if rest := [block for block in blocks if block.keys().isdisjoint(("toolResult", "cachePoint"))]:
+                writer.add_message("user", rest, None)
+        else:
+            add_plain_message(message, writer, "assistant")
+
+
+def _specification(name: str, parameters: Block, description: str = "") -> Block:
+    described = {"description": description} if description else {}
+    return {"name": name, **described, "inputSchema": {"json": parameters}}
+
+
+def _is_block(block: Any) -> bool:
+    return isinstance(block, dict) and "type" not in block and not _BLOCK_KEYS.isdisjoint(block)
+
+
+def _result_content(content: Any) -> Any:
+    """What the tool returned, in a form that any provider can be given."""
+    match content:
+        case [{"text": value}] | [{"json": value}]:
+            return value
+        case list():
+            return [_result_part(block) for block in content]
+    return content
+
+
+def _result_part(block: Any) -> Any:
+    match block:
+        case {"text": value} | {"json": value}:
+            return {"type": "text", "text": as_text(value)}
+    return block
