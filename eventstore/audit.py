@@ -1,5 +1,6 @@
 """Answers audit queries, each from one index and in that index's order, so a page costs the same anywhere."""
 
+import heapq
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +15,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import EventQuery, bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
-from firstcause.eventstore.tables import events, runs
+from firstcause.eventstore.tables import HAPPENED_AT, events, runs
 
 # The most selective first.
 _IDS = ("request_id", "tool_call_id")
@@ -47,25 +48,24 @@ def read_page(
 ) -> list[Record]:
     if query.run_id is None and (query.last or query.after_seq is not None):
         raise Refused("invalid_request", "`last` and `after_seq` need a run_id")
-    place = None if after is None else _place_of(connection, tenant, after)
+    place = None if after is None else _place_of(connection, tenant, query, after)
     if query.run_id is not None:
         return _in_run(connection, tenant, query, place and place[0], limit)
     index, start = _best_index(query), place[0] if place else 0
     if (query.since or query.until) and index not in _IDS:
-        rows = connection.execute(_by_time(tenant, query, place).limit(limit))
-        return list(map(log.to_record, rows))
+        return _by_time(connection, tenant, query, place, limit)
     if index is None:
         return _run_by_run(connection, tenant, start, limit)
     return _fetch(connection, tenant, query, index, range(start + 1, _LAST_KEY), limit)
 
 
-def _place_of(connection: Connection, tenant: str, cursor: str) -> tuple[int, int]:
+def _place_of(connection: Connection, tenant: str, query: EventQuery, cursor: str) -> tuple[int, int]:
     """The key and time of the event that a cursor names."""
     run_id, seq = from_cursor(cursor)
     run = find_run(connection, tenant, run_id)
     if run is not None:
         for record in log.read_run(connection, run, after=max(seq - 1, 0), until=seq, content=False):
-            return event_key(run.run_no, seq), record.recorded_at
+            return event_key(run.run_no, seq), record.recorded_at if query.recorded else record.happened_at
     raise bad_cursor()
 
 
@@ -74,13 +74,17 @@ def _matching(source: Select[Any], tenant: str, query: EventQuery, index: str | 
         return events.c[name] if name == index else unindexed(events.c[name])
 
     conditions = [column(name) == value for name in _FILTERS if (value := getattr(query, name)) is not None]
-    if query.since:
-        conditions.append(column("recorded_at") >= to_micros(query.since))
-    if query.until:
-        conditions.append(column("recorded_at") < to_micros(query.until))
+    conditions += _within(unindexed(events.c.recorded_at if query.recorded else HAPPENED_AT), query)
     if index:
         conditions.append(events.c.tenant == tenant)
     return source.where(*conditions)
+
+
+def _within(time: ColumnElement[int], query: EventQuery) -> Iterator[ColumnElement[bool]]:
+    if query.since:
+        yield time >= to_micros(query.since)
+    if query.until:
+        yield time < to_micros(query.until)
 
 
 def _best_index(query: EventQuery) -> str | None:
@@ -106,14 +110,30 @@ def _in_run(
     return _fetch(connection, tenant, query, index, keys, limit)
 
 
-def _by_time(tenant: str, query: EventQuery, place: tuple[int, int] | None) -> Select[Any]:
-    order = (events.c.recorded_at, events.c.event_key)
-    found = _matching(
-        log.RECORDS, tenant, query.model_copy(update={"since": None}) if place else query, "recorded_at"
-    )
-    if place:
-        found = found.where(tuple_(*order) > tuple_(literal(place[1]), literal(place[0])))
-    return found.order_by(*order)
+def _by_time(
+    connection: Connection, tenant: str, query: EventQuery, place: tuple[int, int] | None, limit: int
+) -> list[Record]:
+    untimed = query.model_copy(update={"since": None, "until": None})
+    matching = _matching(log.RECORDS, tenant, untimed, None).where(events.c.tenant == tenant)
+
+    def walk(time: ColumnElement[int], *conditions: ColumnElement[bool]) -> list[Row[Any]]:
+        order = (time.label("time"), events.c.event_key)
+        found = matching.add_columns(*order).where(*conditions)
+        found = found.where(*_within(time, query.model_copy(update={"since": None}) if place else query))
+        if place:
+            # SQLite seeks in the index of an expression only by a plain comparison.
+            key, since = map(literal, place)
+            found = found.where(time >= since, tuple_(time, events.c.event_key) > tuple_(since, key))
+        return list(connection.execute(found.order_by(*order).limit(limit)))
+
+    if query.recorded:
+        # Only an event with a time of its own is in both indexes, so that the others pay for one.
+        stamped = walk(HAPPENED_AT, events.c.at.is_(None))
+        dated = walk(events.c.recorded_at, events.c.at.is_not(None))
+        rows = list(heapq.merge(stamped, dated, key=lambda row: row[-2:]))[:limit]
+    else:
+        rows = walk(HAPPENED_AT)
+    return [log.to_record(row[:-2]) for row in rows]
 
 
 def _by_key(

@@ -40,10 +40,13 @@ class EventFilter(Frozen):
 
 
 class EventQuery(EventFilter):
-    """Events come run by run, each in order. A query by time across runs gives them as they were recorded."""
+    """Events come run by run, each in order. A query by time across runs gives them in order of time."""
 
-    since: Moment | None = Field(default=None, description="Recorded at or after this time.")
-    until: Moment | None = Field(default=None, description="Recorded before this time.")
+    since: Moment | None = Field(default=None, description="Happened at or after this time.")
+    until: Moment | None = Field(default=None, description="Happened before this time.")
+    recorded: bool = Field(
+        default=False, description="`since` and `until` are about `recorded_at`, which no writer can choose."
+    )
     after_seq: Seq | None = Field(default=None, description="With `run_id`: only later events.")
     last: Annotated[int, Field(ge=1, le=MAX_SEQ)] | None = Field(
         default=None, description="With `run_id`: only the newest so many that match, still in order."

@@ -59,6 +59,10 @@ class Record(Generic[Facts]):
     upcast_to: int | None = None
     """That version, if the event is stored in an older one."""
 
+    @property
+    def happened_at(self) -> int:
+        return self.recorded_at if self.at is None else self.at
+
     def note(self, facts: Facts) -> None:
         """Adds those of the facts that say something: an absent fact means null or false."""
         for name, value in facts.items():  # type: ignore[attr-defined]
@@ -155,7 +159,7 @@ def record_of(event: Event) -> Record:
         event.tool_call_id,
         event.request_id,
         event.caused_by,
-        None,
+        None if event.at == event.recorded_at else to_micros(event.at),
         to_micros(event.recorded_at),
         event.recorded_by,
         event.tool,

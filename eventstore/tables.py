@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text, and_
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text, and_, func
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -43,6 +43,9 @@ events = Table(
     *columns(Boolean, "late"),
     *columns(LargeBinary, "facts", "hash"),
 )
+
+HAPPENED_AT = func.coalesce(events.c.at, events.c.recorded_at)
+"""An event's `at`, spelt as in its index. That of a run is `runs.started_at`."""
 
 bodies = Table(
     "bodies",

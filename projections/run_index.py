@@ -1,7 +1,7 @@
 """The row that sums a run up, and the lists of runs that it serves."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -38,6 +38,8 @@ SINCE_FORMAT_0002 = {"ready_at", "interrupted"} | {
     f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
 }
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
+_UNTIMED = ("labels", "category", "tool")
+_RUNS_AT_ONCE = 500
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"))
 
 
@@ -122,29 +124,79 @@ def read_page(
     after: str | None,
     limit: int,
 ) -> list[RunSummary]:
-    place = None
+    place: Row[Any] | None = None
     if after is not None:
         named = (runs.c.tenant == tenant, runs.c.run_id == from_cursor(after)[0])
-        place = connection.execute(select(runs.c.started_at, runs.c.run_no).where(*named)).first()
+        its_place: Select[Any] = select(*runs.c["started_at", "run_no"]).where(*named)
+        place = connection.execute(its_place).first()
         if place is None:
             raise bad_cursor()
     index = _best_index(query)
     matching = summaries(now).where(*_conditions(now, tenant, query, index))
-    if index in ("labels", "category", "tool"):
-        found: list[RunSummary] = []
-        one = matching.where(runs.c.run_id == bindparam("run_id"), runs.c.run_no == bindparam("run_no"))
-        for run in _runs_with(connection, tenant, query, index, place and place.run_no):
-            found += map(to_summary, connection.execute(one, run._asdict()))
-            if len(found) == limit:
-                break
-        return found
-    by_number = unindexed(runs.c.run_no) if index == "ready" else runs.c.run_no
-    order = [runs.c.started_at, runs.c.run_no] if index == "started_at" else [by_number]
+    if index in _UNTIMED:
+        rows = _by_two_searches(connection, matching, tenant, query, index, place, limit)
+    else:
+        page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
+        rows = list(connection.execute(page))
+    return [to_summary(row) for row in rows]
+
+
+def _in_order(
+    found: Select[Any], query: RunQuery, place: Row[Any] | None, *, by_index: bool = True
+) -> Select[Any]:
+    """The runs after that place, by when they began."""
+    order = [column if by_index else unindexed(column) for column in (runs.c.started_at, runs.c.run_no)]
     if place is not None:
-        here, there = tuple_(*order), tuple_(*map(literal, place[-len(order) :]))
-        matching = matching.where(here < there if query.newest_first else here > there)
-    ordered = matching.order_by(*(column.desc() if query.newest_first else column for column in order))
-    return [to_summary(row) for row in connection.execute(ordered.limit(limit))]
+        here, there = tuple_(*order), tuple_(literal(place.started_at), literal(place.run_no))
+        found = found.where(here < there if query.newest_first else here > there)
+    return found.order_by(*(column.desc() if query.newest_first else column for column in order))
+
+
+def _by_two_searches(
+    connection: Connection,
+    matching: Select[Any],
+    tenant: str,
+    query: RunQuery,
+    index: str,
+    place: Row[Any] | None,
+    limit: int,
+) -> list[Row[Any]]:
+    """A label's or an event's index is not in order of time, so two searches take turns until one is done.
+
+    One gathers all the runs that the index names, which is quick for a rare value. The other tries the runs
+    in order of time until the page is full, which is quick for a common one.
+    """
+    page = _in_order(matching, query, place, by_index=False).limit(limit)
+
+    def among(keys: Sequence[Any]) -> list[Row[Any]]:
+        ids, numbers = [key.run_id for key in keys], [key.run_no for key in keys]
+        named = (runs.c.run_id.in_(ids), unindexed(runs.c.run_no).in_(numbers))
+        return list(connection.execute(page.where(*named))) if keys else []
+
+    timed = select(runs.c.run_id, runs.c.run_no, runs.c.started_at)
+    timed = timed.where(runs.c.tenant == tenant, *_within(runs.c.started_at, query))
+    gathered: list[list[RunKey]] = []
+    found: list[Row[Any]] = []
+    tried_until, count = place, min(2 * limit, _RUNS_AT_ONCE)
+    while True:
+        after = gathered[-1][-1].run_no if gathered else 0
+        gathered.append(_runs_with(connection, tenant, query, index, after, count))
+        if len(gathered[-1]) < count:
+            found = [row for keys in gathered for row in among(keys)]
+            found.sort(key=lambda row: (row.started_at, row.run_no), reverse=query.newest_first)
+            return found[:limit]
+        tried = connection.execute(_in_order(timed, query, tried_until).limit(count)).all()
+        found += among(tried)
+        if len(found) >= limit or len(tried) < count:
+            return found[:limit]
+        tried_until, count = tried[-1], min(2 * count, _RUNS_AT_ONCE)
+
+
+def _within(started_at: ColumnElement[int], query: RunQuery) -> Iterator[ColumnElement[bool]]:
+    if query.since:
+        yield started_at >= to_micros(query.since)
+    if query.until:
+        yield started_at < to_micros(query.until)
 
 
 def _best_index(query: RunQuery) -> str | None:
@@ -160,8 +212,6 @@ def _best_index(query: RunQuery) -> str | None:
     ):
         if getattr(query, name):
             return name
-    if query.since or query.until:
-        return "started_at"
     return "status" if query.status else "agent" if query.agent else None
 
 
@@ -173,10 +223,8 @@ def _conditions(now: ColumnElement[int], tenant: str, query: RunQuery, index: st
     for name in ("status", "agent", "parent_id"):
         if (value := getattr(query, name)) is not None:
             yield column(name) == value
-    if query.since:
-        yield column("started_at") >= to_micros(query.since)
-    if query.until:
-        yield column("started_at") < to_micros(query.until)
+    is_by_time = index not in ("ready", *_UNTIMED)
+    yield from _within(runs.c.started_at if is_by_time else unindexed(runs.c.started_at), query)
     if query.abandoned:
         yield runs.c.lease_until.is_not(None)
         yield runs.c.lease_until <= now
@@ -190,16 +238,16 @@ def _conditions(now: ColumnElement[int], tenant: str, query: RunQuery, index: st
         same_run = (labels.c.run_id == runs.c.run_id, labels.c.run_no == runs.c.run_no)
         yield exists().where(*same_run, labels.c.digest == label_digest(tenant, name, value))
     for name in ("tool", "category"):
-        if name != index and (value := getattr(query, name)) is not None:
+        if (value := getattr(query, name)) is not None:
             first = runs.c.run_no * 2**SEQ_BITS
             in_run = (events.c.run_id == runs.c.run_id, events.c.event_key.between(first, first + MAX_SEQ))
             yield exists().where(*in_run, events.c.tenant == tenant, indexed(name, value))
 
 
 def _runs_with(
-    connection: Connection, tenant: str, query: RunQuery, index: str, after: int | None
-) -> Iterator[RunKey]:
-    """Hops along a label's or an event's index from one run to the next, past the rest of each."""
+    connection: Connection, tenant: str, query: RunQuery, index: str, after: int, count: int
+) -> list[RunKey]:
+    """The runs of the next entries in a label's or an event's index, past the rest of the run `after`."""
     if index == "labels":
         digest = label_digest(tenant, *next(iter(query.labels.items())))
         source, key = (
@@ -209,15 +257,5 @@ def _runs_with(
     else:
         wanted = (events.c.tenant == tenant, indexed(index, getattr(query, index)))
         source, key = select(events.c.run_no, events.c.run_id).where(*wanted), events.c.event_key
-    source = source.order_by(key.desc() if query.newest_first else key).limit(1)
-    hop = source.where(key < bindparam("edge") if query.newest_first else key > bindparam("edge"))
-    while True:
-        if after is None:
-            row = connection.execute(source).first()
-        else:
-            edge = after if index == "labels" else event_key(after, 0 if query.newest_first else MAX_SEQ)
-            row = connection.execute(hop, {"edge": edge}).first()
-        if row is None:
-            return
-        after = row.run_no
-        yield RunKey(*row)
+    edge = after if index == "labels" else event_key(after, MAX_SEQ)
+    return list(map(RunKey._make, connection.execute(source.where(key > edge).order_by(key).limit(count))))

@@ -21,6 +21,9 @@ def events(
     cli: Cli,
     since: Since = None,
     until: Until = None,
+    recorded: Annotated[
+        bool, typer.Option("--recorded", help="Go by when events were stored, not by when they happened.")
+    ] = False,
     last: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="With --run: only the newest so many.")
     ] = None,
@@ -38,12 +41,14 @@ def events(
     store = cli.open()
     if run is not None:
         store.run(run)
-    found = store.events(since=since, until=until, last=last, exact=exact, restricted=restricted, **filters)
+    found = store.events(
+        since=since, until=until, recorded=recorded, last=last, exact=exact, restricted=restricted, **filters
+    )
 
     def readable(found: Iterable[Event]) -> None:
         event = None
         for event in found:
-            print_event(cli.out, event, with_run=run is None, whole=exact)
+            print_event(cli.out, event, with_run=run is None, whole=exact, recorded=recorded)
         if event is None:
             cli.err.line("No event matches.")
 
@@ -55,7 +60,9 @@ def masked(event: Event) -> Event:
     return event.model_copy(update={"data": mask(event.data)})
 
 
-def print_event(out: Output, event: Event, *, with_run: bool = True, whole: bool = False) -> None:
+def print_event(
+    out: Output, event: Event, *, with_run: bool = True, whole: bool = False, recorded: bool = False
+) -> None:
     where = [
         "" if event.step is None else f"step {event.step}",
         event.tool_call_id and f"call {event.tool_call_id}",
@@ -65,7 +72,7 @@ def print_event(out: Output, event: Event, *, with_run: bool = True, whole: bool
     ]
     tone = narration.tone(event)
     lead = [
-        Span(clock_time(event.recorded_at) + "  ", "dim"),
+        Span(clock_time(event.recorded_at if recorded else event.at) + "  ", "dim"),
         Span(f"{event.run_id}  " if with_run else "", "name"),
         Span(f"#{event.seq:<3} ", "dim"),
         Span(f"{event.type:<18} ", "plain" if tone == "dim" else tone),

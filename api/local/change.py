@@ -167,6 +167,7 @@ class Change:
             links: dict[str, Any] = {
                 name: getattr(record, name) for name in ("step", "tool_call_id", "request_id")
             }
+            links["at"] = event.at
             finding = (
                 WriteRepeated(caused_by=record.id, data=outcome, **links)
                 if isinstance(outcome, WriteRepeatedData)

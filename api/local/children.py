@@ -45,7 +45,7 @@ def follow_ancestors(store: Store, run_id: str) -> datetime | None:
 def taken_at(store: Store, run_id: str) -> datetime:
     """When a worker last took the run."""
     newest = next(store.events(run_id, type="run.resumed", last=1), None)
-    return newest.recorded_at if newest else store.run(run_id).started_at
+    return (newest or next(store.events(run_id, type="run.started", last=1))).recorded_at
 
 
 def has_progressed_below(store: Store, run_id: str) -> bool:

@@ -63,7 +63,7 @@ class Plan:
     def _is_older(self, run: RunSummary, time: datetime) -> bool:
         if run.updated_at < time:
             return True
-        query = EventQuery(run_id=run.run_id, since=time, exact=True)
+        query = EventQuery(run_id=run.run_id, since=time, recorded=True, exact=True)
         since = each_item(lambda after: self._store.event_page(query, after, _LOOKED_AT))
         return all(event.type in _ABOUT_A_RUN for event in since)
 

@@ -8,13 +8,24 @@ from firstcause.eventstore.errors import Unavailable
 revision = "0002"
 down_revision = "0001"
 
-SQLITE = {"s": "", "big": "INTEGER", "text": "TEXT", "clustered": "WITHOUT ROWID", "true": "1"}
+SQLITE = {
+    "s": "",
+    "big": "INTEGER",
+    "text": "TEXT",
+    "clustered": "WITHOUT ROWID",
+    "true": "1",
+    "key": "",
+    "no": "",
+}
 POSTGRESQL = {
     "s": "firstcause.",
     "big": "BIGINT",
     "text": 'TEXT COLLATE "C"',
     "clustered": "",
     "true": "TRUE",
+    # SQLite ends every index with the table's integer key by itself.
+    "key": ", event_key",
+    "no": ", run_no",
 }
 
 # With no checkpoint yet, the index of causes reads the feed from its start and corrects the entries it has.
@@ -41,9 +52,27 @@ WORK = (
     *(f"ALTER TABLE {{s}}runs ADD COLUMN {name} {{big}}" for name in NUMBERS),
     "ALTER TABLE {s}runs ADD COLUMN interrupted BOOLEAN",
     "CREATE INDEX runs_ready ON {s}runs (tenant, agent, ready_at) WHERE ready_at IS NOT NULL",
-    "CREATE INDEX runs_interrupted ON {s}runs (tenant, run_no) WHERE interrupted = {true}",
+    "CREATE INDEX runs_interrupted ON {s}runs (tenant, started_at {no}) WHERE interrupted = {true}",
     """UPDATE {s}runs SET ready_at = updated_at
         WHERE status = 'running' AND mode = 'guarded' AND parent_call_id IS NULL AND NOT erased""",
+)
+
+# Lists go by when things happened. A run's first event has the key 2**24 * run_no + 1.
+LISTS = {
+    "runs_by_status": "(tenant, status, started_at {no})",
+    "runs_by_agent": "(tenant, agent, started_at {no}) WHERE agent IS NOT NULL",
+    "runs_by_parent": "(tenant, parent_id, started_at {no}) WHERE parent_id IS NOT NULL",
+    "runs_leased": "(tenant, started_at {no}) WHERE lease_until IS NOT NULL",
+    "runs_needing_person": "(tenant, started_at {no}) WHERE needs_person = {true}",
+}
+TIMES = (
+    *(f"DROP INDEX {{s}}{name}" for name in (*LISTS, "events_by_recorded_at")),
+    """UPDATE {s}runs AS run SET started_at = opening.at FROM {s}events AS opening
+        WHERE opening.run_id = run.run_id AND opening.event_key = 16777216 * run.run_no + 1
+        AND opening.at < run.started_at""",
+    *(f"CREATE INDEX {name} ON {{s}}runs {columns}" for name, columns in LISTS.items()),
+    "CREATE INDEX events_by_time ON {s}events (tenant, coalesce(at, recorded_at) {key})",
+    "CREATE INDEX events_by_recorded_at ON {s}events (tenant, recorded_at {key}) WHERE at IS NOT NULL",
 )
 
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
@@ -61,7 +90,7 @@ def upgrade() -> None:
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite:
         _stop_sampling(connection)
-    for statement in (*CHECKPOINTS, *WORK):
+    for statement in (*CHECKPOINTS, *WORK, *TIMES):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
 
 

@@ -96,7 +96,9 @@ def reports_success(event: Record | Event | BareEvent) -> bool:
 
 
 def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> None:
-    state.started_at = state.ready_since = event.recorded_at
+    # A clock that is ahead must not keep a run at the top of the list, or put off its erasure.
+    state.started_at = min(event.happened_at, event.recorded_at)
+    state.ready_since = event.recorded_at
     state.agent = event.facts.get("agent")
     state.mode = event.facts.get("mode", "guarded")
     state.parent = event.facts.get("parent")

@@ -133,8 +133,8 @@ class RunSummary(View):
     needs_person: bool = Field(
         description="A call waits, a write took effect twice, or its outcome is unknown or may become so."
     )
-    started_at: datetime
-    updated_at: datetime
+    started_at: datetime = Field(description="When it began, which may be long before it was imported.")
+    updated_at: datetime = Field(description="When its newest event was recorded.")
     parent: Parent | None
     worker: str | None = Field(description="Who holds the run, or held it until their lease ran out.")
     held: bool

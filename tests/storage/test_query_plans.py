@@ -97,8 +97,10 @@ def test_each_filter_of_events_walks_its_own_index(store):
         assert f"events_by_{name} " in plan_of_second_page(
             store, store.event_page, EventQuery(**{name: value})
         )
+    by_time = plan_of_second_page(store, store.event_page, EventQuery(since=LONG_AGO))
+    assert re.search(r"events_by_time .*(<expr>>|COALESCE\(at, recorded_at\) >)", by_time, re.DOTALL), by_time
     assert "events_by_recorded_at " in plan_of_second_page(
-        store, store.event_page, EventQuery(since=LONG_AGO)
+        store, store.event_page, EventQuery(since=LONG_AGO, recorded=True)
     )
     several = EventQuery(type="tool.started", tool_call_id="c1", since=LONG_AGO)
     assert "events_by_tool_call_id " in plan_of_second_page(store, store.event_page, several)
@@ -112,7 +114,9 @@ def test_each_filter_of_runs_walks_its_own_index(store):
     for query, index in [
         (RunQuery(status="running"), "runs_by_status"),
         (RunQuery(agent="rare", newest_first=True), "runs_by_agent"),
+        (RunQuery(), "runs_by_time"),
         (RunQuery(since=LONG_AGO), "runs_by_time"),
+        (RunQuery(agent="rare", since=LONG_AGO), "runs_by_agent"),
         (RunQuery(needs_person=True), "runs_needing_person"),
     ]:
         assert index in plan_of_second_page(store, store.run_page, query)

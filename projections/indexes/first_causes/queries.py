@@ -162,7 +162,7 @@ def place_of(connection: Connection, tenant: str, cursor: str) -> tuple[int, int
     run_id, seq = from_cursor(cursor)
     if run := find_run(connection, tenant, run_id):
         for error in read_run(connection, run, after=max(seq - 1, 0), until=seq, content=False):
-            return error.recorded_at if error.at is None else error.at, run.run_no
+            return error.happened_at, run.run_no
     raise bad_cursor()
 
 
