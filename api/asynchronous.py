@@ -158,6 +158,7 @@ class AsyncStore:
     release = _awaited(Store.release)
     park = _awaited(Store.park)
 
+    label = _awaited(Store.label)
     send = _awaited(Store.send)
     ready_runs = _awaited(Store.ready_runs)
     backlog = _awaited(Store.backlog)

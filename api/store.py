@@ -21,7 +21,15 @@ from firstcause.api.operations import operation
 from firstcause.api.pages import LISTED, PAGE, After, Limit, each_item
 from firstcause.api.receipts import Outcome, record_receipt
 from firstcause.api.seals import SealOrPath, load_seal
-from firstcause.eventstore.events import Attempt, Budget, Count, Name, RunReopenedData, Verdict
+from firstcause.eventstore.events import (
+    Attempt,
+    Budget,
+    Count,
+    Name,
+    RunLabelledData,
+    RunReopenedData,
+    Verdict,
+)
 from firstcause.eventstore.queries import EventQuery, Page, checked
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
@@ -169,6 +177,11 @@ class Store(ABC):
     @abstractmethod
     def observe(self, run_id: str, events: Batch, expected_seq: ExpectedSeq = None) -> list[Event]:
         """`append` for imports and telemetry: refuses to touch a guarded run."""
+
+    @operation("POST /v1/runs/{run_id}/labels", "write", "appending", request=RunLabelledData)
+    def label(self, run_id: str, labels: Mapping[str, str | int | float | bool]) -> Event:
+        """Adds labels to a run, even one that has ended. It replaces none: a key may have several values."""
+        return self._append_one(run_id, "run.labelled", {"labels": labels})
 
     # Leases
 

@@ -102,6 +102,10 @@ class RunStartedData(Frozen):
     budget: Budget | None = None
 
 
+class RunLabelledData(Frozen):
+    labels: dict[Name, str | int | float | bool] = Field(min_length=1)
+
+
 class MessageQueuedData(Frozen):
     message_id: Name = Field(description="The id that its `message.added` will have.")
     content: Any
@@ -359,6 +363,13 @@ class RunStarted(NewEvent):
         agent: str | None
         mode: Mode
         parent: dict[str, Any] | None
+
+
+class RunLabelled(NewEvent):
+    """Adds labels and replaces none, so a key may have several values."""
+
+    type: Literal["run.labelled"] = "run.labelled"
+    data: RunLabelledData
 
 
 class MessageQueued(NewEvent):

@@ -142,4 +142,5 @@ def _insert(insert: Insert, count: int) -> str:
         return text
     key = ("run_id", *insert.key)
     changes = ", ".join(f"{column} = excluded.{column}" for column in insert.columns if column not in key)
-    return f"{text} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+    action = f"UPDATE SET {changes}" if changes else "NOTHING"
+    return f"{text} ON CONFLICT ({', '.join(key)}) DO {action}"

@@ -43,8 +43,9 @@ class Replay:
             evolve(self.state, record)
             if record.seq == 1:
                 self._salt = bodies.salt_of(record.content)
+            if record.type in run_index.LABELLING:
                 given = content_of(record)[0].get("labels", {})
-                self._labels = run_index.label_rows(record.tenant, self.run, given)
+                self._labels += run_index.label_rows(record.tenant, self.run, given)
         except (*MALFORMED, Refused):
             raise self.chain.damaged(record.seq, "the event is not one that a store writes") from None
         if record.type == "run.adopted" and record.seq > self._restored_seq:

@@ -40,7 +40,9 @@ SINCE_FORMAT_0002 = {"ready_at", "interrupted"} | {
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
 _UNTIMED = ("labels", "category", "tool")
 _RUNS_AT_ONCE = 500
-INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"))
+INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"), key=("run_no", "digest"))
+LABELLING = ("run.started", "run.labelled")
+"""The types of event whose data has `labels`."""
 
 
 def run_columns(state: RunState) -> dict[str, Any]:

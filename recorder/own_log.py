@@ -1,5 +1,6 @@
 """What a program adds to the log of the run that it holds, and reads from it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from firstcause.eventstore import codec
@@ -44,6 +45,11 @@ def compact(held: HeldRun, summary: str, *, keep_steps: int = 0) -> Event:
 def check_keep_steps(keep_steps: int) -> None:
     if type(keep_steps) is not int or keep_steps < 0:
         raise Refused("invalid_request", "keep_steps is a whole number, 0 or more")
+
+
+def label(held: HeldRun, labels: Mapping[str, str | int | float | bool]) -> Event:
+    """Adds labels by which the run can be found, such as the id of an order that it has just read."""
+    return append(held, {"type": "run.labelled", "data": {"labels": labels}})[0]
 
 
 def append(held: HeldRun, events: Batch) -> list[Event]:

@@ -24,11 +24,11 @@ def moment(text: str) -> datetime:
     return given if given.tzinfo else given.replace(tzinfo=UTC)
 
 
-def labels_of(pairs: list[str] | None) -> dict[str, str]:
+def labels_of(pairs: list[str] | None, given_as: str = "--label") -> dict[str, str]:
     labels: dict[str, str] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not (name and equals) or labels.setdefault(name, value) != value:
-            raise typer.BadParameter("write it as KEY=VALUE, with one value for a key", param_hint="--label")
+            raise typer.BadParameter("write it as KEY=VALUE, with one value for a key", param_hint=given_as)
     return labels
 
 

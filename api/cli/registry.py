@@ -25,6 +25,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "cancel": "people:cancel",
         "reopen": "people:reopen",
         "reclassify": "people:reclassify",
+        "label": "labels:label",
     },
     "Prove and erase": {
         "verify": "proof:verify",

@@ -55,7 +55,7 @@ class Change:
         self._follows = head.hash
         self._records: list[Record] = []
         self._known: dict[str, Record] = {}
-        self._labels: dict[str, Any] = {}
+        self._labels: list[tuple[Any, ...]] = []
         self._now = max(clock.now(), head.state.updated_at)
         head.use_archive(connect)
 
@@ -154,8 +154,9 @@ class Change:
         if error is not None:
             record.tool, record.provider, record.model = error.tool, error.provider, error.model
             record.late = error.late and type(event) is ErrorClassified
+        if event.type in run_index.LABELLING and not state.erased:
+            self._labels += run_index.label_rows(self._author.tenant, self.head.run, event.data.labels)
         if type(event) is RunStarted:
-            self._labels = event.data.labels
             record.facts.update(self.first_lease)
         erased = state.erased
         self._seal(record, draft)
@@ -285,7 +286,7 @@ class Change:
         head.columns = summary
         rows = log.rows_for(head.run.run_no, self._records, head.firsts)
         if self._labels:
-            rows[run_index.INSERT_LABELS] = run_index.label_rows(self._author.tenant, head.run, self._labels)
+            rows[run_index.INSERT_LABELS] = self._labels
         if snapshots.is_due(state, head.saved_seq):
             rows.update(snapshots.take_snapshot(head.run, state))
             head.saved_seq = state.seq

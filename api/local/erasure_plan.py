@@ -12,7 +12,7 @@ from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary
 
 # What is done about a run does not make it younger. Else each backup would put its erasure off.
-_ABOUT_A_RUN = ("restricted.read", "hold.placed", "hold.lifted", "run.erased")
+_ABOUT_A_RUN = ("restricted.read", "hold.placed", "hold.lifted", "run.labelled", "run.erased")
 _LOOKED_AT = 10
 
 

@@ -95,6 +95,9 @@ def _words(event: Event, limit: int | None) -> str:
                 parent and f"child of {parent['run_id']}",
                 by=", ",
             )
+        case "run.labelled":
+            pairs = (f"{name}={brief(value, limit)}" for name, value in data.get("labels", {}).items())
+            return _joined("labelled", brief(", ".join(pairs), limit))
         case "message.added":
             return _joined(data.get("role"), quote("content"))
         case "message.queued":

@@ -55,6 +55,7 @@ ROUTES = {
     "POST /v1/runs/{run_id}/park": Use(WRITERS, {"epoch": 1}, held=True),
     "POST /v1/runs/{run_id}/messages": Use(WRITERS, {"message": "Hello"}),
     "POST /v1/runs/{run_id}/withdraw": Use(PEOPLE, {"tool_call_id": "c2"}, admitted=(409,)),
+    "POST /v1/runs/{run_id}/labels": Use(WRITERS, {"labels": {"key": KEY}}),
     "POST /v1/ready": Use(EVERYONE, {"agents": [PRIVATE]}),
     "GET /v1/backlog": Use(EVERYONE),
     "POST /v1/runs/{run_id}/decide": Use(DECIDERS, {"tool_call_id": "c2", "decision": "approve"}),
