@@ -29,7 +29,7 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS, event_key
 from firstcause.eventstore.tables import events, runs
-from firstcause.projections.run.readiness import ready_at
+from firstcause.projections.run.readiness import may_need_person, ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import labels
@@ -56,9 +56,7 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "worker": state.worker,
         "errors": state.errors,
         "undecided": len(state.calls.waiting),
-        "needs_person": state.guarded
-        and not state.erased
-        and bool(state.calls.waiting or state.calls.unknown or state.repeated_writes or state.halted),
+        "needs_person": may_need_person(state),
         "started_at": state.started_at,
         "updated_at": state.updated_at,
         "parent_id": parent.get("run_id"),

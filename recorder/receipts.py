@@ -41,9 +41,12 @@ def needing_a_person(held: HeldRun, due: list[Next]) -> list[Next]:
 
 
 def needs_receipt(held: HeldRun, call: CallState) -> bool:
-    """A child run that failed leaves nothing to ask a service: its own log has what it did."""
-    if call.action != "query_receipt" or call.outcome_unknown or call.answer_seq is None:
-        return call.action == "query_receipt"
+    """An idempotent write that was left behind needs none: nobody is asked, and it is safe to send again."""
+    if call.action != "query_receipt" or call.left_behind:
+        return False
+    if call.outcome_unknown or call.answer_seq is None:
+        return True
+    # A child run that failed leaves nothing to ask a service: its own log has what it did.
     raised = (held.journal.at(call.answer_seq).data.get("error") or {}).get("exception") or ""
     # A stored error names the module that the class had then.
     return not (raised.startswith("firstcause.") and raised.endswith(f".{Failed.__name__}"))

@@ -176,7 +176,7 @@ class Archive(Protocol):
 class Calls:
     """Keeps the open calls, and those changed since the snapshot. The rest are looked up when named.
 
-    Whoever changes a call passes it to `put` afterwards, which keeps the three sets of open calls true.
+    Whoever changes a call passes it to `put` afterwards, which keeps the sets of open calls true.
     """
 
     def __init__(self, open_calls: Iterable[Call] = (), archive: Archive | None = None) -> None:
@@ -188,6 +188,8 @@ class Calls:
         self.current: dict[CallKey, Call] = {}
         self.waiting: dict[CallKey, Call] = {}
         self.unknown: dict[CallKey, Call] = {}
+        self.in_doubt: dict[CallKey, Call] = {}
+        """The current calls whose failure asks for a receipt. An idempotent write is not among `unknown`."""
         self._keep_only(open_calls)
 
     def _keep_only(self, calls: Iterable[Call]) -> None:
@@ -211,6 +213,7 @@ class Calls:
             (self.current, call.current and call.settled is None),
             (self.waiting, call.waits),
             (self.unknown, call.outcome_unknown),
+            (self.in_doubt, call.current and call.settled is None and call.action == "query_receipt"),
         ):
             if belongs:
                 group[key] = call

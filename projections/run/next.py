@@ -29,6 +29,11 @@ def action_of(call: Call) -> NextAction | None:
     return "human" if call.ambiguous else "run_tool"
 
 
+def is_due(call: Call) -> bool:
+    """Whether the run must see to it before it goes on. A guard pauses for no other call."""
+    return call.waits or call.outcome_unknown or (call.current and not call.given_up)
+
+
 class Standing(NamedTuple):
     """Where a call stands that has no result, for whoever must tell the model."""
 
@@ -58,7 +63,7 @@ def next_actions(state: RunState) -> list[Next]:
     found = []
     for call in state.calls.open():
         action = action_of(call)
-        if action is not None and (call.waits or call.outcome_unknown or not call.given_up):
+        if action is not None and is_due(call):
             checks = action == "query_receipt"
             found.append(
                 Next(
@@ -139,6 +144,7 @@ def call_view(state: RunState, call: Call) -> CallState:
         refused_attempt=call.refused_attempt,
         repeated=list(call.key) in state.repeated_writes,
         dropped=call.dropped,
+        left_behind=call.settled is None and not is_due(call),
         edited=call.before_edit is not None,
         repeats=repeat.reason if repeat else None,
         can_withdraw=call.can_withdraw,

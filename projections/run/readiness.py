@@ -51,3 +51,14 @@ def needs_person(state: RunState) -> bool:
     """Unlike a write in flight, which may yet come to need one."""
     is_stuck = state.parked and state.parked_for_person and not has_nothing_open(state)
     return state.status == "waiting" or (state.phase == "running" and is_stuck)
+
+
+def may_need_person(state: RunState) -> bool:
+    """For the run's row. Every call for which a guard pauses makes it true, and so does a write in flight."""
+    if not state.guarded or state.erased:
+        return False
+    calls = state.calls
+    # A row of the stored format 0001 did not count these, and must still verify.
+    in_doubt = calls.in_doubt.values() if state.guards_undeclared else ()
+    asks = calls.waiting or calls.unknown or any(not call.given_up for call in in_doubt)
+    return bool(asks or state.repeated_writes or state.halted)

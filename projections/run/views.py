@@ -104,6 +104,9 @@ class CallState(View):
     )
     repeated: bool = Field(default=False, description="It took effect twice, and nobody has seen to that.")
     dropped: bool = Field(default=False, description="A new message followed its run's cancellation.")
+    left_behind: bool = Field(
+        default=False, description="The run has failed over it or gone past it, so `next` does not list it."
+    )
     edited: bool = Field(default=False, description="A person changed its arguments.")
     repeats: str | None = Field(default=None, description="Why approving it may repeat a write.")
     can_withdraw: Literal["approval", "receipt"] | None = None

@@ -203,3 +203,36 @@ def test_a_receipt_that_changes_nothing_is_recorded_once(quick, take, monkeypatc
         with pytest.raises(Paused):
             run.guard("c1", print)
     assert types(quick).count("receipt.checked") == 1
+
+
+def test_a_run_that_pauses_for_an_idempotent_writes_receipt_is_listed_for_a_person(quick, take):
+    bank = Bank(Exception("who knows"))
+    with pytest.raises(Paused) as paused:
+        loop(take(bank.tool(effect="idempotent_write", receipt=None)), Model([call()]))
+    assert [each.action for each in paused.value.calls] == ["query_receipt"]
+    assert quick.state("r").next == paused.value.calls
+    assert [run.run_id for run in quick.runs(needs_person=True)] == ["r"]
+    quick.receipt("r", "c1", "not_applied")
+    assert not quick.run("r").needs_person
+
+
+@pytest.mark.parametrize("left_by", ["run.failed", "model.requested"])
+def test_a_guard_does_not_pause_for_a_call_that_the_state_no_longer_lists(quick, take, left_by):
+    tool = Bank().tool(effect="idempotent_write", receipt=None)
+    with take(tool) as run:
+        run.model_responded(tool_calls=[call()])
+        run.append({"type": "tool.started", "tool_call_id": "c1"})
+        run.append({"type": "tool.failed", "tool_call_id": "c1", "data": {"error": Exception("who knows")}})
+        failed = quick.call("r", "c1")
+        run.append({"type": left_by})
+    assert failed.action == "query_receipt"
+    assert ([each.action for each in quick.state("r").next], quick.run("r").needs_person) == (
+        ["call_model"],
+        False,
+    )
+    with take(tool) as run:
+        if left_by == "run.failed":
+            assert run.guard("c1", lambda call: call.operation_id) == failed.operation_id
+        else:
+            with pytest.raises(Failed):
+                run.guard("c1", print)
