@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from firstcause.projections.run.views import Lease
@@ -24,12 +24,16 @@ class Assignment:
     """A framework takes its run by itself, so this reaches the taking through the job's context."""
 
     def __init__(
-        self, run_id: str, options: Mapping[str, Any], longest_sleep_s: float, admit: Callable[[Lease], bool]
+        self, run_id: str, options: Mapping[str, Any], longest_sleep_s: float, *, is_alone: bool
     ) -> None:
         self.run_id, self.options = run_id, options
         self.longest_sleep_s = longest_sleep_s
         """A longer wait lets go of the run."""
-        self._admit = admit
+        self.is_alone = is_alone
+        """The worker has made way for it, and takes no other run until this one makes progress."""
+        self.must_be_alone = False
+        """The store refused the run for that reason."""
+        self.taken_at_seq: dict[str, int] = {}
         self.runs: list[Suspendable] = []
         """The job's own run first, and then its children."""
         self.is_suspended = False
@@ -38,7 +42,7 @@ class Assignment:
     def add(self, run: Suspendable, lease: Lease) -> None:
         with self._lock:
             self.runs.append(run)
-            self.is_suspended = self.is_suspended or (len(self.runs) == 1 and not self._admit(lease))
+            self.taken_at_seq.setdefault(lease.run_id, lease.seq)
         if self.is_suspended:
             run.suspend()
 

@@ -254,7 +254,7 @@ class HeldRun:
             self.cancelled = event["data"]["reason"]
             self._wake_watchers()
 
-    def sleep(self, seconds: float, until: Until | None = None) -> Plan[None]:
+    def sleep(self, seconds: float) -> Plan[None]:
         """Waits, unless the run stops. A `Worker` lets go of the run for a long wait."""
         if self.assignment and seconds > self.assignment.longest_sleep_s:
             wakes_at = time.monotonic() + seconds
@@ -262,7 +262,7 @@ class HeldRun:
             while run:
                 run._wakes_at, run = min(wakes_at, run._wakes_at or wakes_at), run.parent
             raise Suspended(self.run_id)
-        yield from wait(seconds, until or self.stopping)
+        yield from wait(seconds, self.stopping)
 
     def suspend(self) -> None:
         if not self.closed:

@@ -129,6 +129,7 @@ class Opener:
             budget=self.options.get("budget"),
             system=codec.json_safe(self.options.get("system")),
             if_ready=self.is_job,
+            shares_worker=bool(self.assignment and not self.assignment.is_alone),
             takes_queued=self.takes_queued,
         )
         give_up_at = time.monotonic() + self.options.get("wait_s", 0)

@@ -69,6 +69,9 @@ class Claim(LeaseTerms):
     budget: Budget | None = Field(default=None, description="For a run that has none.")
     system: Any = Field(default=None, description="For a run that `send` began, before its first message.")
     if_ready: bool = Field(default=False, description="Refuse unless the run has work for a worker now.")
+    shares_worker: bool = Field(
+        default=False, description="With `if_ready`: refuse a run that must have a worker to itself."
+    )
     takes_queued: bool = Field(default=True, description="Add the queued message whose turn has come.")
 
 

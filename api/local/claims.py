@@ -1,6 +1,9 @@
 """Giving a run to a worker, with the decisions and the message that come with its claim."""
 
 import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 from sqlalchemy import update
 
@@ -20,6 +23,14 @@ from firstcause.projections.run.views import Lease, Settling
 from firstcause.recorder.store import MOST_CRASHES, Claim, LeaseTerms
 
 
+@dataclass(frozen=True)
+class _Family:
+    """What a claim must know of the runs above and below. They are read without this run's lock."""
+
+    parent_deadline: datetime | None = None
+    has_progressed_below: bool = False
+
+
 def begin(store: LocalBase, run_id: str, events: Batch, terms: LeaseTerms) -> Lease:
     check_name("run_id", run_id)
     drafts = draft_all(events)
@@ -35,27 +46,27 @@ def begin(store: LocalBase, run_id: str, events: Batch, terms: LeaseTerms) -> Le
         else:
             raise Refused("id_conflict", f"run {run_id} already exists: resume it", {"exists": True})
         stored = change.append(drafts, epoch=1)
-        return _lease(locked, terms).model_copy(update={"events": stored})
+        return _lease(locked, terms, events=stored)
 
 
 def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
     check_name("run_id", run_id)
     decisions = draft_all([decision.event for decision in claim.decisions])
     message = Delivery(claim) if claim.message is not None else None
-    parent_deadline = follow_ancestors(store, run_id)
-    is_crash: bool | None = None
+    family = lease = None
     try:
-        while True:
+        while lease is None:
             with store.writer.locked(store.author, run_id) as locked:
-                has_lapsed = claim.if_ready and locked.change.head.leased and not locked.change.held
-                is_known = is_crash is not None or not has_lapsed
-                if is_known and (
-                    lease := _take(locked, claim, decisions, message, has_lapsed and bool(is_crash))
-                ):
-                    return lease.model_copy(update={"parent_deadline": parent_deadline})
-            if not is_known:  # it reads other runs, so not under this one's lock
-                is_crash = not has_progressed_below(store, run_id)
+                if family or not (locked.change.state.parent or _has_lapsed(locked, claim)):
+                    lease = _take(locked, claim, decisions, message, family or _Family())
+                    continue
+            family = _Family(
+                follow_ancestors(store, run_id), claim.if_ready and has_progressed_below(store, run_id)
+            )
+        return lease
     except Refused as refusal:
+        if refusal.code == "not_found":
+            store.run(run_id)  # its words for a missing run give no advice that is meant for an append
         if message:
             refusal.data["message_seq"] = message.stored_seq
         is_new_message = message is not None and message.stored_seq is None
@@ -64,6 +75,11 @@ def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
         if is_undecided and (claim.reopen or decisions or is_new_message):
             _note_refusal(store, run_id, claim, refusal)
         raise
+
+
+def _has_lapsed(locked: Locked, claim: Claim) -> bool:
+    """Whether a `Worker` finds that the last lease has run out."""
+    return claim.if_ready and locked.change.head.leased and not locked.change.held
 
 
 def _note_refusal(store: LocalBase, run_id: str, claim: Claim, refusal: Refused) -> None:
@@ -77,17 +93,18 @@ def _note_refusal(store: LocalBase, run_id: str, claim: Claim, refusal: Refused)
 
 
 def _take(
-    locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None, after_crash: bool
+    locked: Locked, claim: Claim, decisions: list[Draft], message: Delivery | None, family: _Family
 ) -> Lease | None:
     """None after a change that must be kept even if the claim is then refused: commit, and try again."""
     change, state = locked.change, locked.change.state
     if _is_own_resend(locked, claim.id, claim):
-        return _lease(locked, claim)
+        return _lease(locked, claim, parent_deadline=family.parent_deadline)
+    after_crash = _has_lapsed(locked, claim) and not family.has_progressed_below
     rules.check_resumable(state)
     change.check_adopted()
     if change.enforce_deadline() or change.enforce_expiries():
         return None
-    if claim.if_ready and not _check_ready(locked, after_crash):
+    if claim.if_ready and not _check_ready(locked, claim, after_crash):
         return None
     said = message.drafts_for(change) if message else []
     is_retry = message is not None and not said
@@ -115,10 +132,10 @@ def _take(
     )
     change.append_own(RunResumed(id=claim.id, data=data))
     _grant_lease(locked, claim)
-    return _lease(locked, claim).model_copy(update={"is_retry": is_retry})
+    return _lease(locked, claim, parent_deadline=family.parent_deadline, is_retry=is_retry)
 
 
-def _check_ready(locked: Locked, after_crash: bool) -> bool:
+def _check_ready(locked: Locked, claim: Claim, after_crash: bool) -> bool:
     """Refuses a run that has no work now. False after a change, as in `_take`."""
     change, state, row = locked.change, locked.change.state, locked.row
     if change.held:
@@ -135,6 +152,10 @@ def _check_ready(locked: Locked, after_crash: bool) -> bool:
         change.append_own(RunHalted(data=RunHaltedData(reason="crashes")))
         change.set_lease(None)
         return False
+    # Before any lease, since a worker that died with one would count against the run.
+    if claim.shares_worker and state.crashes + after_crash + 1 >= MOST_CRASHES:
+        detail = f"run {state.run_id} has lost two workers, so it must have the next to itself"
+        raise Refused("not_pending", detail, {"not_ready": True, "must_be_alone": True})
     return True
 
 
@@ -154,7 +175,7 @@ def _grant_lease(locked: Locked, terms: LeaseTerms) -> None:
     locked.change.set_lease(locked.row.now + int(terms.lease_s * 1e6))
 
 
-def _lease(locked: Locked, terms: LeaseTerms) -> Lease:
+def _lease(locked: Locked, terms: LeaseTerms, **more: Any) -> Lease:
     state = locked.change.state
     settling = [
         Settling(
@@ -174,4 +195,5 @@ def _lease(locked: Locked, terms: LeaseTerms) -> Lease:
         lease_s=terms.lease_s,
         crashes=state.crashes,
         settling=settling,
+        **more,
     )

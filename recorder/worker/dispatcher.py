@@ -4,19 +4,20 @@ import asyncio
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent import futures
 from contextlib import suppress
 from functools import partial
 
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.projections.run.views import Lease, ReadyRun
+from firstcause.projections.run.views import ReadyRun
 from firstcause.recorder.assignment import Assignment
 from firstcause.recorder.journal import logger
 from firstcause.recorder.steps import on_a_thread
-from firstcause.recorder.store import MOST_CRASHES, RunStore
+from firstcause.recorder.store import RunStore
 from firstcause.recorder.worker.job import Agent, Job
+from firstcause.recorder.worker.trials import Trials
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.2
 _REST_S = 1.0
@@ -45,9 +46,7 @@ class Dispatcher:
         # A signal's handler may put into this kind of queue.
         self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._is_stopping = False
-        self._last_chance = threading.Lock()
-        self._has_last_chance: str | None = None
-        self._suspects: set[str] = set()
+        self._trials = Trials(store)
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -90,32 +89,37 @@ class Dispatcher:
                 run_id = self._news.get_nowait()
 
     def _forget(self, run_id: str) -> None:
-        _, ended = self._jobs.pop(run_id)
+        job, ended = self._jobs.pop(run_id)
         if ended.cancelled() or ended.exception() or ended.result():
             self._resting[run_id] = time.monotonic() + _REST_S
-        if self._has_last_chance == run_id:
-            self._has_last_chance = None
-            self._suspects.clear()
-            self._last_chance.release()
+        if job.assignment.must_be_alone:
+            self._trials.suspects.add(run_id)
+
+    def _assignments(self) -> Iterator[Assignment]:
+        return (job.assignment for job, _ in self._jobs.values())
 
     def _start_jobs(self) -> bool:
-        room = self._concurrency - len(self._jobs)
-        if not room:
+        room, trials = self._concurrency - len(self._jobs), self._trials
+        if trials.is_under_way(self._assignments()) or not room:
             return False
         now = time.monotonic()
         self._resting = {run_id: until for run_id, until in self._resting.items() if until > now}
-        passed_over = {*self._jobs, *self._resting, *self._suspects.copy()}
+        passed_over = {*self._jobs, *self._resting, *trials.suspects}
         found = self._store.ready_runs(list(self._agents), min(room + len(passed_over), _MOST_A_LOOK))
         new = [ready for ready in found if ready.run_id not in passed_over][:room]
+        suspect = trials.first_among(found)
+        if suspect and (trials.come_first() or not (new or self._jobs)):
+            if has_way := trials.make_way(self._assignments()):
+                trials.begin(self._start(suspect, is_alone=True))
+            return has_way
         for ready in new:
-            self._start(ready)
+            self._start(ready, is_alone=False)
         return bool(new)
 
-    def _start(self, ready: ReadyRun) -> None:
+    def _start(self, ready: ReadyRun, *, is_alone: bool) -> Assignment:
         agent = self._agents[ready.agent]
-        job = Job(
-            self._store, agent, Assignment(ready.run_id, agent.options, self._longest_sleep_s, self._admit)
-        )
+        assignment = Assignment(ready.run_id, agent.options, self._longest_sleep_s, is_alone=is_alone)
+        job = Job(self._store, agent, assignment)
         ended: futures.Future[bool]
         if agent.is_async:
             ended = asyncio.run_coroutine_threadsafe(job.work_async(), self._event_loop())
@@ -124,18 +128,7 @@ class Dispatcher:
             on_a_thread(job.work).add_done_callback(lambda work: ended.set_result(work.result().value))
         self._jobs[ready.run_id] = job, ended
         ended.add_done_callback(lambda _: self._news.put(ready.run_id))
-
-    def _admit(self, lease: Lease) -> bool:
-        """Runs at their last chance take turns, so that one which kills workers takes no other with it."""
-        if lease.crashes + 1 < MOST_CRASHES:
-            return True
-        if self._last_chance.acquire(blocking=False):
-            self._has_last_chance = lease.run_id
-            return True
-        self._suspects.add(lease.run_id)
-        if not self._last_chance.locked():  # its holder has just ended
-            self._suspects.discard(lease.run_id)
-        return False
+        return assignment
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
@@ -144,7 +137,7 @@ class Dispatcher:
         return self._loop
 
     def _shut_down(self) -> None:
-        assignments = [job.assignment for job, _ in self._jobs.values()]
+        assignments = list(self._assignments())
         for assignment in assignments:
             assignment.suspend()
         for assignment in assignments:

@@ -110,7 +110,8 @@ class Job:
         if isinstance(error, Refused) and error.code in ("run_held", "stale_epoch"):
             return False
         if isinstance(error, Refused) and (error.data.get("not_ready") or error.code == "not_resumable"):
-            return True
+            self.assignment.must_be_alone = bool(error.data.get("must_be_alone"))
+            return not self.assignment.must_be_alone
         # Its text may hold a secret. The run's log has it, without.
         kind = error.code if isinstance(error, Refused) else type(error).__name__
         logger.error("run %r: its job ended with %s", self._run_id, kind)
