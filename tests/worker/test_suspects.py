@@ -18,7 +18,7 @@ import os, time, firstcause
 store = firstcause.open("runs.db")
 
 def model(messages, **_):
-    """Every run is in the middle of a request at the first two deaths."""
+    # Every run is in the middle of a request at the first two deaths.
     is_poison = messages[-1]["content"] == "Poison."
     while store.run("poison" if is_poison else messages[-1]["content"]).epoch < 3:
         if is_poison and all(run.held for run in store.runs()):
