@@ -53,6 +53,7 @@ def _fill(target: str, copies: int) -> None:
             with store.database.writing() as connection:
                 _copy(connection, copy)
         store.first_causes()
+        next(store.runs(tool="search"))
         with store.database.reading() as connection:
             # As autovacuum would in time. Nothing analyses a SQLite store, so neither does this.
             if connection.dialect.name == "postgresql":

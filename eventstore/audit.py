@@ -2,8 +2,8 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, func, literal, select, tuple_
 
@@ -22,10 +22,19 @@ _IDS = ("request_id", "tool_call_id")
 _FILTERS = (*_IDS, "actor", "category", "step", "tool", "model", "provider", "type")
 _LAST_KEY = 2**63 - 1
 _MOST_BLOCKS = 256
+_REQUESTS_AT_ONCE = 200
 _QUICKER_TO_SCAN = 4 * BLOCK
+_KEYED = log.RECORDS.add_columns(events.c.event_key)
 _RUN = select(runs.c.run_no, runs.c.seq).where(
     runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant")
 )
+
+
+class Request(NamedTuple):
+    """Where a response is that asked for a tool call."""
+
+    event_key: int
+    run_id: str
 
 
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -44,19 +53,25 @@ def find_run(connection: Connection, tenant: str, run_id: str) -> RunKey | None:
 
 
 def read_page(
-    connection: Connection, tenant: str, query: EventQuery, after: str | None, limit: int
+    connection: Connection,
+    tenant: str,
+    query: EventQuery,
+    after: str | None,
+    limit: int,
+    requests: Sequence[Request] = (),
 ) -> list[Record]:
+    """`requests`, in order, count as events of the query's call and tool, though they name neither."""
     if query.run_id is None and (query.last or query.after_seq is not None):
         raise Refused("invalid_request", "`last` and `after_seq` need a run_id")
     place = None if after is None else _place_of(connection, tenant, query, after)
     if query.run_id is not None:
-        return _in_run(connection, tenant, query, place and place[0], limit)
+        return _in_run(connection, tenant, query, place and place[0], limit, requests)
     index, start = _best_index(query), place[0] if place else 0
     if (query.since or query.until) and index not in _IDS:
         return _by_time(connection, tenant, query, place, limit)
     if index is None:
         return _run_by_run(connection, tenant, start, limit)
-    return _fetch(connection, tenant, query, index, range(start + 1, _LAST_KEY), limit)
+    return _fetch(connection, tenant, query, index, range(start + 1, _LAST_KEY), limit, requests)
 
 
 def _place_of(connection: Connection, tenant: str, query: EventQuery, cursor: str) -> tuple[int, int]:
@@ -92,7 +107,12 @@ def _best_index(query: EventQuery) -> str | None:
 
 
 def _in_run(
-    connection: Connection, tenant: str, query: EventQuery, after: int | None, limit: int
+    connection: Connection,
+    tenant: str,
+    query: EventQuery,
+    after: int | None,
+    limit: int,
+    requests: Sequence[Request],
 ) -> list[Record]:
     run = connection.execute(_RUN, {"run_id": query.run_id, "tenant": tenant}).first()
     if run is None:
@@ -105,9 +125,11 @@ def _in_run(
     if query.last and after is None:
         source, wanted = select(events.c.event_key), query.last + 1
         newest = _by_key(connection, source, tenant, query, index, keys, wanted, backwards=True)
-        if too_old := next(itertools.islice(newest, query.last, None), None):
-            keys = range(too_old.event_key + 1, keys.stop)
-    return _fetch(connection, tenant, query, index, keys, limit)
+        also = _requested(connection, source, tenant, query, keys, requests)
+        found = sorted((row.event_key for row in itertools.chain(newest, also)), reverse=True)
+        if len(found) > query.last:
+            keys = range(found[query.last] + 1, keys.stop)
+    return _fetch(connection, tenant, query, index, keys, limit, requests)
 
 
 def _by_time(
@@ -198,7 +220,35 @@ def _run_by_run(connection: Connection, tenant: str, after: int, limit: int) -> 
     return found
 
 
+def _requested(
+    connection: Connection,
+    source: Select[Any],
+    tenant: str,
+    query: EventQuery,
+    keys: range,
+    requests: Sequence[Request],
+) -> Iterator[Row[Any]]:
+    """Those among these keys that match the rest of the query, in order."""
+    within = [request for request in requests if request.event_key in keys]
+    for start in range(0, len(within), _REQUESTS_AT_ONCE):
+        some_keys, run_ids = zip(*within[start : start + _REQUESTS_AT_ONCE], strict=True)
+        found = _matching(source, tenant, query.model_copy(update={"tool_call_id": None, "tool": None}), None)
+        found = found.where(events.c.run_id.in_(run_ids), events.c.event_key.in_(some_keys))
+        yield from connection.execute(found.order_by(events.c.event_key)).all()
+
+
 def _fetch(
-    connection: Connection, tenant: str, query: EventQuery, index: str | None, keys: range, limit: int
+    connection: Connection,
+    tenant: str,
+    query: EventQuery,
+    index: str | None,
+    keys: range,
+    limit: int,
+    requests: Sequence[Request],
 ) -> list[Record]:
-    return list(map(log.to_record, _by_key(connection, log.RECORDS, tenant, query, index, keys, limit)))
+    rows = heapq.merge(
+        _by_key(connection, _KEYED, tenant, query, index, keys, limit),
+        _requested(connection, _KEYED, tenant, query, keys, requests),
+        key=lambda row: row[-1],
+    )
+    return [log.to_record(row[:-1]) for row in itertools.islice(rows, limit)]

@@ -9,7 +9,17 @@ from firstcause.eventstore.tables import SCHEMA
 
 # All of one run lies in one shard. The feed is joined with events, so every worker has a copy of it.
 # The other tables are small and stay on the coordinator.
-_BY_RUN = ("runs", "events", "bodies", "snapshots", "calls", "labels", "first_causes", "restores")
+_BY_RUN = (
+    "runs",
+    "events",
+    "bodies",
+    "snapshots",
+    "calls",
+    "labels",
+    "first_causes",
+    "requested_calls",
+    "restores",
+)
 _ON_EVERY_WORKER = ("feed",)
 
 

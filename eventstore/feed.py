@@ -7,13 +7,26 @@ after it. Positions count one tenant's events from 1, with no gaps.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, and_, bindparam, case, func, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    and_,
+    bindparam,
+    case,
+    false,
+    func,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from firstcause.eventstore import log
 from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import MAX_SEQ, Record
+from firstcause.eventstore.records import MAX_SEQ, Record, event_key
 from firstcause.eventstore.tables import BODY_OF_EVENT, bodies, events, feed, runs
 
 RUNS_AT_ONCE = 200
@@ -40,6 +53,13 @@ _FLAGGED = (
     .order_by(runs.c.run_no)
     .limit(RUNS_AT_ONCE)
 )
+_ANY_FLAGGED = (
+    select(runs.c.run_no)
+    .where(runs.c.tenant == bindparam("tenant"), runs.c.unfed == true())
+    .order_by(runs.c.run_no)
+    .limit(1)
+)
+_FLAGGED_AND_END = select(_ANY_FLAGGED.scalar_subquery(), _END.scalar_subquery())
 _same = runs.alias("same")
 _UNMOVED = (
     select(_same.c.run_no)
@@ -57,6 +77,12 @@ _UNFLAG = (
 def end_of(connection: Connection, tenant: str) -> int:
     """The position of the newest event that has one."""
     return connection.scalar(_END, {"tenant": tenant}) or 0
+
+
+def is_end(connection: Connection, tenant: str, position: int) -> bool:
+    """Whether no event has committed that comes after this position, or that has none yet."""
+    flagged, end = connection.execute(_FLAGGED_AND_END, {"tenant": tenant}).one()
+    return flagged is None and position >= (end or 0)
 
 
 def sequence(database: Database, tenant: str) -> int:
@@ -219,6 +245,18 @@ def runs_of(stretches: Sequence[Stretch]) -> list[Any]:
     """The conditions that pick their rows of `runs`."""
     keys = [stretch.run for stretch in stretches]
     return [runs.c.run_id.in_([key.run_id for key in keys]), runs.c.run_no.in_([key.run_no for key in keys])]
+
+
+def events_of(stretches: Sequence[Stretch]) -> ColumnElement[bool]:
+    """The condition that picks their rows of `events`."""
+    ranges = (
+        and_(
+            events.c.run_id == run.run_id,
+            events.c.event_key.between(event_key(run.run_no, first), event_key(run.run_no, last)),
+        )
+        for run, first, last in stretches
+    )
+    return or_(false(), *ranges)
 
 
 def _last_seq_until(row: Any, position: int) -> int:

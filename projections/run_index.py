@@ -32,7 +32,7 @@ from firstcause.eventstore.tables import events, runs
 from firstcause.projections.run.readiness import may_need_person, ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
-from firstcause.projections.tables import labels
+from firstcause.projections.tables import labels, requested_calls
 
 SINCE_FORMAT_0002 = {"ready_at", "interrupted"} | {
     f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
@@ -123,7 +123,9 @@ def read_page(
     query: RunQuery,
     after: str | None,
     limit: int,
-) -> list[RunSummary]:
+    asked: Sequence[RunKey],
+) -> list[Row[Any]]:
+    """`asked` are the runs that asked for the query's tool, and that the index of requested calls lacks."""
     place: Row[Any] | None = None
     if after is not None:
         named = (runs.c.tenant == tenant, runs.c.run_id == from_cursor(after)[0])
@@ -132,13 +134,12 @@ def read_page(
         if place is None:
             raise bad_cursor()
     index = _best_index(query)
-    matching = summaries(now).where(*_conditions(now, tenant, query, index))
+    matching = summaries(now).where(*conditions(now, tenant, query, asked, index))
     if index in _UNTIMED:
-        rows = _by_two_searches(connection, matching, tenant, query, index, place, limit)
-    else:
-        page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
-        rows = list(connection.execute(page))
-    return [to_summary(row) for row in rows]
+        candidates = _runs_with(connection, tenant, query, asked, index, _counts(limit))
+        return _by_two_searches(connection, matching, tenant, query, candidates, place, limit)
+    page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
+    return list(connection.execute(page))
 
 
 def _in_order(
@@ -157,7 +158,7 @@ def _by_two_searches(
     matching: Select[Any],
     tenant: str,
     query: RunQuery,
-    index: str,
+    candidates: Iterator[tuple[list[RunKey], bool]],
     place: Row[Any] | None,
     limit: int,
 ) -> list[Row[Any]]:
@@ -170,26 +171,35 @@ def _by_two_searches(
 
     def among(keys: Sequence[Any]) -> list[Row[Any]]:
         ids, numbers = [key.run_id for key in keys], [key.run_no for key in keys]
-        named = (runs.c.run_id.in_(ids), unindexed(runs.c.run_no).in_(numbers))
-        return list(connection.execute(page.where(*named))) if keys else []
+        listed = (runs.c.run_id.in_(ids), unindexed(runs.c.run_no).in_(numbers))
+        return list(connection.execute(page.where(*listed))) if keys else []
 
     timed = select(runs.c.run_id, runs.c.run_no, runs.c.started_at)
     timed = timed.where(runs.c.tenant == tenant, *_within(runs.c.started_at, query))
-    gathered: list[list[RunKey]] = []
+    gathered: set[RunKey] = set()
     found: list[Row[Any]] = []
-    tried_until, count = place, min(2 * limit, _RUNS_AT_ONCE)
-    while True:
-        after = gathered[-1][-1].run_no if gathered else 0
-        gathered.append(_runs_with(connection, tenant, query, index, after, count))
-        if len(gathered[-1]) < count:
-            found = [row for keys in gathered for row in among(keys)]
-            found.sort(key=lambda row: (row.started_at, row.run_no), reverse=query.newest_first)
-            return found[:limit]
-        tried = connection.execute(_in_order(timed, query, tried_until).limit(count)).all()
+    for (keys, is_last), count in zip(candidates, _counts(limit), strict=False):
+        gathered.update(keys)
+        if is_last:
+            break
+        tried = connection.execute(_in_order(timed, query, place).limit(count)).all()
         found += among(tried)
         if len(found) >= limit or len(tried) < count:
             return found[:limit]
-        tried_until, count = tried[-1], min(2 * count, _RUNS_AT_ONCE)
+        place = tried[-1]
+    all_named = list(gathered)
+    starts = range(0, len(all_named), _RUNS_AT_ONCE)
+    found = [row for start in starts for row in among(all_named[start : start + _RUNS_AT_ONCE])]
+    found.sort(key=lambda row: (row.started_at, row.run_no), reverse=query.newest_first)
+    return found[:limit]
+
+
+def _counts(limit: int) -> Iterator[int]:
+    """How many runs a search takes at each turn."""
+    count = limit
+    while True:
+        count = min(2 * count, _RUNS_AT_ONCE)
+        yield count
 
 
 def _within(started_at: ColumnElement[int], query: RunQuery) -> Iterator[ColumnElement[bool]]:
@@ -215,7 +225,11 @@ def _best_index(query: RunQuery) -> str | None:
     return "status" if query.status else "agent" if query.agent else None
 
 
-def _conditions(now: ColumnElement[int], tenant: str, query: RunQuery, index: str | None) -> Iterator[Any]:
+def conditions(
+    now: ColumnElement[int], tenant: str, query: RunQuery, asked: Sequence[RunKey], index: str | None
+) -> Iterator[Any]:
+    """What a row of `runs` must meet. Only the filter `index` is offered to the planner as a way in."""
+
     def column(name: str) -> ColumnElement[Any]:
         return runs.c[name] if name == index else unindexed(runs.c[name])
 
@@ -237,25 +251,59 @@ def _conditions(now: ColumnElement[int], tenant: str, query: RunQuery, index: st
     for name, value in query.labels.items():
         same_run = (labels.c.run_id == runs.c.run_id, labels.c.run_no == runs.c.run_no)
         yield exists().where(*same_run, labels.c.digest == label_digest(tenant, name, value))
-    for name in ("tool", "category"):
-        if (value := getattr(query, name)) is not None:
-            first = runs.c.run_no * 2**SEQ_BITS
-            in_run = (events.c.run_id == runs.c.run_id, events.c.event_key.between(first, first + MAX_SEQ))
-            yield exists().where(*in_run, events.c.tenant == tenant, indexed(name, value))
+    if query.category is not None:
+        yield _has_event(tenant, "category", query.category)
+    if query.tool is not None:
+        call = requested_calls.c
+        was_requested = exists().where(
+            *(call[name] == runs.c[name] for name in ("run_id", "run_no", "tenant")), call.tool == query.tool
+        )
+        # Written out, since on a read-only store there may be more of them than a statement has parameters.
+        numbers: Any = bindparam(None, [run.run_no for run in asked], expanding=True, literal_execute=True)
+        not_saved = [unindexed(runs.c.run_no).in_(numbers)] if asked else []
+        yield or_(_has_event(tenant, "tool", query.tool), was_requested, *not_saved)
+
+
+def _has_event(tenant: str, column: str, value: str) -> ColumnElement[bool]:
+    first = runs.c.run_no * 2**SEQ_BITS
+    in_run = (events.c.run_id == runs.c.run_id, events.c.event_key.between(first, first + MAX_SEQ))
+    return exists().where(*in_run, events.c.tenant == tenant, indexed(column, value))
 
 
 def _runs_with(
-    connection: Connection, tenant: str, query: RunQuery, index: str, after: int, count: int
-) -> list[RunKey]:
-    """The runs of the next entries in a label's or an event's index, past the rest of the run `after`."""
+    connection: Connection,
+    tenant: str,
+    query: RunQuery,
+    asked: Sequence[RunKey],
+    index: str,
+    counts: Iterator[int],
+) -> Iterator[tuple[list[RunKey], bool]]:
+    """The runs that a filter's indexes name, some at a time, and whether these are the last."""
+    sources = _entries_for(tenant, query, index)
+    keys, after = list(asked), 0
+    for count in counts:
+        while sources:
+            entries, key = sources[0]
+            edge = event_key(after, MAX_SEQ) if key is events.c.event_key else after
+            rows = connection.execute(entries.where(key > edge).order_by(key).limit(count)).all()
+            keys += map(RunKey._make, rows)
+            if len(rows) == count:
+                after = rows[-1].run_no
+                break
+            sources, after = sources[1:], 0
+        yield keys, not sources
+        keys = []
+
+
+def _entries_for(tenant: str, query: RunQuery, index: str) -> list[tuple[Select[Any], ColumnElement[int]]]:
+    """Each index that serves the filter, with the column by which it is ordered."""
     if index == "labels":
         digest = label_digest(tenant, *next(iter(query.labels.items())))
-        source, key = (
-            select(labels.c.run_no, labels.c.run_id).where(labels.c.digest == digest),
-            labels.c.run_no,
-        )
-    else:
-        wanted = (events.c.tenant == tenant, indexed(index, getattr(query, index)))
-        source, key = select(events.c.run_no, events.c.run_id).where(*wanted), events.c.event_key
-    edge = after if index == "labels" else event_key(after, MAX_SEQ)
-    return list(map(RunKey._make, connection.execute(source.where(key > edge).order_by(key).limit(count))))
+        return [(select(labels.c.run_no, labels.c.run_id).where(labels.c.digest == digest), labels.c.run_no)]
+    wanted = (events.c.tenant == tenant, indexed(index, getattr(query, index)))
+    of_events = (select(events.c.run_no, events.c.run_id).where(*wanted), events.c.event_key)
+    if index == "category":
+        return [of_events]
+    call = requested_calls.c
+    requested = select(call.run_no, call.run_id).where(call.tenant == tenant, call.tool == query.tool)
+    return [of_events, (requested, call.run_no)]

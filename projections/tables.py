@@ -37,6 +37,14 @@ checkpoints = Table(
     Column("position", BigInteger),
 )
 
+requested_calls = Table(
+    "requested_calls",
+    metadata,
+    *columns(BigInteger, "run_no", "event_key"),
+    *columns(Integer, "place", "step"),
+    *columns(Text, "tenant", "run_id", "tool_call_id", "tool"),
+)
+
 first_causes = Table(
     "first_causes",
     metadata,

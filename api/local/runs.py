@@ -19,6 +19,7 @@ from firstcause.projections import run_index, snapshots
 from firstcause.projections.conversation.fold import Conversation, check_readable
 from firstcause.projections.conversation.last_steps import events_to_fold
 from firstcause.projections.drafts import check_name
+from firstcause.projections.indexes import requested_calls
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.next import call_view, state_view
 from firstcause.projections.run.state import RunState
@@ -33,8 +34,9 @@ def event_page(
     store: LocalBase, query: EventQuery, after: str | None = None, limit: int = PAGE
 ) -> Page[Event]:
     check_limit(limit)
+    requests = requested_calls.never_started(store.database, store.tenant, query)
     with store.database.reading() as connection:
-        records = audit.read_page(connection, store.tenant, query, after, limit + 1)
+        records = audit.read_page(connection, store.tenant, query, after, limit + 1, requests)
     items: list[Event] = []
     room = _PAGE_BYTES
     for record in records[:limit]:
@@ -64,9 +66,13 @@ def run_page(
     store: LocalBase, query: RunQuery, after: str | None = None, limit: int = PAGE
 ) -> Page[RunSummary]:
     check_limit(limit)
+    asked = requested_calls.runs_not_saved(store.database, store.tenant, query.tool)
     with store.database.reading() as connection:
-        found = run_index.read_page(connection, store.database.now, store.tenant, query, after, limit + 1)
-    return Page(items=found[:limit], next=to_cursor(found[limit - 1].run_id) if len(found) > limit else None)
+        found = run_index.read_page(
+            connection, store.database.now, store.tenant, query, after, limit + 1, asked
+        )
+    items = list(map(run_index.to_summary, found[:limit]))
+    return Page(items=items, next=to_cursor(items[-1].run_id) if len(found) > limit else None)
 
 
 def run(store: LocalBase, run_id: str) -> RunSummary:

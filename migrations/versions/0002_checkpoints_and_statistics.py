@@ -75,6 +75,16 @@ TIMES = (
     "CREATE INDEX events_by_recorded_at ON {s}events (tenant, recorded_at {key}) WHERE at IS NOT NULL",
 )
 
+REQUESTED_CALLS = (
+    """CREATE TABLE {s}requested_calls (
+        event_key {big} NOT NULL, place INTEGER NOT NULL, run_no {big} NOT NULL, run_id {text} NOT NULL,
+        tenant {text} NOT NULL, step INTEGER NOT NULL, tool_call_id {text} NOT NULL, tool {text} NOT NULL,
+        PRIMARY KEY (run_id, event_key, place)
+    ) {clustered}""",
+    "CREATE INDEX requested_calls_by_id ON {s}requested_calls (tenant, tool_call_id, event_key)",
+    "CREATE INDEX requested_calls_by_tool ON {s}requested_calls (tenant, tool, run_no)",
+)
+
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
 ERASABLE = {
     "runs": {"salt": "BYTEA"},
@@ -90,13 +100,27 @@ def upgrade() -> None:
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite:
         _stop_sampling(connection)
-    for statement in (*CHECKPOINTS, *WORK, *TIMES):
+    for statement in (*CHECKPOINTS, *WORK, *TIMES, *REQUESTED_CALLS):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
+    if not sqlite:
+        _shard_like_runs(connection, "requested_calls")
+
+
+def _shard_like_runs(connection: Connection, table: str) -> None:
+    """For a new table with rows for each run, if the store is already distributed."""
+    is_distributed = "SELECT count(*) FROM pg_dist_partition WHERE logicalrelid = 'firstcause.runs'::regclass"
+    if _has_citus(connection) and connection.scalar(text(is_distributed)):
+        options = "'run_id', colocate_with => 'firstcause.runs'"
+        op.execute(f"SELECT create_distributed_table('firstcause.{table}', {options})")
+
+
+def _has_citus(connection: Connection) -> bool:
+    return bool(connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'")))
 
 
 def _stop_sampling(connection: Connection) -> None:
     """Citus refuses to pass SET STATISTICS on, so each shard is told. Later shards copy the table."""
-    citus = connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'"))
+    citus = _has_citus(connection)
     if citus:
         # Over connections of their own, so it must come before this transaction locks any shard.
         for table in ERASABLE:

@@ -52,6 +52,19 @@ def caught_up(
         yield connection, _unsaved(connection, tenant, index)
 
 
+def not_saved(database: Database, tenant: str, index: Index[Entry]) -> Iterator[Entry]:
+    """Catches up, and gives the entries that the tables still lack, for an index whose rows never change.
+
+    Its tables can then be read at any later moment. With nothing new in the store, this is two statements.
+    """
+    with database.reading() as connection:
+        if feed.is_end(connection, tenant, checkpoints.position(connection, tenant, index.name)):
+            return
+    with caught_up(database, tenant, index) as (_, batches):
+        for entries in batches:
+            yield from entries
+
+
 def _consume_batch(database: Database, tenant: str, index: Index[Entry], end: int) -> int:
     """Returns the checkpoint, wherever it now stands."""
     # Read outside the write transaction, which on SQLite every append would wait for.

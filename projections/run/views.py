@@ -153,7 +153,7 @@ class RunSummary(View):
 class RunQuery(Frozen):
     status: Status | None = None
     agent: Name | None = None
-    tool: Name | None = Field(default=None, description="Runs that started, or were answered by, this tool.")
+    tool: Name | None = Field(default=None, description="Runs with a call of this tool, started or not.")
     category: Name | None = Field(default=None, description="Runs with an error of this category.")
     labels: dict[Name, str | int | float | bool] = {}
     parent_id: Name | None = Field(default=None, description="The children of this run.")

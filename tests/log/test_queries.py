@@ -68,6 +68,8 @@ def test_every_filter_gives_its_events_in_order_whatever_the_page_size(store, hi
         expected = [
             each for each in history if all(getattr(each, name) == value for name, value in wanted.items())
         ]
+        if wanted == {"tool_call_id": "c2"}:  # in run c it never started, so its request stands for it
+            expected.append(history[-1])
         assert expected
         assert list(store.events(**wanted)) == paged(store.event_page, EventQuery(**wanted)) == expected
 
@@ -91,8 +93,8 @@ def test_runs_are_listed_by_each_filter_in_both_directions(store, history):
         ({}, "abc"),
         ({"status": "waiting"}, "c"),
         ({"agent": "agent-b"}, "b"),
-        ({"tool": "lookup"}, "bc"),
-        ({"tool": "wire", "category": "network"}, "b"),
+        ({"tool": "lookup"}, "abc"),
+        ({"tool": "wire", "category": "network"}, "bc"),
         ({"category": "network", "status": "waiting"}, "c"),
         ({"labels": {"n": "1"}}, "b"),
         ({"needs_person": True}, "bc"),

@@ -14,6 +14,7 @@ PER_RUN_TABLES = (
     "calls",
     "labels",
     "first_causes",
+    "requested_calls",
     "restores",
     "feed",
 )

@@ -40,9 +40,13 @@ def test_no_page_works_harder_in_a_store_of_ten_times_the_runs(tmp_path, person)
             someone.get(address)
             return len(ticks)
 
-        small = {address: work(address) for address in addresses}
+        def work_of_each():
+            for address in addresses:  # the first visit brings the page's indexes up to date
+                someone.get(address)
+            return {address: work(address) for address in addresses}
+
+        small = work_of_each()
         add_runs(store, range(30, 300))
-        store.first_causes()
         assert min(small.values()) > 0
-        large = {address: work(address) for address in addresses}
+        large = work_of_each()
     assert {a: (small[a], large[a]) for a in addresses if large[a] > 1.3 * small[a] + 10} == {}
