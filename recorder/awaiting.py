@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any, cast
 
 from firstcause.recorder.blocking import Pump
+from firstcause.recorder.committer import Committer
 from firstcause.recorder.steps import (
     GLANCE_S,
     Consume,
     Ended,
     Invoke,
+    Offer,
     Plan,
     Result,
     Step,
@@ -28,8 +30,9 @@ from firstcause.recorder.steps import (
 )
 
 
-async def drive(plan: Plan[Result], threads: Executor | None) -> Result:
-    return await _Driver(threads).drive(plan)
+async def drive(plan: Plan[Result], committer: Committer | None) -> Result:
+    """Without a committer, each stretch between two steps gets a thread of its own."""
+    return await _Driver(committer).drive(plan)
 
 
 async def to_the_end(
@@ -41,36 +44,40 @@ async def to_the_end(
 
     What may wait for a lease needs a thread of its own: on shared `threads` it could keep the holder waiting.
     """
-    driver = _Driver(threads)
-    ended = await driver.off_the_loop(partial(ended_by, function))
+    driver = _Driver()
+    ended = await driver.off_the_loop(partial(ended_by, function), threads)
     if driver.cancellation is None:
         return cast(Result, ended.result())
     if undo and ended.error is None:
-        await driver.off_the_loop(partial(undo, ended.value))
+        await driver.off_the_loop(partial(undo, ended.value), threads)
     raise driver.cancellation
 
 
 class _Driver:
     """Holds a cancellation back until the plan has recorded what became of its work."""
 
-    def __init__(self, threads: Executor | None = None) -> None:
-        self.threads = threads
+    def __init__(self, committer: Committer | None = None) -> None:
+        self.committer = committer
         self.cancellation: asyncio.CancelledError | None = None
 
     async def drive(self, plan: Plan[Result]) -> Result:
-        step = await self.off_the_loop(partial(advance, plan, None))
+        step = await self._advance(plan, None)
         while not isinstance(step, Ended):
-            ended = await self._take(step)
-            step = await self.off_the_loop(partial(advance, plan, ended))
+            step = await self._advance(plan, await self._take(step))
         return cast(Result, Ended(step.value, self.cancellation or step.error).result())
 
-    async def off_the_loop(self, function: Callable[[], Result]) -> Result:
-        context = contextvars.copy_context()
-        context.run(driving_loop.set, asyncio.get_running_loop())
+    async def _advance(self, plan: Plan[Any], ended: Ended | None) -> Step | Ended:
+        if self.committer is None:
+            return await self.off_the_loop(partial(advance, plan, ended), None)
+        advancing = self.committer.advance(plan, ended, _context_for_a_thread())
+        while await self.is_cancelled_during(advancing):
+            pass
+        return advancing.result()
+
+    async def off_the_loop(self, function: Callable[[], Result], threads: Executor | None) -> Result:
+        context = _context_for_a_thread()
         running = (
-            self.threads.submit(context.run, ended_by, function)
-            if self.threads
-            else on_a_thread(function, context)
+            threads.submit(context.run, ended_by, function) if threads else on_a_thread(function, context)
         )
         while await self.is_cancelled_during(running):
             pass
@@ -94,6 +101,8 @@ class _Driver:
         return False
 
     async def _take(self, step: Step) -> Ended:
+        if isinstance(step, Offer):
+            return Ended()
         if self.cancellation:
             return Ended(error=self.cancellation, began=False)
         match step:
@@ -135,7 +144,8 @@ class _Driver:
 
     async def _together(self, step: Together) -> Ended:
         tasks = [
-            asyncio.create_task(_caught(partial(drive, threads=self.threads), plan)) for plan in step.plans
+            asyncio.create_task(_caught(partial(drive, committer=self.committer), plan))
+            for plan in step.plans
         ]
         together = asyncio.gather(*tasks, return_exceptions=True)
         while not together.done():
@@ -145,6 +155,12 @@ class _Driver:
         if any(task.cancelled() for task in tasks):
             return Ended(error=asyncio.CancelledError())
         return Ended([task.result() for task in tasks], self.cancellation)
+
+
+def _context_for_a_thread() -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(driving_loop.set, asyncio.get_running_loop())
+    return context
 
 
 def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., None], *arguments: object) -> None:

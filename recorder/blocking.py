@@ -19,6 +19,7 @@ from firstcause.recorder.steps import (
     Consume,
     Ended,
     Invoke,
+    Offer,
     Plan,
     Result,
     Step,
@@ -49,6 +50,8 @@ def _take(step: Step) -> Ended:
             return consume(step)
         case Together():
             return _together(step)
+        case Offer():
+            return Ended()
         case Wait():
             end = time.monotonic() + step.seconds
             while (left := end - time.monotonic()) > 0 and not step.until():

@@ -202,7 +202,7 @@ class _Guarded:
     def _start_with(self, response: Sent, writes: bool) -> Plan[Any]:
         held, ended = self.held, None
         with held.writing() if writes else nullcontext():
-            if started := held.record_with_intent([response], self._start({}, writes)):
+            if started := (yield from held.record_with_intent([response], self._start({}, writes))):
                 ended = yield from self._act(started, writes)
         if started is None:
             held.record(response)
@@ -353,7 +353,7 @@ class _Guarded:
             succeeded = self.event("tool.succeeded", {"result": ended.value, "attempt": attempt})
             then = None if ended.interruption else self.then
             request = then and then.event()
-            if then and request and (requested := held.record_with_intent([succeeded], request)):
+            if then and request and (requested := (yield from held.record_with_intent([succeeded], request))):
                 then.step = requested.step
             else:
                 held.journal.record_result(succeeded, self.with_outcome())

@@ -15,6 +15,7 @@ from firstcause.projections.drafts import Sent, plain, present
 from firstcause.projections.run import rules
 from firstcause.projections.secrets.redaction import redact_text
 from firstcause.recorder.assignment import Assignment
+from firstcause.recorder.committer import before_blocking
 from firstcause.recorder.journal import Journal, logger
 from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Cancelled, Paused, Stopped, Suspended
@@ -127,6 +128,7 @@ class HeldRun:
                 self.keeper.threads.submit(self.close)
 
     def _look(self, *, renew: bool) -> None:
+        before_blocking()
         asked_at, epoch = time.monotonic(), self.journal.epoch
         try:
             seen = (
@@ -224,9 +226,9 @@ class HeldRun:
         self.refresh()
         raise refused
 
-    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
+    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Plan[Event | None]:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        return self.journal.record_with_intent(facts, intent) if self._may_go_on() else None
+        return (yield from self.journal.record_with_intent(facts, intent)) if self._may_go_on() else None
 
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -17,10 +17,11 @@ from firstcause.projections.run.next import action_of, call_view, next_actions, 
 from firstcause.projections.run.views import CallState, Next, State
 from firstcause.projections.secrets.echoes import MAY_ECHO, error_without_echoes
 from firstcause.projections.secrets.redaction import mask
+from firstcause.recorder.committer import before_blocking, is_leading
 from firstcause.recorder.outcomes import Unrecorded
 from firstcause.recorder.replica import Replica
-from firstcause.recorder.steps import Result
-from firstcause.recorder.store import RunStore
+from firstcause.recorder.steps import Offer, Plan, Result
+from firstcause.recorder.store import AppendRequest, RunStore, SharingStore
 
 logger = logging.getLogger("firstcause.recorder")
 
@@ -35,6 +36,7 @@ Hook = Callable[[Event], Any]
 
 
 def patiently(request: Callable[[], Result], seconds: float) -> Result:
+    before_blocking()
     end, pause = time.monotonic() + seconds, 0.05
     while True:
         try:
@@ -163,7 +165,7 @@ class Journal:
             return patiently(lambda: self._send_up_to(batch), self._outage_s)
         raise self._unrecorded(batch)
 
-    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Event | None:
+    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Plan[Event | None]:
         """Both in one commit, if nobody else has appended and the store allows the intent.
 
         Otherwise None, and the facts are yet to be told.
@@ -174,7 +176,8 @@ class Journal:
         batch: list[dict[str, Any]] = []
         try:
             batch = [plain(event) for event in (*facts, intent)]
-            stored = patiently(lambda: self._append(batch, seen_seq), self._outage_s)
+            stored = yield from self._share_a_commit(batch, seen_seq)
+            stored = stored or patiently(lambda: self._append(batch, seen_seq), self._outage_s)
         except Refused:
             return None
         except Unavailable:
@@ -233,11 +236,21 @@ class Journal:
         self._unsent.pop(batch[0]["id"], None)
         return self.report(stored)
 
-    def _append(self, batch: list[dict[str, Any]], expected_seq: int | None = None) -> list[Event]:
+    def _share_a_commit(self, batch: list[dict[str, Any]], expected_seq: int) -> Plan[list[Event] | None]:
+        """None if the batch is yet to be sent. It may have been stored, which a resend then finds."""
+        if not (is_leading() and hasattr(self.store, "try_appends")):
+            return None
+        offered = yield Offer(cast(SharingStore, self.store), self._request(batch, expected_seq))
+        return offered.value and self._fold(offered.value)
+
+    def _request(self, batch: list[dict[str, Any]], expected_seq: int | None) -> AppendRequest:
         if self.secrets:
             batch = [self._without_secrets(event) for event in batch]
+        return AppendRequest(self.run_id, batch, expected_seq, self.epoch)
+
+    def _append(self, batch: list[dict[str, Any]], expected_seq: int | None = None) -> list[Event]:
         try:
-            stored = self.store.append(self.run_id, batch, expected_seq, self.epoch)
+            stored = self.store.append(*self._request(batch, expected_seq))
         except BaseException as error:
             self.was_cut_off |= isinstance(error, Unavailable)
             # The store knew something that we do not, or has stored what we never heard of.
@@ -245,6 +258,9 @@ class Journal:
                 if replica := self._replica:
                     replica.is_behind = True
             raise
+        return self._fold(stored)
+
+    def _fold(self, stored: list[Event]) -> list[Event]:
         with self._folding:
             if any(event.erased for event in stored):
                 self._replica = None

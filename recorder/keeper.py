@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
+from firstcause.recorder.committer import Committer
 from firstcause.recorder.store import RunStore
 
 logger = logging.getLogger("firstcause.recorder")
@@ -39,6 +40,7 @@ class Keeper:
         self.process = os.getpid()
         self.threads = ThreadPoolExecutor(_WORKING_THREADS, thread_name_prefix="firstcause-store")
         """On these, the store's runs talk to it under asyncio."""
+        self.committer = Committer(self.threads)
         self._runs: set[Kept] = set()
         self._lock = threading.Lock()
         self._pause = POLL_S

@@ -23,6 +23,7 @@ from firstcause.recorder import (
     tool_calls,
     turns,
 )
+from firstcause.recorder.committer import Committer
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.journal import logger
 from firstcause.recorder.keeper import keeper_of
@@ -46,11 +47,15 @@ class _Held:
         return f"{type(self).__name__}({self.run_id!r}, epoch={self.epoch})"
 
     @property
-    def _threads(self) -> Executor | None:
+    def _committer(self) -> Committer | None:
         """A hook that blocks must not hold up the store's other runs."""
         hook = self._held.journal.hook
         is_quick = hook is None or getattr(hook, "func", None) is _on_the_loop
-        return keeper_of(self._held.store).threads if is_quick else None
+        return keeper_of(self._held.store).committer if is_quick else None
+
+    @property
+    def _threads(self) -> Executor | None:
+        return committer.threads if (committer := self._committer) else None
 
     @property
     def store(self) -> RunStore:
@@ -141,7 +146,7 @@ def _awaited(
     @wraps(plan)
     async def method(self: _Held, /, *args: Given.args, **keywords: Given.kwargs) -> Result:
         try:
-            return await awaiting.drive(plan(self._held, *args, **keywords), self._threads)
+            return await awaiting.drive(plan(self._held, *args, **keywords), self._committer)
         except asyncio.CancelledError as cancellation:
             # One that comes after the plan's last step never reaches the plan.
             if cancels_the_run and not self._held.closed:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from firstcause.recorder import threads
+from firstcause.recorder.store import AppendRequest, SharingStore
 
 Result = TypeVar("Result")
 
@@ -72,6 +73,14 @@ class Together:
     """Tells plans on other threads of a Ctrl-C."""
 
 
+@dataclass(slots=True)
+class Offer:
+    """Lets an append share a commit with other runs'. Its value is the stored events, or None."""
+
+    store: SharingStore
+    append: AppendRequest
+
+
 @dataclass(frozen=True)
 class Ended:
     """An error travels as a value, so that what the policy raises never has it as its context."""
@@ -97,7 +106,7 @@ class Ended:
             raise self.error
 
 
-Step = Invoke | Consume | Wait | Together
+Step = Invoke | Consume | Wait | Together | Offer
 Plan = Generator[Step, Ended, Result]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Protocol, cast
+from typing import Annotated, Any, NamedTuple, Protocol, cast
 
 from pydantic import Field
 
@@ -129,6 +129,20 @@ class RunStore(Protocol):
     def park(self, run_id: str, epoch: int, wait_s: float | None = None) -> None: ...
 
     def ready_runs(self, agents: Sequence[str], limit: int = ...) -> list[ReadyRun]: ...
+
+
+class AppendRequest(NamedTuple):
+    run_id: str
+    events: Batch
+    expected_seq: int | None
+    epoch: int | None
+
+
+class SharingStore(Protocol):
+    """A store that can make many runs' appends in one commit."""
+
+    def try_appends(self, requests: Sequence[AppendRequest]) -> list[list[Event] | None]:
+        """For each, what `append` returns, or None if it must be sent again with `append`."""
 
 
 class _AsyncStore(Protocol):

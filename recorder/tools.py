@@ -22,6 +22,7 @@ from firstcause.eventstore.signals import Effect
 from firstcause.projections.drafts import present
 from firstcause.projections.providers import provider_of_format
 from firstcause.projections.run.digests import key_arguments
+from firstcause.recorder.committer import before_blocking
 from firstcause.recorder.defaults import without_defaults
 from firstcause.recorder.schemas import Mismatch, Schema, arguments_in, parameters_of, schema_of_signature
 
@@ -125,6 +126,7 @@ class Tool:
     def needs_approval(self, arguments: Any) -> bool:
         if not callable(self._asks):
             return bool(self._asks)
+        before_blocking()
         # A copy, since what the rule does to its arguments must reach neither the log nor the tool.
         return bool(self._asks(codec.json_safe(arguments_in(arguments))))
 

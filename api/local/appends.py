@@ -1,7 +1,8 @@
 """Appending to a run."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from firstcause.api.local.base import LocalBase
@@ -13,6 +14,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import RunHalted, RunHaltedData
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
+from firstcause.recorder.store import AppendRequest
 
 
 @dataclass(slots=True)
@@ -68,6 +70,24 @@ def append(
     store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None, epoch: int | None = None
 ) -> list[Event]:
     return commit(store, Append(store.writer, store.author, run_id, draft_all(events), expected_seq, epoch))
+
+
+def try_appends(store: LocalBase, requests: Sequence[AppendRequest]) -> list[list[Event] | None]:
+    pending: dict[int, Append] = {}
+    for place, (run_id, events, expected_seq, epoch) in enumerate(requests):
+        with suppress(Refused):  # `append` says why
+            pending[place] = Append(
+                store.writer, store.author, run_id, draft_all(events), expected_seq, epoch
+            )
+    stored = dict(zip(pending, commit_together(store.writer, list(pending.values())), strict=True))
+    return [stored.get(place) for place in range(len(requests))]
+
+
+def commit_together(writer: Writer, appends: Sequence[Append]) -> list[list[Event] | None]:
+    """None for each that needs a `commit` of its own. A cancellation does, to reach the runs below."""
+    changes = [(each.author, each.run_id, each.make) for each in appends if not each.cancels_run]
+    stored = iter(writer.try_together(changes))
+    return [None if each.cancels_run else next(stored) for each in appends]
 
 
 def commit(store: LocalBase, pending: Append) -> list[Event]:

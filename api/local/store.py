@@ -36,6 +36,7 @@ class LocalStore(LocalBase):
     """Each operation is a function in the module of its subject. mypy checks it against its declaration."""
 
     append = appends.append
+    try_appends = appends.try_appends
     observe = appends.observe
     observe_in_batches = appends.observe_in_batches
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -15,7 +16,7 @@ from firstcause.api.http.bodies import parse_json, read_body
 from firstcause.api.http.requests import request_model
 from firstcause.api.http.rounds import Rounds
 from firstcause.api.http.routing import Handler, PathName, Permitted, new_router, serves
-from firstcause.api.local.appends import Append
+from firstcause.api.local.appends import Append, commit_together
 from firstcause.api.local.writer import Writer
 from firstcause.api.operations import operation_of
 from firstcause.api.store import Store
@@ -39,12 +40,10 @@ class Appender:
 
     def __init__(self, writer: Writer) -> None:
         self._threads = ThreadPoolExecutor(_THREADS, "firstcause-append")
-        self._together: Rounds[Append, list[Event] | None] = Rounds(
-            lambda appends: writer.try_together([(each.author, each.run_id, each.make) for each in appends])
-        )
+        self._together: Rounds[Append, list[Event] | None] = Rounds(partial(commit_together, writer))
 
     async def commit(self, caller: Caller, pending: Append) -> list[Event]:
-        if not pending.cancels_run and (stored := await self._together.ask(pending)):
+        if stored := await self._together.ask(pending):
             return list(map(caller.shown, stored))
         return await self.alone(lambda: caller.commit(pending))
 
