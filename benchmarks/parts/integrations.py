@@ -1,11 +1,14 @@
 """What each integration adds to a step of its framework, late in a run against early."""
 
-import statistics
-from collections.abc import Callable
-from contextlib import ExitStack
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import product
 
 import firstcause
-from benchmarks.figures import Figures, Setting, Table, settle_heap
+from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
 from benchmarks.frameworks.long_runs import (
     Script,
     with_langgraph,
@@ -14,7 +17,7 @@ from benchmarks.frameworks.long_runs import (
     with_pydantic_ai,
 )
 
-_REACH, _ROUNDS, _GOAL = 10, 2, 1.5
+_REACH, _GOAL = 12, 1.5
 # The work, what it counts, and the early and the late place.
 _WAYS = {
     "Phaseo": (with_phaseo.run, "step", 30, 300),
@@ -31,16 +34,11 @@ def measure(setting: Setting) -> Figures:
         if setting.only and not any(word.lower() in name.lower() for word in setting.only):
             continue
         places = [setting.scaled(place, least=_REACH + 1) for place in full]
-        rounds = [
-            {database: _costs(setting, database, work, places) for database in (None, *setting.databases)}
-            for _ in range(setting.scaled(_ROUNDS))
-        ]
-        # The framework may take several times what is added, so a slow spell would drown the difference.
-        best = {side: [min(each[side][place] for each in rounds) for place in places] for side in rounds[0]}
-        for place, alone in zip(places, best[None], strict=True):
-            figures.table.put(f"{name}, {unit} {place}", "The framework alone", alone)
+        costs = _costs(setting, work, places)
+        for place in places:
+            figures.table.put(f"{name}, {unit} {place}", "The framework alone", costs[None, place])
         for database in setting.databases:
-            added = [cost - alone for cost, alone in zip(best[database], best[None], strict=True)]
+            added = [costs[database, place] - costs[None, place] for place in places]
             for place, cost in zip(places, added, strict=True):
                 figures.table.put(f"{name}, {unit} {place}", f"Added on {database}", cost)
             measured = f"Time added to {unit} {places[1]} against {unit} {places[0]}, in {name}"
@@ -49,19 +47,49 @@ def measure(setting: Setting) -> Figures:
 
 
 def _costs(
-    setting: Setting, database: str | None, work: Callable[[Script], None], places: list[int]
-) -> dict[int, float]:
-    """The median milliseconds of the steps around each place. With no database, of the framework alone."""
+    setting: Setting, work: Callable[[Script], None], places: list[int]
+) -> dict[tuple[str | None, int], float]:
+    """The median milliseconds of the steps around each place. With no database, of the framework alone.
+
+    The framework may take several times what is added, so a slow spell would drown the difference. So each
+    figure has a run of its own, and the runs take their steps in turn.
+    """
     with ExitStack() as stack:
-        target = database and stack.enter_context(setting.places.empty(database))
-        script = Script(
-            places[-1] + _REACH + 1, stack.enter_context(firstcause.open(target)) if target else None
-        )
+        trials = {}
+        for database, place in product((None, *setting.databases), places):
+            target = database and stack.enter_context(setting.places.empty(database))
+            store = stack.enter_context(firstcause.open(target)) if target else None
+            step = stack.enter_context(_stepwise(work, place + _REACH + 1, store))
+            for _ in range(place - _REACH):
+                step()
+            trials[database, place] = functools.partial(seconds, step)
         settle_heap()
-        work(script)
-    times = script.times
-    return {
-        place: 1e3
-        * statistics.median(times[at + 1] - times[at] for at in range(place - _REACH, place + _REACH))
-        for place in places
-    }
+        return {key: 1e3 * median for key, median in interleaved(trials, 2 * _REACH).items()}
+
+
+@contextmanager
+def _stepwise(
+    work: Callable[[Script], None], steps: int, store: firstcause.Store | None
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that lets the run go on until its model is next asked."""
+    asked, may_go_on = threading.Semaphore(0), threading.Semaphore(0)
+
+    def wait() -> None:
+        asked.release()
+        may_go_on.acquire()
+
+    def step() -> None:
+        may_go_on.release()
+        asked.acquire()
+        if running.done():
+            running.result()
+
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(work, Script(steps, store, wait))
+        running.add_done_callback(lambda _: asked.release(steps))
+        asked.acquire()
+        try:
+            yield step
+        finally:
+            may_go_on.release(steps)
+    running.result()

@@ -1,7 +1,7 @@
 """A long run in each framework, alone or recorded. Its model and its one tool take no time."""
 
-import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import firstcause
@@ -19,8 +19,9 @@ class Script:
     steps: int
     store: firstcause.Store | None
     """None for the framework alone."""
-    times: list[float] = field(default_factory=list)
-    """When the model was asked, at each step."""
+    on_step: Callable[[], None]
+    """Called each time that the model is asked."""
+    step: int = 0
 
     @property
     def recording(self) -> dict[str, Any]:
@@ -28,6 +29,6 @@ class Script:
 
     def next_call(self) -> tuple[str, dict[str, str]] | None:
         """The id and arguments of the call that the model makes now. None once it is to answer."""
-        self.times.append(time.perf_counter())
-        step = len(self.times)
+        self.on_step()
+        step = self.step = self.step + 1
         return (f"call_{step}", {"order_id": f"A-{step}"}) if step < self.steps else None

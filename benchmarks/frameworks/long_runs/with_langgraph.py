@@ -42,7 +42,7 @@ def chat(script: Script):
 
     def respond():
         script.next_call()
-        return AIMessage(look_up(f"A-{len(script.times)}"))
+        return AIMessage(look_up(f"A-{script.step}"))
 
     graph = graph_for(script, respond, InMemorySaver())
     for turn in range(script.steps):
