@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from firstcause.recorder import threads
 from firstcause.recorder.replies import response_of
 from firstcause.recorder.steps import (
     GLANCE_S,
@@ -62,19 +63,16 @@ def _take(step: Step) -> Ended:
 def _invoke(step: Invoke) -> Ended:
     if step.in_place or step.until is None:
         return step.context.run(_call, step)
-    future = on_a_thread(lambda: _call(step).result(), step.context)
+    # A queue wakes its reader sooner than a future does, and every request to a model waits here.
+    ended: queue.SimpleQueue[Ended] = queue.SimpleQueue()
+    threads.start(partial(step.context.copy().run, ended_by, lambda: _call(step).result()), ended.put)
     while True:
-        with suppress(TimeoutError):
-            return future.result(GLANCE_S)
+        with suppress(queue.Empty):
+            return ended.get(timeout=GLANCE_S)
         if step.until():
-            future.add_done_callback(_close_unread)
+            # A stream that opens after its caller gave up would go on being paid for.
+            on_a_thread(lambda: ended.get().value.close())
             return Ended(given_up=True)
-
-
-def _close_unread(future: futures.Future[Ended]) -> None:
-    """A stream that opens after its caller gave up would go on being paid for."""
-    with suppress(Exception):
-        future.result().value.close()
 
 
 def _call(step: Invoke) -> Ended:

@@ -20,7 +20,7 @@ from typing import Any
 
 from firstcause.recorder.steps import Ended, Offer, Plan, Step, advance, ended_by
 
-_MOST_IN_A_ROUND = 64
+_MOST_IN_A_ROUND = 32
 """One run that has moved fails the commit of its whole round, and no plan waits longer than a round."""
 _STUCK_S = 0.02
 

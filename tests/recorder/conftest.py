@@ -17,9 +17,17 @@ def quick(path):
         yield opened
 
 
-@pytest.fixture(params=["sync", "async", "run.loop"])
+DRIVERS = {
+    "sync": lambda run: run,
+    "async": ThroughAsyncio,
+    "run.loop": whole,
+    "async run.loop": lambda run: ThroughAsyncio(whole(run)),
+}
+
+
+@pytest.fixture(params=DRIVERS)
 def driven(request):
-    return {"sync": lambda run: run, "async": ThroughAsyncio, "run.loop": whole}[request.param]
+    return DRIVERS[request.param]
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ class ThroughAsyncio:
 
     def __init__(self, run):
         self._run = run.aio
+        self.is_driven_whole = getattr(run, "is_driven_whole", False)
 
     def __getattr__(self, name):
         found = getattr(self._run, name)
