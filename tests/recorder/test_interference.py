@@ -14,6 +14,12 @@ from tests.support.agents import Bank, Model, ServiceError, call, eventually, lo
 from tests.support.remote import backend, db  # noqa: F401
 
 
+def intercept_appends(monkeypatch, store, append):
+    """No commit is shared meanwhile, so each comes through `append`."""
+    monkeypatch.setattr(store, "append", append)
+    monkeypatch.setattr(store, "try_appends", lambda requests: [None] * len(requests))
+
+
 def say(store, text):
     store.append("r", {"type": "message.added", "data": {"role": "user", "content": text}})
 
@@ -65,7 +71,7 @@ def test_a_write_does_not_begin_if_the_run_was_cancelled_while_its_start_was_res
             raise firstcause.Unavailable("the answer was lost")
         return stored
 
-    monkeypatch.setattr(quick, "append", losing_the_answer)
+    intercept_appends(monkeypatch, quick, losing_the_answer)
     with pytest.raises(Cancelled):
         loop(take(bank.tool()), Model([call()]))
     assert (bank.paid, quick.call("r", "c1").outcome_unknown) == ([], False)
@@ -160,7 +166,7 @@ def test_ctrl_c_just_before_its_commit_loses_no_result(quick, take, monkeypatch)
             raise KeyboardInterrupt
         return append(run_id, batch, *more)
 
-    monkeypatch.setattr(quick, "append", interrupted)
+    intercept_appends(monkeypatch, quick, interrupted)
     with pytest.raises(KeyboardInterrupt):
         loop(take(Bank().tool()), Model([call()]))
     assert quick.call("r", "c1").settled == "succeeded"
