@@ -16,6 +16,11 @@ Tone = Literal["plain", "dim", "good", "warn", "bad"]
 BRIEF = 160
 NEWER = "from a newer release: upgrade firstcause to read it"
 _DECIDED = {"approve": "approved", "reject": "rejected", "supply": "supplied the result of"}
+_DROPPED = {
+    "dropped_attributes": "dropped {} of its attributes",
+    "dropped_events": "dropped {} of its events",
+    "cut_attributes": "cut short {}",
+}
 _ADMINISTERED = {
     "run.erased": "content erased",
     "run.adopted": "adopted",
@@ -28,6 +33,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(
         ("approval.requested", "run.cancelled", "run.reopened", "run.resumed", "run.erased"), "warn"
     ),
+    "x.dropped": "warn",
     **dict.fromkeys(("run.completed", "decision.recorded", "receipt.checked"), "good"),
     **dict.fromkeys(("model.requested", "tool.started", "error.classified"), "dim"),
 }
@@ -174,6 +180,9 @@ def _words(event: Event, limit: int | None) -> str:
             return _joined("the run failed", quote("stop_reason"), _error(data, limit))
         case "x.continued" if "run_id" in data:
             return f"goes on in run {brief(data['run_id'], None)}"
+        case "x.dropped" if data.keys() & _DROPPED.keys():
+            lost = (words.format(quote(name)) for name, words in _DROPPED.items() if name in data)
+            return f"this span is incomplete: its sender {' and '.join(lost)}"
         case "x.span" if limit and "name" in data:
             return quote("name")
         case kind if kind in _ADMINISTERED:

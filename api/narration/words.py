@@ -40,8 +40,9 @@ def next_words(next: Next) -> str:
 
 def status_words(run: RunSummary | State) -> str:
     """The status, with what a person should know beside it."""
-    # An import or a trace that records no end stays "running", though nothing may run.
-    notes = ["observed"] if (run.mode, run.status) == ("observed", "running") else []
+    # The store cannot tell whether a run that it only observes still goes on, and most have long ended.
+    status = "no end recorded" if (run.mode, run.status) == ("observed", "running") else run.status
+    notes = []
     if isinstance(run, RunSummary):
         if run.abandoned:
             notes.append("worker died")
@@ -64,7 +65,7 @@ def status_words(run: RunSummary | State) -> str:
         notes.append("erased")
     if run.legal_hold:
         notes.append("legal hold")
-    return f"{run.status} ({', '.join(notes)})" if notes else run.status
+    return f"{status} ({', '.join(notes)})" if notes else status
 
 
 def status_tone(run: RunSummary | State) -> Tone:

@@ -1,11 +1,12 @@
 """The events of tool calls, and which call of which step a span is about."""
 
+from collections import defaultdict, deque
 from typing import Any
 
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.draft import Draft
 from firstcause.api.importers.otlp.failures import summary_of
-from firstcause.api.importers.otlp.messages import Call, Message
+from firstcause.api.importers.otlp.messages import Call, Message, results_of
 from firstcause.api.importers.otlp.notes import Note, NotedCall, NotedError
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import digest
@@ -58,13 +59,29 @@ def add_pause(draft: Draft, span: Span, note: Note, asked: Call, reason: str) ->
 
 def answer_calls(draft: Draft, span: Span, note: Note, history: list[Message]) -> None:
     """Where tools are not traced, the next request is the only witness of their results."""
-    last = max((n for n, message in enumerate(history) if message.role == "assistant"), default=-1)
-    for n, message in enumerate(history[last + 1 :], last + 1):
-        call = draft.known.calls.get(message.answers or "")
+    results = results_of(span, history)
+    for (n, message), call_id in zip(results.items(), _answered_by(draft, [*results.values()]), strict=True):
+        call = draft.known.calls.get(call_id or "")
         if call and call.state in ("asked", "paused") and call.id not in draft.rejected:
-            kind, data = outcome_of(message.content)
+            kind, data = outcome_of(message.content, is_flagged=message.has_failed)
             draft.emit(span, f"message.{n}", kind, span.start, data, step=call.step, tool_call_id=call.id)
             draft.note_call(note, call, "answered")
+
+
+def _answered_by(draft: Draft, results: list[Message]) -> list[str | None]:
+    """The id of each result's call. Gemini's have none, and answer a tool's calls in their order."""
+    if all(result.answers in draft.known.calls for result in results):
+        return [result.answers for result in results]
+    waiting: defaultdict[str | None, deque[str]] = defaultdict(deque)
+    for call in draft.known.last_calls:
+        waiting[call.name].append(call.id)
+    ids = []
+    for result in results:
+        # An instrumentation makes up "refund_2" from a part's place, which differs for a call and its result.
+        name, _, place = (result.answers or "").rpartition("_")
+        tool = result.tool if result.answers is None else name if place.isdecimal() else None
+        ids.append(waiting[tool].popleft() if waiting[tool] else result.answers)
+    return ids
 
 
 def ask(draft: Draft, note: Note, step: int, call: Call, call_id: str) -> dict[str, Any]:

@@ -1,11 +1,13 @@
-"""What a span's attributes mean, under the GenAI conventions, old and new, and under OpenInference."""
+"""What a span's attributes mean under the GenAI conventions, old and new, OpenInference and Vercel's."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 from firstcause.api.importers.otlp.messages import Call
+from firstcause.api.importers.otlp.payloads import reply_in
 from firstcause.api.importers.otlp.spans import Span
+from firstcause.api.importers.otlp.usage import usage_of
 from firstcause.api.importers.otlp.values import (
-    as_count,
     as_name,
     as_object,
     as_objects,
@@ -13,6 +15,8 @@ from firstcause.api.importers.otlp.values import (
     decoded,
     indexed,
 )
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
 from firstcause.projections.drafts import present
 from firstcause.projections.secrets.redaction import redact
 
@@ -22,8 +26,18 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "completion", "llm"), "model"),
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "agent", "workflow"), "agent"),
+    **dict.fromkeys(("ai.generatetext", "ai.streamtext", "ai.generateobject", "ai.streamobject"), "agent"),
+    **dict.fromkeys(("ai.generatetext.dogenerate", "ai.generateobject.dogenerate"), "model"),
+    **dict.fromkeys(("ai.streamtext.dostream", "ai.streamobject.dostream"), "model"),
+    "ai.toolcall": "tool",
 }
-_KINDS = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type", "traceloop.span.kind")
+_KINDS = (
+    "ai.operationId",
+    "gen_ai.operation.name",
+    "openinference.span.kind",
+    "llm.request.type",
+    "traceloop.span.kind",
+)
 _PARAMETERS = (
     "temperature",
     "top_p",
@@ -34,24 +48,6 @@ _PARAMETERS = (
     "frequency_penalty",
     "presence_penalty",
 )
-_USAGE = {
-    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    "output_tokens": (
-        "gen_ai.usage.output_tokens",
-        "gen_ai.usage.completion_tokens",
-        "llm.token_count.completion",
-    ),
-    "cached_tokens": (
-        "gen_ai.usage.cache_read.input_tokens",
-        "gen_ai.usage.cache_read_input_tokens",
-        "llm.token_count.prompt_details.cache_read",
-    ),
-    "reasoning_tokens": (
-        "gen_ai.usage.reasoning.output_tokens",
-        "gen_ai.usage.reasoning_tokens",
-        "llm.token_count.completion_details.reasoning",
-    ),
-}
 _SAID_ELSEWHERE = (
     "gen_ai.input.",
     "gen_ai.output.messages",
@@ -62,6 +58,11 @@ _SAID_ELSEWHERE = (
     "gen_ai.system",
     "gen_ai.tool.",
     "gen_ai.usage.",
+    "ai.prompt",
+    "ai.request.headers.",
+    "ai.response.",
+    "ai.toolCall.",
+    "ai.usage.",
     "llm.",
     "input.",
     "output.",
@@ -87,11 +88,14 @@ def role_of(span: Span) -> Role:
         return "tool"
     if span.first("gen_ai.request.model", "gen_ai.response.model", "gen_ai.prompt", "gen_ai.prompt.0.role"):
         return "model"
+    # The attribute that names the kind may be among those that were dropped.
+    if span.dropped_attributes and any(key.startswith("llm.") for key in span.attributes):
+        return "model"
     return "agent" if span.name == "agent run" and span.first("agent_name") else "plain"
 
 
 def agent_of(span: Span) -> str | None:
-    named = as_name(span.first("gen_ai.agent.name", "agent.name", "agent_name"))
+    named = as_name(span.first("gen_ai.agent.name", "agent.name", "agent_name", "ai.telemetry.functionId"))
     return named or (as_name(span.name) if role_of(span) == "agent" else None)
 
 
@@ -105,7 +109,13 @@ def request_of(span: Span) -> dict[str, Any]:
     params = {k: v for k, v in invocation.items() if k not in ("model", "messages", "tools", "functions")}
     params |= present(**{name: span.first(f"gen_ai.request.{name}") for name in _PARAMETERS})
     provider = span.first("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
-    model = span.first("gen_ai.request.model") or invocation.get("model") or span.first("llm.model_name")
+    if api := as_name(span.first("ai.model.provider")):  # such as "openai.responses"
+        provider = api.partition(".")[0]
+    model = (
+        span.first("gen_ai.request.model", "llm.request.model_name")
+        or invocation.get("model")
+        or span.first("llm.model_name")
+    )
     return present(
         provider=as_name(provider or as_object(span.first("metadata")).get("ls_provider")),
         model=as_name(model),
@@ -115,7 +125,6 @@ def request_of(span: Span) -> dict[str, Any]:
 
 def response_of(span: Span) -> dict[str, Any]:
     """What the attributes give of `model.responded`, the message aside."""
-    usage = present(**{name: as_count(span.first(*keys)) for name, keys in _USAGE.items()})
     reasons = decoded(
         span.first("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "llm.finish_reason")
     )
@@ -123,12 +132,13 @@ def response_of(span: Span) -> dict[str, Any]:
     return present(
         model=as_name(span.first("gen_ai.response.model", "llm.model_name")),
         finish_reason=as_name(reason or _reply_of(span).get("finish_reason")),
-        usage=usage or None,
+        usage=usage_of(span) or None,
     )
 
 
 def response_id_of(span: Span) -> str | None:
-    return as_name(span.first("gen_ai.response.id") or _reply_of(span).get("id"))
+    stated = span.first("gen_ai.response.id") or _reply_of(span).get("id")
+    return as_name(stated or (reply_in(span) or {}).get("request_id") or span.first("aws.request_id"))
 
 
 def _reply_of(span: Span) -> dict[str, Any]:
@@ -143,24 +153,27 @@ def _reply_of(span: Span) -> dict[str, Any]:
 
 def offered_tools_of(span: Span) -> list[str]:
     schemas = [as_object(tool.get("tool.json_schema")) for tool in indexed(span.attributes, "llm.tools")]
-    tools = as_objects(span.first("gen_ai.tool.definitions")) + indexed(
-        span.attributes, "llm.request.functions"
+    tools = as_objects(span.first("gen_ai.tool.definitions", "ai.prompt.tools"))
+    tools += indexed(span.attributes, "llm.request.functions") + schemas
+    names = (
+        as_name((as_object(tool.get("function") or tool.get("toolSpec")) or tool).get("name"))
+        for tool in tools
     )
-    names = (as_name((as_object(tool.get("function")) or tool).get("name")) for tool in tools + schemas)
     return [name for name in names if name]
 
 
 def call_of(span: Span) -> Call:
-    name = span.first("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
+    name = span.first("gen_ai.tool.name", "ai.toolCall.name", "tool.name", "traceloop.entity.name")
     arguments = span.first(
         "gen_ai.tool.call.arguments",
+        "ai.toolCall.args",
         "tool_arguments",
         "gcp.vertex.agent.tool_call_args",
         "input.value",
         "traceloop.entity.input",
     )
     return Call(
-        as_name(span.first("gen_ai.tool.call.id", "tool_call.id", "tool.id")),
+        as_name(span.first("gen_ai.tool.call.id", "ai.toolCall.id", "tool_call.id", "tool.id")),
         as_name(name or span.name.removeprefix("execute_tool ")) or "unknown",
         decoded(arguments),
     )
@@ -168,8 +181,14 @@ def call_of(span: Span) -> Call:
 
 def result_of(span: Span) -> Any:
     """What a tool, an agent or a chain returned."""
+    if isinstance(encoded := span.first("ai.toolCall.result"), str):
+        with suppress(ValueError, Refused):
+            return codec.json_safe(codec.parse(encoded))
     return span.first(
         "gen_ai.tool.call.result",
+        "ai.toolCall.result",
+        "ai.response.text",
+        "ai.response.object",
         "tool_response",
         "gcp.vertex.agent.tool_response",
         "final_result",

@@ -26,6 +26,7 @@ class Draft:
             for call_id, _, decision in conventions.decisions_of(span)
             if decision["decision"] == "reject"
         }
+        self.traced_calls = {conventions.call_of(s).id for s in batch.in_order if batch.roles[s.id] == "tool"}
         self.opened: dict[str, tuple[list[str], list[Any]]] = {}
 
     def emit(self, span: Span, suffix: str, type: str, time: int, data: Any, **envelope: Any) -> str:

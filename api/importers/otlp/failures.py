@@ -35,10 +35,21 @@ def error_of(span: Span) -> dict[str, Any] | None:
         http_status=next(
             (status for status in map(as_count, statuses) if status and 400 <= status < 600), None
         ),
-        grpc_status=as_count(span.first("rpc.grpc.status_code")) or None,
+        **_rpc_status_of(span),
         message=message,
         stack=stack,
     )
+
+
+def _rpc_status_of(span: Span) -> dict[str, Any]:
+    """The newer conventions have one attribute for the codes of all protocols. MCP's are JSON-RPC's."""
+    system = span.first("rpc.system.name", "rpc.system")
+    code = as_name(span.first("rpc.response.status_code", "rpc.jsonrpc.error_code"))
+    if code and code.startswith("-") and (number := as_count(code[1:])):
+        return {"jsonrpc_code": -number}
+    if code and system in ("grpc", "connectrpc"):
+        return {"grpc_status": None if code.upper() in ("0", "OK") else as_count(code) or code.upper()}
+    return {"grpc_status": as_count(span.first("rpc.grpc.status_code")) or None}
 
 
 def summary_of(error: dict[str, Any]) -> dict[str, str]:

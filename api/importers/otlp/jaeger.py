@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from firstcause.api.importers.otlp.spans import Span, SpanEvent, Wire, hex_id, required_id
+from firstcause.api.importers.otlp.values import as_count
 
 Microseconds = Annotated[int, Field(ge=0, lt=2**53)]
 
@@ -64,6 +65,8 @@ def read_trace(record: Any) -> Iterator[Span]:
             error_status=tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true"),
             status_message=str(tags.get("otel.status_description") or ""),
             service=process.service_name if process else None,
+            dropped_attributes=as_count(tags.get("otel.dropped_attributes_count")) or 0,
+            dropped_events=as_count(tags.get("otel.dropped_events_count")) or 0,
         )
 
 

@@ -69,6 +69,7 @@ class Known:
         self.messages: set[str] = set()
         self.calls: dict[str, NotedCall] = {}  # the newest call with each id
         self.unrun: defaultdict[str, dict[str, NotedCall]] = defaultdict(dict)  # by tool, then by id
+        self.last_calls: list[NotedCall] = []  # of the newest response, in order
         self.paused: set[str] = set()
         self.step = -1
         self.answered_steps: set[int] = set()
@@ -86,6 +87,7 @@ class Known:
             self.step = max(self.step, note.turn.step)
             if not note.turn.failed:
                 self.answered_steps.add(note.turn.step)
+                self.last_calls = [call for call in note.calls if call.step == note.turn.step]
         for call in note.calls:
             self.add_call(call)
         if note.role == "agent" and (self.agent is None or note.end_ns >= self.agent.end_ns):

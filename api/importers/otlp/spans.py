@@ -20,6 +20,7 @@ _ERROR_STATUSES = (2, "2", "STATUS_CODE_ERROR")
 _MAX_VALUE_DEPTH = 100
 
 Nanoseconds = Annotated[int, Field(ge=0, lt=2**64)]
+_Count = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Span:
     status_message: str = ""
     service: Any = None
     parent_is_remote: bool = False
+    dropped_attributes: int = 0
+    dropped_events: int = 0
 
     def first(self, *keys: str) -> Any:
         """The value of the first of these attributes that has one."""
@@ -81,6 +84,7 @@ class Wire(Foreign):
 
 class _Attributed(Wire):
     attributes: list[dict[str, Any]] = []
+    dropped_attributes_count: _Count = 0
 
 
 class _Event(_Attributed):
@@ -102,6 +106,7 @@ class _Span(_Attributed):
     start_time_unix_nano: Nanoseconds = 0
     end_time_unix_nano: Nanoseconds = 0
     events: list[_Event] = []
+    dropped_events_count: _Count = 0
     status: _Status | None = None
 
 
@@ -148,6 +153,8 @@ def _span(wire: _Span, service: Any) -> Span:
         status_message=wire.status.message if wire.status else "",
         service=service,
         parent_is_remote=bool(wire.flags & _PARENT_IS_REMOTE),
+        dropped_attributes=sum(each.dropped_attributes_count for each in (wire, *wire.events)),
+        dropped_events=wire.dropped_events_count,
     )
 
 

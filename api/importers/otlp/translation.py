@@ -6,10 +6,11 @@ from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.calls import add_call, add_decisions, add_pause
 from firstcause.api.importers.otlp.draft import Draft
 from firstcause.api.importers.otlp.failures import class_of, error_of, is_cancellation, repeats, summary_of
+from firstcause.api.importers.otlp.losses import DROPPED, losses_of
 from firstcause.api.importers.otlp.messages import history_of
 from firstcause.api.importers.otlp.notes import NOTE, Note, NotedError
 from firstcause.api.importers.otlp.spans import Span
-from firstcause.api.importers.otlp.turns import add_messages, add_turn, is_reported
+from firstcause.api.importers.otlp.turns import add_messages, add_turn, is_final_answer, is_reported
 from firstcause.api.importers.otlp.values import as_name, decoded
 from firstcause.projections.drafts import present
 
@@ -78,6 +79,8 @@ class Translation(Draft):
         self.known.add(note)
         self.taken[span.id] = span, note
         step = note.turn.step if note.turn else note.calls[-1].step if note.calls else None
+        if losses := losses_of(span):
+            self.emit(span, "dropped", DROPPED, span.end, losses, step=step)
         self.emit(span, "span", NOTE, span.end, note, step=step)
 
     def _repeated_by(self, span: Span, error: dict[str, Any]) -> NotedError | None:
@@ -96,13 +99,21 @@ class Translation(Draft):
         return span.parent_is_remote and holds_agent and span.parent_id not in self.batch.by_id
 
     def _outermost(self) -> list[Span]:
-        """An agent's span that holds all the work, in a trace whose root was not kept."""
+        """What ends a trace whose root was not kept: an agent's span around all the work, or an answer."""
         agent = self.known.agent
-        if agent is None or agent.span_id not in self.taken:
-            return []
         work = [note for note in self.known.notes.values() if note.role in ("model", "tool")]
-        holds_all = all(agent.start_ns <= note.start_ns <= agent.end_ns for note in work)
-        return [self.taken[agent.span_id][0]] if holds_all else []
+        holds_all = agent and all(agent.start_ns <= note.start_ns <= agent.end_ns for note in work)
+        if agent and holds_all and agent.span_id in self.taken:
+            return [self.taken[agent.span_id][0]]
+        last = max(work, key=lambda note: note.end_ns, default=None)
+        if (
+            not (last and last.span_id in self.taken and last.turn)
+            or last.turn.failed
+            or last.turn.made_calls
+        ):
+            return []
+        span = self.taken[last.span_id][0]
+        return [span] if is_final_answer(span) else []
 
     def _end(self, root: Span) -> None:
         if self.known.paused:
@@ -113,6 +124,8 @@ class Translation(Draft):
             note = agent
         if note.error is None or (note.role == "tool" and not root.error_status):
             output = note.output if note.output is not None else decoded(conventions.result_of(root))
+            # What a model's span returned is the provider's whole reply. The intake puts its words here.
+            output = None if note.turn else output
             self.emit(root, "end", "run.completed", root.end, present(output=output))
             return
         error = error_of(self.taken[note.span_id][0]) if note.span_id in self.taken else None

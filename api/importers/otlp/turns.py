@@ -7,11 +7,12 @@ from typing import Any
 from firstcause.api.importers.otlp import conventions
 from firstcause.api.importers.otlp.calls import answer_calls, ask
 from firstcause.api.importers.otlp.draft import Draft
-from firstcause.api.importers.otlp.messages import Call, Message, answer_of, history_of
+from firstcause.api.importers.otlp.messages import Call, Message, answer_of, history_of, whole_answer_of
 from firstcause.api.importers.otlp.notes import Note, Turn
 from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.values import digest
 from firstcause.projections.drafts import present
+from firstcause.projections.providers import finishes
 
 
 def is_reported(draft: Draft, span: Span) -> bool:
@@ -22,6 +23,13 @@ def is_reported(draft: Draft, span: Span) -> bool:
     return any(child.role == "model" for child in draft.known.children[span.id])
 
 
+def is_final_answer(span: Span) -> bool:
+    """For a response without calls. A span without messages shows by its finish reason if it had any."""
+    reason = conventions.response_of(span).get("finish_reason")
+    is_told = bool(reason or answer_of(span))
+    return is_told and finishes.is_complete(reason) and not finishes.promises_calls(reason)
+
+
 def add_turn(draft: Draft, span: Span, note: Note, error: dict[str, Any] | None) -> None:
     history, answer = history_of(span), answer_of(span)
     answer_calls(draft, span, note, history)
@@ -29,23 +37,27 @@ def add_turn(draft: Draft, span: Span, note: Note, error: dict[str, Any] | None)
         draft.opened[span.id] if span.id in draft.opened else add_messages(draft, span, history)
     )
     keys = _keys(history + [answer] if answer else history)
-    calls = answer.calls if answer and error is None else []
+    answered = keys[len(history) :]
+    answer = whole_answer_of(span, answer)
+    calls = [call for call in answer.calls if _is_a_call(draft, call)] if answer and error is None else []
     asked = digest(keys[: len(history)] or span.parent_id)
     step = _step_for(draft, span, asked, calls)
     request_id = conventions.response_id_of(span)
     note.turn = Turn(step=step, history=asked, failed=error is not None, made_calls=bool(calls))
     request = conventions.request_of(span) | present(context={"earlier": earlier} if earlier else None)
     draft.emit(span, "request", "model.requested", span.start, request, step=step, request_id=request_id)
+    response = conventions.response_of(span)
     if note.error and error is not None:
         failure = present(error=error | present(provider=request.get("provider")))
-        failure |= present(partial=answer and answer.content)
+        partial = answer and answer.content
+        # A reply that broke off is paid for like any other.
+        failure |= present(partial=present(content=partial) | response if "usage" in response else partial)
         note.error.event_id = draft.emit(
             span, "error", "model.failed", span.end, failure, step=step, request_id=request_id
         )
         return
-    response = conventions.response_of(span)
     if answer:
-        note.messages += keys[-1:]
+        note.messages += answered
         # A call that requests out of order have put in another step stands there, and not twice.
         calls = [c for c in calls if draft.known.step_of_early(c.id, span.start) in (None, step)]
         named = [ask(draft, note, step, c, c.id or f"{span.id}-{n}") for n, c in enumerate(calls)]
@@ -53,9 +65,25 @@ def add_turn(draft: Draft, span: Span, note: Note, error: dict[str, Any] | None)
             content=answer.content,
             tool_calls=named or None,
             finish_reason=answer.finish_reason,
-            raw={"reasoning": answer.reasoning} if answer.reasoning else None,
+            raw=answer.raw or _raw_of(answer, calls),
         ) | response  # fmt: skip
     draft.emit(span, "response", "model.responded", span.end, response, step=step, request_id=request_id)
+
+
+def _is_a_call(draft: Draft, call: Call) -> bool:
+    """One that the provider ran itself waits for no answer, and is part of the reply unless it has a span."""
+    return not call.is_hosted or call.id in draft.traced_calls or call.id in draft.known.calls
+
+
+def _raw_of(answer: Message, calls: list[Call]) -> dict[str, Any] | None:
+    hosted = [_as_data(call) for call in answer.calls if call.is_hosted and call not in calls]
+    return present(reasoning=answer.reasoning, hosted_calls=hosted or None) or None
+
+
+def _as_data(item: Call | Message) -> dict[str, Any]:
+    return asdict(
+        item, dict_factory=lambda fields: {k: v for k, v in fields if v not in (None, False, [], "")}
+    )
 
 
 def _step_for(draft: Draft, span: Span, asked: str, calls: list[Call]) -> int:
@@ -75,10 +103,13 @@ def add_messages(draft: Draft, span: Span, history: list[Message]) -> tuple[list
     replies = [n for n, message in enumerate(history) if message.role == "assistant" and not message.calls]
     # A chat's first request holds its earlier turns, which were other runs.
     this_turn = replies[-1] + 1 if replies and known.turn is None else 0
-    keys, earlier = [], []
+    keys, earlier, follows_known_calls = [], [], False
     for n, (message, key) in enumerate(zip(history, _keys(history), strict=True)):
         ids = [message.answers] + [call.id for call in message.calls]
-        if key in known.messages or any(call_id in known.calls for call_id in ids if call_id):
+        is_known = key in known.messages or any(call_id in known.calls for call_id in ids if call_id)
+        if message.role == "assistant":
+            follows_known_calls = is_known and bool(message.calls)
+        if is_known or (message.role == "tool" and follows_known_calls):
             continue
         keys.append(key)
         if message.role == "system" or (message.role == "user" and n >= this_turn):
@@ -86,7 +117,7 @@ def add_messages(draft: Draft, span: Span, history: list[Message]) -> tuple[list
                 data = {"role": message.role, "content": message.content}
                 draft.emit(span, f"message.{n}", "message.added", span.start, data)
         else:
-            earlier.append({name: value for name, value in asdict(message).items() if value})
+            earlier.append(_as_data(message))
     return keys, earlier
 
 

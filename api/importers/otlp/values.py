@@ -2,11 +2,16 @@
 
 import hashlib
 import json
+import re
 from typing import Any
+
+import pydantic_core
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import MAX_NAME_LENGTH
+
+_LIST_OF_OBJECTS = re.compile(r'\s*\[\s*\{\s*"')
 
 
 def decoded(value: Any) -> Any:
@@ -17,6 +22,26 @@ def decoded(value: Any) -> Any:
         except (ValueError, Refused):
             return value
     return value
+
+
+def is_cut_list(value: Any) -> bool:
+    """Whether it is a JSON list of objects that an SDK's limit on an attribute's length cut short."""
+    if not (isinstance(value, str) and _LIST_OF_OBJECTS.match(value)):
+        return False
+    try:
+        pydantic_core.from_json(value.encode(errors="replace"))
+    except ValueError as error:
+        return str(error).startswith("EOF")
+    return False
+
+
+def before_the_cut(text: str) -> Any:
+    """The values of such a list that are whole. A number at the end may not be."""
+    try:
+        whole = text.rstrip("0123456789.+-").encode(errors="replace")
+        return codec.json_safe(pydantic_core.from_json(whole, allow_partial=True))
+    except (ValueError, Refused):
+        return []
 
 
 def as_object(value: Any) -> dict[str, Any]:

@@ -93,8 +93,11 @@ async function follow(run) {
     if (status.textContent !== words) status.textContent = words;
     status.classList.toggle("live", live);
   };
+  // An observed run that holds no end has mostly ended long ago, so it counts as live only once it has grown.
+  let hasGrown = false;
   const sayLive = () => {
-    const open = Boolean(run.querySelector("#head .pill:is(.running, .waiting)"));
+    const pill = run.querySelector("#head .pill:is(.running, .waiting, .unended)");
+    const open = Boolean(pill) && (hasGrown || !pill.matches(".observed"));
     say(open ? "Following" : "", open);
   };
   sayLive();
@@ -106,6 +109,7 @@ async function follow(run) {
       if ((await read(run.dataset.pulseUrl)) !== run.dataset.pulse) {
         const page = new DOMParser().parseFromString(await read(run.dataset.pageUrl), "text/html");
         keepingPlace(() => merge(run, page.getElementById("run")));
+        hasGrown = true;
       }
       sayLive();
       // A follower takes at most a fifth of a server thread, however long the run is.
