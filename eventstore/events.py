@@ -187,6 +187,9 @@ class ToolStartedData(Frozen):
     named_seq: Count | None = Field(
         default=None, description="The event whose arguments will run. Refused if a person has changed them."
     )
+    hosted: bool = Field(
+        default=False, description="The provider ran it within a reply, so a transcript gives it no turn."
+    )
 
 
 class ToolSucceededData(Frozen):
@@ -498,6 +501,8 @@ class ToolSucceeded(CallEvent):
 
     class Facts(ResultFacts, total=False):
         attempt: int
+        no_call: bool
+        """The run has no call with this id."""
 
 
 class ToolFailed(CallEvent):
@@ -508,6 +513,8 @@ class ToolFailed(CallEvent):
 
     class Facts(CallFacts, FailureFacts, total=False):
         attempt: int
+        no_call: bool
+        """The run has no call with this id."""
         unknown: bool
         """The attempt may have taken effect."""
         not_applied: bool

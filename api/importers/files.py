@@ -10,11 +10,11 @@ from pydantic import Field
 
 from firstcause.api.importers.format import Format, Importable, Unreadable
 from firstcause.api.importers.formats import FORMATS
+from firstcause.api.importers.histories.readers import is_message
 from firstcause.api.importers.records import CountedBytes, NotJson, Value, values_in
 from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event, View
-from firstcause.projections.providers import is_message
 
 STDIN = "-"
 _END = "end of file"

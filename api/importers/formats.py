@@ -1,7 +1,7 @@
 """Every format that `import` reads. The first one that recognises a record reads it."""
 
 from firstcause.api.importers.format import Format
-from firstcause.api.importers.histories import Histories
+from firstcause.api.importers.histories.runs import Histories
 from firstcause.api.importers.otlp import Traces
 from firstcause.api.importers.phaseo import Phaseo
 from firstcause.api.importers.pydantic_ai import PydanticAI

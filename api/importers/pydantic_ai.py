@@ -1,22 +1,29 @@
 """A pydantic-ai message history, as `result.all_messages_json()` gives it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
 from firstcause.api.importers.foreign import Foreign
-from firstcause.api.importers.format import Format, Importable, Unreadable, run_id_of
+from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable, run_id_of
 from firstcause.api.importers.histories.failures import failure_in
+from firstcause.api.importers.histories.finding import has_history
+from firstcause.api.importers.histories.unread import Taken, check_all_taken, path_text
 from firstcause.api.importers.results import REJECTED, outcome_of
 from firstcause.api.importers.snapshots import Snapshot
 from firstcause.projections.drafts import present
+from firstcause.projections.providers.finishes import ENDED_EARLY
 
 _OUTPUT_ACCEPTED = "Final result processed."
 _HTTP_STATUS = re.compile(r"status_code: ([45]\d\d)\b")
 _DID_NOT_RUN = ("denied", "skipped")
+_CUT_OFF = {
+    "interrupted": {"code": "cancelled", "message": "The response was cut off."},
+    "incomplete": ENDED_EARLY,
+}
 _BAD_CALLS = ("validation_error", "unknown_tool", "unavailable_tool")
 
 
@@ -34,6 +41,7 @@ class _Part(Foreign):
     outcome: str = "success"
     retry: _Retry | None = None
     answered_by: str | None = None
+    metadata: Any = None
 
 
 class _Attempt(Foreign):
@@ -47,7 +55,7 @@ class _Message(Foreign):
     kind: Literal["request", "response"]
     parts: list[_Part]
     timestamp: datetime | None = None
-    state: str = "complete"
+    state: Literal["complete", "incomplete", "suspended", "interrupted"] = "complete"
     run_id: str | None = None
     conversation_id: str | None = None
     instructions: str | None = None
@@ -68,27 +76,52 @@ class _History(Foreign):
 
 class PydanticAI(Format):
     def recognises(self, record: Any) -> bool:
-        match record.get("messages") if isinstance(record, dict) else record:
-            case [{"kind": "request" | "response", "parts": _}, *_]:
-                return True
-        return False
+        return _is_history(record.get("messages") if isinstance(record, dict) else record)
 
     def read(self, record: Any) -> Iterable[Importable]:
         holder = record if isinstance(record, dict) else {"messages": record}
-        messages = _History.read(holder, "pydantic-ai history").messages
+        runs = list(self._runs(holder["messages"], None))
+        check_all_taken(holder, runs[0].taken)
+        for key, value in holder.items():
+            is_other = key != "messages" and (_is_history(value) or has_history({key: value}))
+            if is_other and not all(message in holder["messages"] for message in value):
+                raise Unreadable(
+                    f"{path_text((key,))} holds a further history: save it as a record of its own"
+                )
+        return runs
+
+    def _runs(self, saved: list[Any], parent: dict[str, Any] | None) -> Iterator["_PydanticRun"]:
+        """The history's run, and then those of the agents whose messages a tool kept as its metadata."""
+        messages = _History.read({"messages": saved}, "pydantic-ai history").messages
         first = messages[0]
         # Each resume has a run id of its own, so the first one stands for the whole history.
-        run_id = first.run_id or run_id_of("import", holder["messages"][0])
+        run_id = first.run_id or run_id_of("import", saved[0])
         labels = {"source": "pydantic-ai", "conversation_id": first.conversation_id}
-        run = _PydanticRun(run_id, self.effect_of, None, labels)
+        run = _PydanticRun(run_id, self.effect_of, labels, parent)
         run.take(messages)
-        return [run]
+        yield run
+        for where, inner in run.sub_agents:
+            yield from self._runs(inner, {"run_id": run_id, **where})
+
+
+def _is_history(value: Any) -> bool:
+    match value:
+        case [{"kind": "request" | "response", "parts": _}, *_]:
+            return True
+    return False
 
 
 class _PydanticRun(Snapshot):
-    instructions: str | None = None
-    was_cut_off = False
-    output: Any = None
+    def __init__(
+        self, run_id: str, effect_of: EffectOf, labels: dict[str, Any], parent: dict[str, Any] | None
+    ) -> None:
+        super().__init__(run_id, effect_of, None, labels)
+        self.parent = parent
+        self.instructions: str | None = None
+        self.was_cut_off = False
+        self.output: Any = None
+        self.taken = Taken()
+        self.sub_agents: list[tuple[dict[str, Any], list[Any]]] = []
 
     def take(self, messages: list[_Message]) -> None:
         for position, message in enumerate(messages):
@@ -131,12 +164,31 @@ class _PydanticRun(Snapshot):
             )
             self.add(f"{event_id}.decision", "x.decision", decision, at, **where)
         error = _error_of(part)
-        if part.outcome not in _DID_NOT_RUN and not (error and error.get("phase")):
+        has_call = where["step"] is not None
+        if has_call and part.outcome not in _DID_NOT_RUN and not (error and error.get("phase")):
             self.add(f"{event_id}.start", "tool.started", None, at, **where)
+        self._outcome(event_id, part, at, where)
+        kept = part.metadata.values() if isinstance(part.metadata, dict) else [part.metadata]
+        self.sub_agents += [(where, inner) for inner in kept if _is_history(inner)]
+
+    def _outcome(self, event_id: str, part: _Part, at: datetime | None, where: dict[str, Any]) -> None:
+        error = _error_of(part)
         kind, data = (
             ("tool.failed", {"error": error, "seen": part.content}) if error else outcome_of(part.content)
         )
         self.add(event_id, kind, data, at, **where)
+        self.taken.result(part.tool_call_id, part.tool_name, has_failed=kind == "tool.failed")
+
+    def _hosted(self, event_id: str, part: _Part, at: datetime | None) -> None:
+        """A tool that the provider ran. Its call and its result are parts of a response."""
+        if part.part_kind == "builtin-tool-call":
+            call = _call(part)
+            self.steps_by_call[call["id"]] = self.step
+            self.tools.add(call["name"])
+            started = {"name": call["name"], "arguments": call["arguments"], "hosted": True}
+            self.add(event_id, "tool.started", started, at, step=self.step, tool_call_id=call["id"])
+        elif part.part_kind == "builtin-tool-return":
+            self._outcome(event_id, part, part.timestamp or at, self.answer(part.tool_call_id))
 
     def _response(self, position: int, message: _Message) -> None:
         self.step += 0 if self.was_cut_off else 1
@@ -158,33 +210,28 @@ class _PydanticRun(Snapshot):
         calls = [_call(part) for part in message.parts if part.part_kind == "tool-call"]
         self.ask(calls)
         self.output = None if calls else text or ""
-        self.was_cut_off = message.state == "interrupted" and not calls
+        self.was_cut_off = message.state in _CUT_OFF and not calls
         if self.was_cut_off:
-            cut_off = {
-                "error": {"code": "cancelled", "message": "The response was cut off."},
-                "partial": text,
-            }
+            cut_off = {"error": _CUT_OFF[message.state], "partial": text}
             self.add(f"{position}.0", "model.failed", cut_off, message.timestamp, **where)
-            return
-        others = [
-            part.model_dump(mode="json", exclude_defaults=True)
-            for part in message.parts
-            if part.part_kind not in ("text", "tool-call")
-        ]
-        response = present(
-            content=text,
-            tool_calls=calls or None,
-            finish_reason=message.finish_reason,
-            usage=_usage(message.usage) or None,
-            raw={"other_parts": others} if others else None,
-        )
-        self.add(f"{position}.0", "model.responded", response, message.timestamp, **where)
+        else:
+            response = _reply(message, text, calls)
+            self.add(f"{position}.0", "model.responded", response, message.timestamp, **where)
+        for n, part in enumerate(message.parts):
+            if part.part_kind in ("tool-call", "builtin-tool-call"):
+                self.taken.call(part.tool_call_id, part.tool_name)
+            self._hosted(f"{position}.hosted.{n}", part, message.timestamp)
 
     def _end(self, position: int, last: _Message) -> None:
         if last.state == "interrupted":
             self.add(f"{position}.cancelled", "run.cancelled", {"reason": "interrupted"}, last.timestamp)
-        elif last.state != "complete":
-            return
+        elif last.state == "incomplete":
+            cause = f"{position}.0" if self.was_cut_off else None
+            self.add(
+                f"{position}.failed", "run.failed", {"error": ENDED_EARLY}, last.timestamp, caused_by=cause
+            )
+        elif last.state == "suspended":
+            return  # the model is still to be asked for the rest
         elif self.output is not None:
             data = present(output=self.output, stop_reason=last.finish_reason)
             self.add(f"{position}.end", "run.completed", data, last.timestamp)
@@ -193,6 +240,21 @@ class _PydanticRun(Snapshot):
                 data = {"reason": "The history ends before this call has an approval or a result."}
                 where = {"step": self.step, "tool_call_id": call_id}
                 self.add(f"{position}.pause.{n}", "approval.requested", data, last.timestamp, **where)
+
+
+def _reply(message: _Message, text: str | None, calls: list[dict[str, Any]]) -> dict[str, Any]:
+    others = [
+        part.model_dump(mode="json", exclude_defaults=True, exclude={"metadata"})
+        for part in message.parts
+        if part.part_kind not in ("text", "tool-call")
+    ]
+    return present(
+        content=text,
+        tool_calls=calls or None,
+        finish_reason=message.finish_reason,
+        usage=_usage(message.usage) or None,
+        raw={"other_parts": others} if others else None,
+    )
 
 
 def _call(part: _Part) -> dict[str, Any]:
@@ -207,7 +269,7 @@ def _usage(usage: dict[str, Any]) -> dict[str, Any]:
 
 
 def _error_of(part: _Part) -> dict[str, Any] | None:
-    if part.part_kind == "tool-return" and part.outcome == "success":
+    if part.part_kind.endswith("tool-return") and part.outcome == "success":
         return None
     error = _complaint(part.content)
     if part.outcome == "denied":

@@ -21,6 +21,7 @@ class Snapshot:
         self.effect_of = effect_of
         self.agent = agent
         self.labels = labels
+        self.parent: dict[str, Any] | None = None
         self.events: dict[str, dict[str, Any]] = {}
         self.began: datetime | None = None
         self.step = -1
@@ -76,6 +77,7 @@ class Snapshot:
         data = present(
             agent=self.agent,
             mode="observed",
+            parent=self.parent,
             tools=declared(self.tools, self.effect_of),
             labels=present(**self.labels),
         )

@@ -14,6 +14,7 @@ from firstcause.projections.secrets.redaction import mask
 Tone = Literal["plain", "dim", "good", "warn", "bad"]
 
 BRIEF = 160
+NO_CALL = "the run has no such call"
 NEWER = "from a newer release: upgrade firstcause to read it"
 _DECIDED = {"approve": "approved", "reject": "rejected", "supply": "supplied the result of"}
 _DROPPED = {
@@ -47,6 +48,7 @@ def summary(event: Event, limit: int | None = BRIEF) -> str:
     """`limit` bounds each piece of content that is quoted. With None, content is whole and as it is."""
     newer = is_newer(event.type, event.version)
     notes = ["late"] * event.late + ["erased"] * event.erased + [NEWER] * newer
+    notes += [NO_CALL] * bool(event.facts.get("no_call"))
     words = brief(event.data, limit) if newer else _words(event, limit)
     return f"{words} [{', '.join(notes)}]".lstrip() if notes else words
 

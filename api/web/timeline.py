@@ -8,7 +8,7 @@ from typing import Any
 
 from firstcause.api import narration
 from firstcause.api.local.store import LocalStore
-from firstcause.api.narration.events import NEWER
+from firstcause.api.narration.events import NEWER, NO_CALL
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
 from firstcause.api.web.history import OF_A_CALL, OF_A_RUN, via
 from firstcause.api.web.text import Excerpt, clock, excerpt
@@ -153,6 +153,8 @@ def _notes(event: Event) -> Iterator[str]:
         yield f"attempt {attempt}"
     if usage := event.facts.get("usage"):
         yield f"{usage[0]:,} → {usage[1]:,} tokens"
+    if event.facts.get("no_call"):
+        yield NO_CALL
     if event.late:
         yield "late: its worker had lost the run"
     elif event.facts.get("ignored"):

@@ -68,7 +68,8 @@ def check_readable(state: RunState) -> None:
 
 
 def names_a_call(event: Event | BareEvent) -> bool:
-    return event.type in ("tool.started", "approval.requested") and bool(event.data.get("name"))
+    is_naming = event.type in ("tool.started", "approval.requested")
+    return is_naming and bool(event.data.get("name")) and not event.data.get("hosted")
 
 
 class Conversation:

@@ -159,6 +159,7 @@ class ToolEventDecider(AppendContext):
         self, event: sent.ToolSucceeded, record: Record[sent.ToolSucceeded.Facts]
     ) -> WriteRepeatedData | None:
         if (call := self._place_call_event(record)) is None:
+            record.facts["no_call"] = True
             return None
         attempt = record.facts["attempt"] = self._attempt(call, event.data.attempt, record)
         self._note_limit(record)
@@ -191,6 +192,7 @@ class ToolEventDecider(AppendContext):
         has_status = data.error.code or data.error.http_status or data.error.grpc_status
         answered = not self.state.guarded and (only_text or (data.seen is not None and not has_status))
         if call is None:
+            record.facts["no_call"] = True
             return self._classify(data.error, record, "write", "tool", answered=answered)
         if data.error.phase == "arguments" and not call.attempts:
             # A worker that lost the run checked a response that does not count.

@@ -23,14 +23,41 @@ _PRINTED_FLAG = re.compile(r"\b(?:isError|is_error)=True\b")
 _LITERAL = re.compile(r"""(\btext=)?('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)""", re.DOTALL)
 
 
-def failure_in(content: Any, flagged: bool) -> str | None:
-    """The error's message, or None if the result is no error."""
+def failure_in(content: Any, flagged: bool, *, is_success: bool = False) -> str | None:
+    """The error's message, or None if the result is no error.
+
+    With `is_success`, the result's own status says so, and its opening words do not count.
+    """
     message = _flagged_within(content, 0)
     if message is None:
         message = _words(content)
-        if not (flagged or message.lstrip().startswith(_OPENINGS)):
+        if not (flagged or (not is_success and message.lstrip().startswith(_OPENINGS))):
             return None
     return message.strip()[:_MAX_MESSAGE_LENGTH] or "The tool reported an error, with no message."
+
+
+def reports_failure(saved: Any) -> bool:
+    """Whether a message or block says that it failed, in a field of its own and not in its content."""
+    return isinstance(saved, dict) and (
+        is_flagged(saved) or has_error(saved) or saved.get("status") in ("error", "failed")
+    )
+
+
+def has_error(saved: dict[str, Any]) -> bool:
+    """A number under this name is a measurement."""
+    return isinstance(saved.get("error"), bool | str | dict | list) and bool(saved["error"])
+
+
+def reported_error(saved: dict[str, Any]) -> dict[str, Any]:
+    """The signal of a failure that `saved` reports: its `error` if that says more than a flag does."""
+    match saved.get("error"):
+        case {"message": str(message)}:
+            code = saved["error"].get("code") or saved["error"].get("type")
+            named = {"code": code} if isinstance(code, str | int) else {}
+            return {"message": message[:_MAX_MESSAGE_LENGTH], **named}
+        case str() | dict() | list() as error if error:
+            return {"message": failure_in(error, True)}
+    return {"message": _words(saved.get("content"))[:_MAX_MESSAGE_LENGTH] or "An error was reported."}
 
 
 def _words(content: Any) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable
+from firstcause.api.importers.histories.unread import Taken, check_all_taken
 from firstcause.api.importers.phaseo.run import PhaseoRun
 from firstcause.api.importers.phaseo.shapes import Result, Row, RowMetadata
 
@@ -31,10 +32,12 @@ class Phaseo(Format):
             return ()  # DevTools keeps metadata.json beside the rows, and it holds no run
         if record.get("type") not in _ROW_TYPES:
             result = Result.read(record, "Phaseo run")
+            check_all_taken(record, _taken_from(result))
             self._run(result.run.id, result.run.agent_id).take(result, None)
             return ()
         row = Row.read(record, "Phaseo DevTools row")
         if row.response:
+            check_all_taken({"response": record["response"]}, _taken_from(row.response))
             self._run(row.response.run.id, row.response.run.agent_id).take(row.response, row.timestamp)
         elif row.error:
             metadata = row.metadata or RowMetadata()
@@ -48,3 +51,14 @@ class Phaseo(Format):
 
     def _run(self, run_id: str, agent: str | None) -> PhaseoRun:
         return self.runs.setdefault(run_id, PhaseoRun(run_id, self.effect_of, agent))
+
+
+def _taken_from(result: Result) -> Taken:
+    taken = Taken()
+    for message in result.run.messages or result.messages:
+        if message.role == "assistant":
+            for call in message.tool_calls:
+                taken.call(call.id, call.name)
+        elif message.role == "tool":
+            taken.result(message.tool_call_id, None, message.is_error)
+    return taken

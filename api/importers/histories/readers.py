@@ -1,0 +1,45 @@
+"""Every reader of a list of messages: the frameworks' that are here, and the providers' own."""
+
+from typing import Any
+
+from firstcause.api.importers.histories.adk import Adk
+from firstcause.api.importers.histories.conversation import Conversation
+from firstcause.api.importers.histories.framework import Framework
+from firstcause.api.importers.histories.langchain import LangChain
+from firstcause.api.importers.histories.plain_calls import PlainCalls
+from firstcause.api.importers.histories.strands import StrandsSession
+from firstcause.api.importers.histories.vercel import Vercel
+from firstcause.projections import providers
+from firstcause.projections.providers.sent import SentHistory
+
+# The first that fits reads the history. They come before the providers, whose shapes they build on.
+_FRAMEWORKS: tuple[type[Framework], ...] = (Adk, StrandsSession, LangChain, Vercel, PlainCalls)
+_SYSTEM_FIELDS = ("system", "system_prompt", "systemPrompt")
+
+
+def is_message(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    # Vercel's part of this type has a text, and the Responses API's item has none.
+    if item.get("type") == "reasoning" and "text" in item:
+        return False
+    return providers.is_message(item) or any(framework.is_message(item) for framework in _FRAMEWORKS)
+
+
+def read_history(history: SentHistory, fields: dict[str, Any], conversation: Conversation) -> str:
+    """Returns the history's format. `fields` are those beside it, which may hold its system prompt."""
+    framework = next((each for each in _FRAMEWORKS if each.fits(history)), None)
+    provider = providers.provider_of_history(history)
+    prompts = [provider.system_in(fields), *(fields.get(name) for name in _SYSTEM_FIELDS)]
+    if framework is Vercel:
+        prompts.append(fields.get("instructions"))
+    system = next((prompt for prompt in prompts if isinstance(prompt, str | list)), None)
+    if system is not None:
+        conversation.add_message("system", system, None)
+        for name in [name for name, value in fields.items() if value is system]:
+            del fields[name]  # so that it does not become a label too
+    if framework is None:
+        provider.read_history(history.messages, conversation)
+        return provider.format
+    framework(conversation).read(history.messages)
+    return framework.format
