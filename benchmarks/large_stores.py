@@ -66,7 +66,10 @@ def _copy(connection: Connection, copy: int) -> None:
         "run_no": f"run_no + {copy * RUNS}",
         "event_key": f"event_key + {copy * RUNS << SEQ_BITS}",
         **{name: f"{name} || '-{copy}'" for name in ("run_id", "request_id")},
-        **{name: f"{name} - {copy * _HOUR}" for name in ("recorded_at", "started_at", "updated_at")},
+        **{
+            name: f"{name} - {copy * _HOUR}"
+            for name in ("recorded_at", "started_at", "updated_at", "asked_at")
+        },
     }
     for table in ("runs", "events", "bodies", "snapshots", "calls", "labels"):
         columns = [column["name"] for column in inspect(connection).get_columns(table, schema)]

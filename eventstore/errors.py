@@ -1,5 +1,6 @@
 """The two ways in which the store says no."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -53,4 +54,17 @@ class Unavailable(Exception):
 def describe(error: ValidationError) -> str:
     """Names each wrong field without its value, which may be a secret."""
     problems = error.errors(include_input=False, include_url=False)
-    return "; ".join(f"{'.'.join(map(str, p['loc']))[:200] or 'value'}: {p['msg']}" for p in problems[:5])
+    return "; ".join(f"{'.'.join(map(str, p['loc']))[:200] or 'value'}: {_in_words(p)}" for p in problems[:5])
+
+
+_PATTERNS = {
+    r"^[^\x00]*$": "it may not hold a NUL character",
+    r"^x\.[^\x00]+$": "a type of your own begins with x. and holds no NUL character",
+    r"\S": "it may not be blank",
+}
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    if problem["type"] != "string_pattern_mismatch":
+        return str(problem["msg"])
+    return _PATTERNS.get(problem["ctx"]["pattern"], "it is not in the expected form")

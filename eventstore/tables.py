@@ -24,7 +24,7 @@ runs = Table(
     Column("run_no", BigInteger, primary_key=True),
     *columns(Text, "tenant", "run_id", "status", "agent", "mode", "worker", "parent_id", "parent_call_id"),
     *columns(Integer, "seq", "step", "epoch", "errors", "undecided", "parent_step"),
-    *columns(BigInteger, "started_at", "updated_at", "lease_until", "ready_at"),
+    *columns(BigInteger, "started_at", "updated_at", "lease_until", "ready_at", "asked_at"),
     *columns(
         BigInteger, "spent_steps", "spent_tokens", "spent_usd", "budget_steps", "budget_tokens", "budget_usd"
     ),

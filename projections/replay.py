@@ -132,6 +132,8 @@ class Inspection:
         # An older release never wrote these columns, and a newer one knows more than this replay does.
         is_foreign = row["spent_steps"] is None or self.replay.state.newer_event
         compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if is_foreign else set())
+        if is_foreign and row["status"] == "cancelled":
+            compared.discard("needs_person")  # the migration's guess
         if wrong := [name for name, value in expected.items() if name in compared and row[name] != value]:
             self._disagree(f"the run's row ({', '.join(wrong)})")
         with self._comparing("the index of labels"):

@@ -34,7 +34,7 @@ from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import labels, requested_calls
 
-SINCE_FORMAT_0002 = {"ready_at", "interrupted"} | {
+SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at"} | {
     f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
 }
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
@@ -47,6 +47,7 @@ LABELLING = ("run.started", "run.labelled")
 
 def run_columns(state: RunState) -> dict[str, Any]:
     parent = state.parent or {}
+    needs_person = may_need_person(state)
     return {
         "status": state.status,
         "agent": state.agent,
@@ -56,7 +57,8 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "worker": state.worker,
         "errors": state.errors,
         "undecided": len(state.calls.waiting),
-        "needs_person": may_need_person(state),
+        "needs_person": needs_person,
+        "asked_at": state.asked_at if needs_person else None,
         "started_at": state.started_at,
         "updated_at": state.updated_at,
         "parent_id": parent.get("run_id"),

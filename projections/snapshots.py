@@ -2,24 +2,26 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, select
+from sqlalchemy import Connection, Select, and_, bindparam, or_, select
 
-from firstcause.eventstore import codec, log
+from firstcause.eventstore import codec, log, scattered
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.records import Record
 from firstcause.projections.run.calls import Attempt, Call, CallKey, Calls
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 from firstcause.projections.tables import calls, snapshots
 
-VERSION = 6
+VERSION = 7
 """Raise it when `evolve` or the state's fields change: older snapshots are then passed over and replaced."""
 _EVENTS_BETWEEN = 32
 _IDS_A_STATEMENT = 500
+_MOST_READ_AHEAD = 10_000  # a statement takes only so many parameters
 
 _SAVE_STATE = Insert("snapshots", ("run_no", "run_id", "seq", "version", "state"), key=("run_no",))
 _SAVE_CALLS = Insert(
@@ -103,13 +105,51 @@ class StoredCalls:
         return [_from_archive(row.step, row.tool_call_id, row.state) for row in rows]
 
 
+class _FetchedCalls(StoredCalls):
+    """An archive from which the calls that are likely to be asked for were read ahead."""
+
+    def __init__(self, run: RunKey, connect: Connect) -> None:
+        super().__init__(run, connect)
+        self.keys: set[CallKey] = set()
+        self.identities: set[str] = set()
+        self.fetched: dict[CallKey, Call] = {}
+
+    def expect(self, state: RunState, records: Iterable[Record]) -> None:
+        """Notes what may be looked up to fold these events, and then to say where each call stands."""
+        noted = (*state.refused_writes.values(), *state.repeated_writes, *state.cut_off_writes)
+        self.keys.update((step, call_id) for step, call_id, *_ in noted)
+        self.identities.update(call.identity for call in state.calls.open())
+        for record in records:
+            facts, step = record.facts, record.step or 0
+            if record.tool_call_id:
+                self.keys.add((step, record.tool_call_id))
+                self.identities.update(facts[name] for name in ("fp", "compared_as") if facts.get(name))
+                self.identities.update(facts.get("edits", ()))
+            for call_id, _, *fingerprints in facts.get("calls", ()):
+                self.keys.add((step, call_id))
+                self.identities.update(fingerprints)
+
+    def find(self, call_id: str, step: int | None) -> Call | None:
+        if step is not None and (step, call_id) in self.keys:
+            return self.fetched.get((step, call_id))
+        return super().find(call_id, step)
+
+    def last_claim(self, identity: str) -> Call | None:
+        if identity not in self.identities:
+            return super().last_claim(identity)
+        claims = (call for call in self.fetched.values() if call.claimed_seq and call.identity == identity)
+        return max(claims, key=lambda call: call.claimed_seq, default=None)
+
+
 def load_snapshot(connection: Connection, run: RunKey, connect: Connect) -> RunState:
     """The state as last saved. Empty if there is none of this version."""
     stored = connection.scalar(_LOAD, run._asdict())
-    if stored is None:
-        return RunState(run.run_id)
+    return RunState(run.run_id) if stored is None else _to_state(stored, StoredCalls(run, connect))
+
+
+def _to_state(stored: bytes, archive: StoredCalls) -> RunState:
     values, open_calls = codec.loads(stored)
-    loaded = Calls(map(_to_call, open_calls), StoredCalls(run, connect))
+    loaded = Calls(map(_to_call, open_calls), archive)
     return RunState(**dict(zip(_STATE_FIELDS, values, strict=True)), calls=loaded)
 
 
@@ -125,6 +165,55 @@ def load_state(connection: Connection, run: RunKey, connect: Connect) -> tuple[R
 def read_state(connection: Connection, run: RunKey) -> RunState:
     """For a reader, whose connection stays open and sees one moment."""
     return load_state(connection, run, lambda: nullcontext(connection))[0]
+
+
+def read_states(connection: Connection, runs: Sequence[RunKey]) -> list[RunState]:
+    """`read_state` for up to a few hundred runs, in three statements."""
+    if not runs:
+        return []
+    archives = {run.run_no: _FetchedCalls(run, lambda: nullcontext(connection)) for run in runs}
+    saved = select(snapshots.c.run_no, snapshots.c.state).where(
+        snapshots.c.run_id.in_([run.run_id for run in runs]),
+        snapshots.c.run_no.in_(list(archives)),
+        snapshots.c.version == VERSION,
+    )
+    loaded = {run_no: _to_state(stored, archives[run_no]) for run_no, stored in connection.execute(saved)}
+    states = {run: loaded.get(run.run_no) or RunState(run.run_id) for run in runs}
+    later = scattered.envelopes_in(
+        connection, [scattered.SeqRange(run, state.seq + 1) for run, state in states.items()]
+    )
+    archived = {run: archives[run.run_no] for run in runs if run.run_no in loaded}
+    for run, archive in archived.items():
+        archive.expect(states[run], later[run.run_id])
+    _fetch(connection, archived)
+    for run, state in states.items():
+        for record in later[run.run_id]:
+            evolve(state, record)
+    return [states[run] for run in runs]
+
+
+def _fetch(connection: Connection, archives: dict[RunKey, _FetchedCalls]) -> None:
+    """A run may so get a call that only another was expected to ask for, which does no harm."""
+    keys = {key for archive in archives.values() for key in archive.keys}
+    identities = {identity for archive in archives.values() for identity in archive.identities}
+    if not (keys or identities):
+        return
+    if len(keys) + len(identities) > _MOST_READ_AHEAD:
+        for archive in archives.values():
+            archive.keys, archive.identities = set(), set()
+        return
+    by_number = {run.run_no: archive for run, archive in archives.items()}
+    is_named = and_(
+        calls.c.tool_call_id.in_({call_id for _, call_id in keys}),
+        calls.c.step.in_({step for step, _ in keys}),
+    )
+    found = select(*calls.c["run_no", "step", "tool_call_id", "state"]).where(
+        calls.c.run_id.in_([run.run_id for run in archives]),
+        calls.c.run_no.in_(list(by_number)),
+        or_(is_named, calls.c.fingerprint.in_(identities)),
+    )
+    for run_no, step, call_id, stored in connection.execute(found):
+        by_number[run_no].fetched[step, call_id] = _from_archive(step, call_id, stored)
 
 
 def load_calls(connection: Connection, run: RunKey, state: RunState, keys: Iterable[CallKey]) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.run.decide_tool_events import ONLY_A_PERSON_ANSWERS
 from firstcause.recorder.failures import Error, failure_of, record_failure, signal_for
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed
@@ -25,7 +26,7 @@ def screen(held: HeldRun, step: int, tool_call_id: str, name: str, arguments: An
     except Mismatch as mismatch:
         return {"type": "tool.failed", **call, "data": {"error": mismatch.signal("arguments")}}
     if tool.function is None:
-        reason = "a person supplies this tool's result"
+        reason = ONLY_A_PERSON_ANSWERS
     elif needs_approval(tool, arguments):
         reason = "the tool needs approval"
     else:

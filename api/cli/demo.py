@@ -110,7 +110,11 @@ class _Story:
         else:
             events = self.store.events(run_id, after_seq=approval.seq - 1)
             print_timeline(
-                self.cli.out, self.store.run(run_id), events, explanations(self.store.causes(run_id))
+                self.cli.out,
+                self.store,
+                self.store.run(run_id),
+                events,
+                explanations(self.store.causes(run_id)),
             )
             self.cli.out.line()
             words = f"The shop's ledger holds {narration.counted(len(refunds), 'refund')}"

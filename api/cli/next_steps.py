@@ -5,10 +5,29 @@ from firstcause.api.cli.context import Cli
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.store import Store
 from firstcause.eventstore.queries import EventQuery
+from firstcause.projections.causes.views import Causes
 from firstcause.projections.run.views import HALTS, Next, RunSummary, State
 
 _LISTED = 20
+_DOUBTS_LISTED = 5
 _DECISIONS = {"approve": (), "reject": ("--reason", "TEXT"), "supply": ("--result", "JSON")}
+
+
+def print_writes(cli: Cli, store: Store, run: RunSummary, state: State, causes: Causes | None) -> None:
+    """Those that may have taken effect, and those that lost their worker."""
+    # A worker that holds the run settles its own.
+    doubts = [] if run.held else narration.writes_in_doubt(state, causes)
+    if doubts:
+        cli.out.line()
+        cli.out.wrapped([], Span(f"{narration.counted(len(doubts), 'write')} may have taken effect", "bad"))
+    for doubt in doubts[:_DOUBTS_LISTED]:
+        cli.out.wrapped(["  "], narration.next_words(doubt))
+    if left := doubts[_DOUBTS_LISTED:]:
+        cli.out.line(f"  … and {len(left):,} more")
+    for write in state.cut_off_writes:
+        events = list(store.events(run.run_id, write.step, write.tool_call_id))
+        cli.out.line()
+        cli.out.wrapped([], Span(" ".join(narration.cut_off_words(write, events)), "warn"))
 
 
 def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
@@ -32,6 +51,7 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
         out.wrapped([], f"Waiting for a turn: {narration.counted(len(state.queued), 'message')}.")
     # Of a cancelled run, only a write of unknown outcome is still anybody's business.
     due = [each for each in state.next if not state.cancellation or each.action == "query_receipt"]
+    due.sort(key=lambda each: each.action != "query_receipt")
     if not due or (state.halted and due[0].tool_call_id is None):
         return
     out.line()

@@ -1,19 +1,25 @@
 """`show`: a run as a timeline, step by step."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import typer
 
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.next_steps import print_next
+from firstcause.api.cli.next_steps import print_next, print_writes
 from firstcause.api.cli.options import Exact, RunId, Step
 from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.cli.runs import print_heading
+from firstcause.api.narration import CallStory
 from firstcause.api.narration.events import BRIEF
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
+from firstcause.api.store import Store
 from firstcause.eventstore.catalog import is_newer
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.history import classified
 from firstcause.projections.causes.views import Causes
@@ -37,17 +43,20 @@ def show(
 
     def readable(events: Iterable[Event]) -> None:
         notes: dict[str, Span] = {}
+        causes = None
         if summary.errors and last and summary.seq > last + _MOST_UNSHOWN:
             events = list(events)
             notes = _classifications(events)
         elif summary.errors:
-            notes = explanations(store.causes(run))
+            notes = explanations(causes := store.causes(run))
         print_heading(cli, summary)
         counts = [narration.counted(summary.seq, "event"), narration.counted(summary.errors, "error")]
         cli.out.wrapped([], Span(", ".join([f"Started {clock_time(summary.started_at)}", *counts]), "dim"))
-        print_timeline(cli.out, summary, events, notes, None if full or exact else BRIEF)
+        print_timeline(cli.out, store, summary, events, notes, None if full or exact else BRIEF, exact=exact)
+        state = store.state(run)
+        print_writes(cli, store, summary, state, causes)
         if summary.mode == "guarded":
-            print_next(cli, store, summary, store.state(run))
+            print_next(cli, store, summary, state)
         if summary.errors:
             cli.out.line()
             cli.out.line("For the causes: ", Span(cli.command("why", ids=[run]), "name"))
@@ -57,31 +66,91 @@ def show(
 
 def print_timeline(
     out: Output,
+    store: Store,
     run: RunSummary,
     events: Iterable[Event],
     notes: Mapping[str, Span],
     limit: int | None = BRIEF,
+    *,
+    exact: bool = False,
 ) -> None:
     """`notes` has what to say below an event, by its id."""
-    digits = len(str(run.seq)) + 1
+    printer = _Printer(out, store, run, notes, limit, exact)
     step = None
     shown = (event for event in events if limit is None or not is_bookkeeping(event))
-    for number, event in enumerate(shown):
-        begins_step = event.step is not None and event.step != step
+    for number, passage in enumerate(narration.passages(shown)):
+        begins_step = passage.step is not None and passage.step != step
         if begins_step or not number:
             out.line()
         if begins_step:
-            step = event.step
-            out.line(Span(f"Step {step}", "bold"), Span(_step_notes(event), "dim"))
-        if is_told_by_another(event, run):
-            continue
-        lead = [Span(f"  {f'#{event.seq}':>{digits}}  ", "dim")]
+            step = passage.step
+            out.line(Span(f"Step {step}", "bold"), Span(_step_notes(passage.first), "dim"))
+        printer.print_items(passage.items)
+
+
+@dataclass
+class _Printer:
+    out: Output
+    store: Store
+    run: RunSummary
+    notes: Mapping[str, Span]
+    limit: int | None
+    exact: bool
+
+    def print_items(self, items: Sequence[Event | CallStory]) -> None:
+        calls = [item for item in items if isinstance(item, CallStory)]
+        # A step's only call needs no heading, if the line before it has its arguments.
+        is_plain = len(calls) == 1 and bool(calls[0].named_in and calls[0].events)
+        for item in items:
+            if isinstance(item, Event):
+                self._print_event(item, words=None if is_plain else self._without_arguments(item))
+                continue
+            if not is_plain:
+                self._print_heading(item)
+            for event in item.events:
+                self._print_event(event, "" if is_plain else "  ")
+
+    def _without_arguments(self, event: Event) -> str | None:
+        """Of a response whose calls follow, each under its own heading."""
+        calls = event.data.get("tool_calls") if event.type == "model.responded" else None
+        if not calls or event.late or is_newer(event.type, event.version):
+            return None
+        text, made = (
+            narration.brief(event.data.get("content"), self.limit),
+            narration.counted(len(calls), "call"),
+        )
+        return f"model: {text} → makes {made}" if text else f"model makes {made}"
+
+    def _print_heading(self, call: CallStory) -> None:
+        arguments = call.arguments if call.named_in else self._look_up_arguments(call)
+        words = f"{narration.call_words(call.tool, arguments, self.limit)}  [{call.id}]"
+        self.out.wrapped([self._margin], Span(words + ", passed over" * call.is_passed_over, "bold"))
+
+    def _look_up_arguments(self, call: CallStory) -> Any:
+        """Of a call that began before the events that are shown."""
+        if call.tool is None or "name" in call.events[0].data:
+            return None
+        run_id = self.run.run_id
+        with suppress(Refused):
+            seq = self.store.call(run_id, call.id, call.step).named_seq
+            query = EventQuery(run_id=run_id, after_seq=seq - 1, exact=self.exact)
+            return narration.arguments_of(self.store.event_page(query, limit=1).items[0], call.id)
+        return None
+
+    def _print_event(self, event: Event, indent: str = "", words: str | None = None) -> None:
+        if is_told_by_another(event, self.run):
+            return
+        lead = [Span(f"{f'#{event.seq}  ':>{len(self._margin)}}{indent}", "dim")]
         call = f"  [{event.tool_call_id}]" if event.tool_call_id else ""
         kind = f"{event.type}: " if event.type.startswith("x.") else ""
-        words = narration.summary(event, limit) or event.type
-        out.wrapped(lead, Span(kind + words + call, narration.tone(event)))
-        if note := notes.get(event.id):
-            out.wrapped([" " * (digits + 4)], note)
+        words = words or narration.summary(event, self.limit) or event.type
+        self.out.wrapped(lead, Span(kind + words + call, narration.tone(event)))
+        if note := self.notes.get(event.id):
+            self.out.wrapped([self._margin + indent], note)
+
+    @property
+    def _margin(self) -> str:
+        return " " * len(f"  #{self.run.seq}  ")
 
 
 def explanations(causes: Causes) -> dict[str, Span]:

@@ -8,7 +8,7 @@ import typer
 from firstcause.api import narration
 from firstcause.api.cli.cause_tree import print_causes
 from firstcause.api.cli.context import Cli
-from firstcause.api.cli.next_steps import print_next
+from firstcause.api.cli.next_steps import print_next, print_writes
 from firstcause.api.cli.options import Since, Until, text_option
 from firstcause.api.cli.output import Span, clock_time
 from firstcause.api.cli.progress import progress
@@ -67,7 +67,9 @@ def _catch_up(cli: Cli) -> None:
 
 def print_why(cli: Cli, store: Store, causes: Causes, *, every: bool = False) -> None:
     run = store.run(causes.run_id)
+    state = store.state(run.run_id)
     print_heading(cli, run)
+    print_writes(cli, store, run, state, causes)
     cli.out.line()
     if causes.errors:
         print_causes(cli, store, causes, every=every)
@@ -82,7 +84,7 @@ def print_why(cli: Cli, store: Store, causes: Causes, *, every: bool = False) ->
             [], Span(f"This leaves out {lacking} of a newer release: upgrade firstcause.", "warn")
         )
     if run.mode == "guarded":
-        print_next(cli, store, run, store.state(run.run_id))
+        print_next(cli, store, run, state)
 
 
 def _print_groups(cli: Cli, groups: list[CauseGroup], *, filtered: bool) -> None:

@@ -8,7 +8,7 @@ from firstcause.api.local import echoes
 from firstcause.api.local.budgets import check_budgets
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
-from firstcause.eventstore import bodies, clock, codec, log
+from firstcause.eventstore import bodies, clock, codec, log, scattered
 from firstcause.eventstore.catalog import INTENTS
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
@@ -28,7 +28,7 @@ from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide import Decider
-from firstcause.projections.run.decide_tool_events import EXPIRED
+from firstcause.projections.run.decide_tool_events import EXPIRED, ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve, wakes
 from firstcause.projections.secrets.credentials import REDACTED
@@ -147,8 +147,10 @@ class Change:
         if event.type == "model.requested" and (state.budget or state.parent) and state.guarded:
             with self.connect() as connection:
                 record.note({"priced": check_budgets(connection, self._author.tenant, state)})
-        elif "edits" in record.facts:
-            self._check_edit(record.tool, draft.data["arguments"])
+        elif record.facts.get("decision") == "approve":
+            self._check_can_run(record)
+            if "edits" in record.facts:
+                self._check_edit(record.tool, draft.data["arguments"])
         if state.parent and state.is_run_by_a_call and (epoch is None or record.late):
             self.wakes_ancestors |= state.guarded and wakes(record)
         if error is not None:
@@ -176,6 +178,22 @@ class Change:
             )
             stored |= self._add(draft_own(finding), None, record)
         return stored
+
+    def _check_can_run(self, approval: Record) -> None:
+        if not self.state.guarded:
+            return
+        key = (approval.step or 0, approval.tool_call_id or "")
+        with self.connect() as connection:
+            of_call = {scattered.SeqRange(self.head.run): [key]}
+            stored = scattered.of_calls(connection, self._author.tenant, of_call)[approval.run_id]
+        requests = [
+            each
+            for each in (*stored, *self._records)
+            if each.type == "approval.requested" and (each.step, each.tool_call_id) == key
+        ]
+        if requests and read_event(requests[-1]).data.get("reason") == ONLY_A_PERSON_ANSWERS:
+            detail = f"only a person can answer this tool, as {approval.tool} has no function to run"
+            raise Refused("invalid_event", f"{detail}: supply its result, or reject it")
 
     def _check_edit(self, tool: str | None, arguments: Any) -> None:
         from referencing.exceptions import Unresolvable

@@ -2,6 +2,7 @@
 
 from firstcause.api.narration.calls import asks_for_a_result, has_expired, is_being_run
 from firstcause.api.narration.events import Tone, arguments_of, brief, call_words, summary, tone
+from firstcause.api.narration.steps import CallStory, Passage, passages
 from firstcause.api.narration.tree import Branch, CauseTree, Origin, Row, cause_tree, rows, trace_origin
 from firstcause.api.narration.words import (
     advice,
@@ -11,11 +12,14 @@ from firstcause.api.narration.words import (
     status_tone,
     status_words,
 )
+from firstcause.api.narration.writes import cut_off_words, writes_in_doubt
 
 __all__ = [
     "Branch",
+    "CallStory",
     "CauseTree",
     "Origin",
+    "Passage",
     "Row",
     "Tone",
     "advice",
@@ -25,14 +29,17 @@ __all__ = [
     "call_words",
     "cause_tree",
     "counted",
+    "cut_off_words",
     "error_title",
     "has_expired",
     "is_being_run",
     "next_words",
+    "passages",
     "rows",
     "status_tone",
     "status_words",
     "summary",
     "tone",
     "trace_origin",
+    "writes_in_doubt",
 ]

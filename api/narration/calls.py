@@ -3,10 +3,8 @@
 from datetime import UTC, datetime
 
 from firstcause.eventstore.stored import Event
+from firstcause.projections.run.decide_tool_events import ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.views import CallState, RunSummary
-
-# The reason that the recorder gives for a tool that has no function.
-_ONLY_A_PERSON_ANSWERS = "a person supplies this tool's result"
 
 
 def is_being_run(call: CallState, run: RunSummary) -> bool:
@@ -21,4 +19,4 @@ def has_expired(call: CallState) -> bool:
 
 def asks_for_a_result(request: Event) -> bool:
     """Whether this `approval.requested` is of a tool that only a person can answer."""
-    return bool(request.data.get("reason") == _ONLY_A_PERSON_ANSWERS)
+    return bool(request.data.get("reason") == ONLY_A_PERSON_ANSWERS)

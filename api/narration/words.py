@@ -46,12 +46,11 @@ def status_words(run: RunSummary | State) -> str:
     if isinstance(run, RunSummary):
         if run.abandoned:
             notes.append("worker died")
-        if run.undecided:
-            if run.status != "cancelled":
-                notes.append(f"{counted(run.undecided, 'call')} to decide")
+        if run.undecided and run.status != "cancelled":
+            notes.append(f"{counted(run.undecided, 'call')} to decide")
         elif run.status == "waiting":
             notes.append("halted")
-        elif run.needs_person and not run.held:
+        elif run.needs_person and not (run.held or run.undecided):
             notes.append("write to settle")
         if run.needs_adoption:
             notes.append("needs adoption")

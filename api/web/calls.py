@@ -5,11 +5,12 @@ from typing import Any
 from starlette.responses import Response
 
 from firstcause.api.web import edits, history, outcomes
-from firstcause.api.web.asks import Asks
+from firstcause.api.web.asks import Asks, asks_of, cards, kind_of
 from firstcause.api.web.visit import Visit
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import check_name
 from firstcause.projections.run.views import CallState
 from firstcause.projections.secrets.redaction import mask
 
@@ -20,7 +21,9 @@ _ANSWERS_SHOWN = 10
 
 
 def show_call(visit: Visit, status: int = 200, problem: str | None = None) -> Response:
-    asks, call = _named(visit)
+    with asks_of(visit.caller, visit.text("run")) as (connection, asks):
+        call = asks.call(*_call_named(visit))
+        shown = cards(connection, visit.store.tenant, asks.about(call))
     run_id, answers = asks.run.run_id, _answers(visit, call)
     stops = history.newest(visit.caller, run_id, ["run.cancelled"], 1) if asks.state.cancellation else []
     return visit.render(
@@ -28,7 +31,7 @@ def show_call(visit: Visit, status: int = 200, problem: str | None = None) -> Re
         status,
         run=asks.run,
         call=call,
-        ask=asks.about(call),
+        ask=shown[0] if shown else None,
         answers=[outcomes.outcome_of(visit.caller, event) for event in answers],
         stops=stops,
         problem=problem,
@@ -59,8 +62,13 @@ def answer_call(visit: Visit) -> Response:
 
 
 def _named(visit: Visit) -> tuple[Asks, CallState]:
-    asks = Asks(visit.caller, visit.store.run(visit.text("run")))
-    return asks, visit.store.call(asks.run.run_id, visit.text("call"), visit.required_number("step"))
+    with asks_of(visit.caller, visit.text("run")) as (_, asks):
+        return asks, asks.call(*_call_named(visit))
+
+
+def _call_named(visit: Visit) -> tuple[str, int]:
+    check_name("call", visit.text("call"))
+    return visit.text("call"), visit.required_number("step")
 
 
 def _answers(visit: Visit, call: CallState) -> list[Event]:
@@ -83,7 +91,7 @@ def _too_late(visit: Visit, answer: str, content: dict[str, Any], refusal: Refus
     is_same = outcomes.answer_in(first) == _RECORDED_AS.get(answer, answer) and all(
         first.data.get(name) == mask(content).get(name) for name in ("result", "arguments")
     )
-    asks_again = answer != "withdraw" and asks.kind_of(call) not in (None, "withdrawal")
+    asks_again = answer != "withdraw" and kind_of(asks.run, asks.state, call) not in (None, "withdrawal")
     is_own = first.actor == visit.caller.token.name
     if is_own and is_same and not asks_again:
         return outcomes.confirm(visit, first, again=True)
@@ -128,11 +136,7 @@ def _record(visit: Visit, asks: Asks, call: CallState, answer: str, content: dic
     match answer:
         case "reject" | "supply":
             return store.decide(*ids, answer, seen_seq=seen_seq, **content)
-    if asks.kind_of(call) == "question":
-        raise Refused(
-            "invalid_request", "only a person can answer this tool: supply its result, or reject it"
-        )
-    if asks.evidence.has_message_after(seen_seq):
+    if max([asks.read.state.user_seq, *(each.seq for each in asks.state.queued)]) > seen_seq:
         raise Refused("not_pending", "the user has written since this page was loaded: read that first")
     return store.decide(*ids, "approve", seen_seq=seen_seq, **content)
 

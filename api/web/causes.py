@@ -3,13 +3,16 @@
 from starlette.responses import Response
 
 from firstcause.api.web import filters
+from firstcause.api.web.reading import summaries_of
 from firstcause.api.web.runs import RUNS_A_PAGE, listed
-from firstcause.api.web.visit import Visit
+from firstcause.api.web.visit import Visit, redirect
 
 GROUPS = 50
 
 
 def list_causes(visit: Visit) -> Response:
+    if address := filters.with_one_time(visit):
+        return redirect(address)
     chosen = filters.chosen(visit, "agent", "tool", "category")
     groups = visit.store.first_causes(limit=GROUPS + 1, **chosen)
     scope = {name: visit.query.get(name) for name in ("agent", "within", "since", "until")}
@@ -29,11 +32,13 @@ def show_cause(visit: Visit) -> Response:
     recovered = bool(visit.query.get("recovered"))
     after = visit.query.get("after") or None
     page = store.cause_runs(fingerprint, after=after, limit=RUNS_A_PAGE, recovered=recovered, **chosen)
+    with store.database.reading() as connection:
+        summaries = summaries_of(connection, store, [each.run_id for each in page.items])
     return visit.render(
         "cause",
         200 if groups or page.items else 404,
         group=groups[0] if groups else None,
-        rows=listed(store, [store.run(each.run_id) for each in page.items]),
+        rows=listed(store, list(summaries.values())),
         after=page.next,
         recovered=recovered,
         chosen=chosen,

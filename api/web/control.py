@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from firstcause.api import narration
 from firstcause.api.web import history, outcomes
-from firstcause.api.web.asks import Asks
+from firstcause.api.web.asks import Asks, asks_of, cards
 from firstcause.api.web.visit import Visit
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Budget
@@ -28,14 +28,15 @@ def offered(asks: Asks) -> list[str]:
 
 
 def show_control(visit: Visit, status: int = 200, problem: str | None = None) -> Response:
-    asks = Asks(visit.caller, visit.store.run(visit.text("run")))
+    with asks_of(visit.caller, visit.text("run")) as (connection, asks):
+        halts = cards(connection, visit.store.tenant, asks.halt())
     return visit.render(
         "control",
         status,
         run=asks.run,
         state=asks.state,
         offered=offered(asks),
-        halt=asks.halt(),
+        halt=halts[0] if halts else None,
         said=history.newest(visit.caller, asks.run.run_id, history.OF_A_RUN, 1),
         problem=problem,
     )
@@ -43,7 +44,8 @@ def show_control(visit: Visit, status: int = 200, problem: str | None = None) ->
 
 def control_run(visit: Visit) -> Response:
     visit.caller.require("intervene")
-    asks, answer = Asks(visit.caller, visit.store.run(visit.text("run"))), visit.form.get("answer", "")
+    with asks_of(visit.caller, visit.text("run")) as (_, asks):
+        answer = visit.form.get("answer", "")
     seen_seq = visit.required_number("seen_seq")
     for last in history.newest(visit.caller, asks.run.run_id, history.OF_A_RUN, 1):
         if last.seq <= seen_seq:

@@ -2,23 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from firstcause.api import narration
-from firstcause.api.local.store import LocalStore
+from firstcause.api.web.reading import ReadRun, masked
 from firstcause.api.web.text import unpacked
-from firstcause.eventstore.queries import EventQuery
-from firstcause.eventstore.stored import Event
-from firstcause.projections.run.views import State
+from firstcause.eventstore import scattered
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.records import Record, content_of
 from firstcause.projections.secrets.credentials import REDACTED
-from firstcause.projections.secrets.redaction import mask
 
 _EVENTS_SEARCHED = 300
 _MOST_VALUES = 60
 _MESSAGES_READ = 20
+_BLOCKS_OF_MESSAGES = 6
 _MESSAGES_BEFORE = 3
 _QUEUED_SHOWN = 5
 _MESSAGE_CHARS = 600
@@ -52,25 +54,20 @@ class Value(NamedTuple):
 
 
 class Evidence:
-    """Of one run. Its events are read once, however many of its calls wait."""
+    """Of one run. `gather` reads it, once, however many of the run's calls wait."""
 
-    def __init__(self, store: LocalStore, state: State) -> None:
-        self._store, self._state = store, state
+    def __init__(self, run: ReadRun) -> None:
+        self.run = run
+        self.said: list[Record] = []
+        """The newest of the user's messages."""
+        self.queued: list[Message] = []
+        """The newest of the messages that wait for their turn."""
+        self.searched: list[Record] = []
 
     def messages(self, call_seq: int) -> list[Message]:
-        before = [_message(each, False) for each in self._said if each.seq < call_seq]
-        later = [_message(each, True) for each in self._said if each.seq > call_seq]
-        return before[-_MESSAGES_BEFORE:] + later + self.queued
-
-    def has_message_after(self, seq: int) -> bool:
-        return any(each.seq > seq for each in self.messages(seq))
-
-    @cached_property
-    def queued(self) -> list[Message]:
-        """The newest of the messages that wait for their turn."""
-        seqs = {each.seq for each in self._state.queued}
-        newest = self._newest(_QUEUED_SHOWN, "message.queued") if seqs else []
-        return [_message(each, True) for each in newest if each.seq in seqs]
+        before = [each for each in self.said if each.seq < call_seq][-_MESSAGES_BEFORE:]
+        later = [each for each in self.said if each.seq > call_seq]
+        return [_message(each, each.seq > call_seq) for each in (*before, *later)] + self.queued
 
     def values(self, arguments: Any, call_seq: int) -> list[Value]:
         """Empty where only the arguments' own text shows them truly, or shows them better."""
@@ -87,7 +84,7 @@ class Evidence:
 
     @property
     def is_searched_whole(self) -> bool:
-        return len(self._searched) >= self._state.seq
+        return self.run.state.seq <= _EVENTS_SEARCHED
 
     def _source(self, pattern: re.Pattern[str], before: int) -> Source | None:
         found = (each for each, text in self._texts if each.seq < before and pattern.search(text))
@@ -97,32 +94,50 @@ class Evidence:
     def _texts(self) -> list[tuple[Source, str]]:
         """The user's words first, and then the newest first. The model's own words are no source."""
         texts = []
-        for event in sorted(self._searched, key=lambda each: (each.facts.get("role") != "user", -each.seq)):
-            role = event.facts.get("role")
-            if event.type in _SOURCES and role != "assistant" and _SOURCES[event.type] in event.data:
-                content = event.data[_SOURCES[event.type]]
-                leaves = _leaves(unpacked(content) if isinstance(content, str) else content)
-                words = f"the {role}'s message" if role else f"the result of {event.tool or 'a tool'}"
-                texts.append((Source(event.seq, words), "\n".join(_as_text(leaf) for _, leaf in leaves)))
-        return texts
-
-    @cached_property
-    def _searched(self) -> list[Event]:
-        return self._newest(_EVENTS_SEARCHED)
-
-    @cached_property
-    def _said(self) -> list[Event]:
-        newest = self._newest(_MESSAGES_READ, "message.added")
-        return [each for each in newest if each.facts.get("role") == "user"]
-
-    def _newest(self, count: int, kind: str | None = None) -> list[Event]:
-        # Exact, so that only what is shown has to be masked.
-        query = EventQuery(run_id=self._state.run_id, type=kind, last=count, exact=True)
-        return self._store.event_page(query, limit=count).items
+        for record in sorted(self.searched, key=lambda each: (each.facts.get("role") != "user", -each.seq)):
+            role, data = record.facts.get("role"), content_of(record)[0]
+            if role != "assistant" and _SOURCES[record.type] in data:
+                content = data[_SOURCES[record.type]]
+                words = f"the {role}'s message" if role else f"the result of {record.tool or 'a tool'}"
+                texts.append((Source(record.seq, words), content))
+        return [(source, "\n".join(_texts_in(content))) for source, content in texts]
 
 
-def _message(event: Event, is_later: bool) -> Message:
-    return Message(event.seq, narration.brief(mask(event.data).get("content"), _MESSAGE_CHARS), is_later)
+def gather(connection: Connection, tenant: str, all_evidence: Sequence[Evidence]) -> None:
+    runs = [each.run.key for each in all_evidence]
+    said = scattered.of_types(connection, tenant, runs, ["message.added"], slice(-_BLOCKS_OF_MESSAGES, None))
+    in_queue = {each.run.key: [seq for seq, _ in each.run.state.queued] for each in all_evidence}
+    queued = queued_messages(connection, in_queue)
+    newest = [
+        scattered.SeqRange(each.run.key, max(each.run.state.seq - _EVENTS_SEARCHED, 0) + 1)
+        for each in all_evidence
+    ]
+    searched = scattered.of_types_in(connection, newest, list(_SOURCES))
+    for each in all_evidence:
+        run_id = each.run.key.run_id
+        each.said = [record for record in said[run_id] if record.facts.get("role") == "user"][
+            -_MESSAGES_READ:
+        ]
+        each.queued, each.searched = queued[run_id], searched[run_id]
+
+
+def queued_messages(connection: Connection, seqs: Mapping[RunKey, Sequence[int]]) -> dict[str, list[Message]]:
+    found = scattered.at_seqs(connection, {run: of_run[-_QUEUED_SHOWN:] for run, of_run in seqs.items()})
+    return {run.run_id: [_message(record, True) for record in found[run.run_id]] for run in seqs}
+
+
+def _message(record: Record, is_later: bool) -> Message:
+    return Message(record.seq, narration.brief(masked(record).data.get("content"), _MESSAGE_CHARS), is_later)
+
+
+def _texts_in(content: Any) -> Iterator[str]:
+    pending = [unpacked(content) if isinstance(content, str) else content]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+        else:
+            yield _as_text(value)
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

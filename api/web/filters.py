@@ -5,8 +5,9 @@ from typing import Any, get_args
 
 from firstcause.api.web.visit import Visit
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Category
-from firstcause.projections.run.views import Status
+from firstcause.projections.run.views import RunQuery, Status
 
 PERIODS = {
     "1h": ("Last hour", timedelta(hours=1)),
@@ -23,12 +24,31 @@ CHOICES = {
 }
 
 
+def typed(visit: Visit, name: str) -> str | None:
+    """Spaces around a name are a slip, unless some run has the name with them."""
+    value = visit.query.get(name, "")
+    if value != value.strip() and name in ("agent", "tool"):
+        is_a_name = visit.store.run_page(checked(RunQuery, **{name: value}), limit=1).items
+        value = value if is_a_name else value.strip()
+    return value or None
+
+
 def chosen(visit: Visit, *names: str) -> dict[str, Any]:
-    """The named filters and the time, as fields of a query. Exact times go before a period."""
+    """The named filters and the time, as fields of a query."""
     since, until = visit.moment("since"), visit.moment("until")
-    if (period := visit.query.get("within")) and not (since or until):
+    if period := visit.query.get("within"):
         if period not in PERIODS:
             raise Refused("invalid_request", f"`within` must be one of {', '.join(PERIODS)}")
-        since = datetime.now(UTC) - PERIODS[period][1]
-    given = {name: visit.query.get(name) for name in names} | {"since": since, "until": until}
+        since, until = datetime.now(UTC) - PERIODS[period][1], None
+    given = {name: typed(visit, name) for name in names} | {"since": since, "until": until}
     return {name: value for name, value in given.items() if value}
+
+
+def with_one_time(visit: Visit) -> str | None:
+    """For a form that has both a period and exact times: this page with just the one that was chosen last."""
+    query = visit.query
+    if not (query.get("within") and (query.get("since") or query.get("until"))):
+        return None
+    if query.get("within") == query.get("was_within"):
+        return visit.here(within=None, was_within=None)
+    return visit.here(since=None, until=None, was_within=None)

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable
 
+from sqlalchemy import Connection
+
 from firstcause.api import narration
 from firstcause.api.access.caller import Caller
 from firstcause.api.local.store import LOCAL_AUTHOR
+from firstcause.api.web.reading import masked
+from firstcause.eventstore import scattered
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
 
@@ -27,6 +32,12 @@ def newest(
         query = EventQuery(run_id=run_id, type=kind, step=step, tool_call_id=tool_call_id, last=count)
         found += caller.event_page(query).items
     return sorted(found, key=lambda event: event.seq)[-count:]
+
+
+def latest_answers(connection: Connection, tenant: str, run: RunKey, count: int) -> list[Event]:
+    """What people have said of the run or of any of its calls, masked and in order."""
+    found = scattered.of_types(connection, tenant, [run], (*OF_A_CALL, *OF_A_RUN), slice(-count, None))
+    return [masked(record) for record in found[run.run_id][-count:]]
 
 
 def via(event: Event) -> str | None:

@@ -5,19 +5,23 @@ from itertools import islice
 from typing import Literal
 from urllib.parse import unquote
 
+from sqlalchemy import Connection
 from starlette.responses import PlainTextResponse, Response
 
+from firstcause.api import narration
 from firstcause.api.web import control, history
-from firstcause.api.web.asks import OPTIONAL, REQUIRED, Asks
+from firstcause.api.web.asks import OPTIONAL, REQUIRED, Asks, asks_of, cards
+from firstcause.api.web.evidence import queued_messages
 from firstcause.api.web.history import event_at
 from firstcause.api.web.inbox import ASKS_A_PAGE
 from firstcause.api.web.links import run_url
 from firstcause.api.web.outcomes import told
-from firstcause.api.web.runs import task_of
+from firstcause.api.web.reading import masked, tasks_of
 from firstcause.api.web.text import passages, readable
-from firstcause.api.web.timeline import EVENTS_A_PAGE, describe, has_clock, page_of, timeline
+from firstcause.api.web.timeline import EVENTS_A_PAGE, Timeline, describe, has_clock, page_of
 from firstcause.api.web.tree import causes_of, nodes
 from firstcause.api.web.visit import Visit, redirect
+from firstcause.eventstore import scattered
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, checked
 from firstcause.eventstore.stored import Event
@@ -29,63 +33,90 @@ _CHILDREN = 20
 _PASSAGES = 10
 _PAGES_FOLLOWED = 3
 _ANSWERS = 8
+_QUIET_AFTER = timedelta(minutes=5)
 _A_WORKER_COMES_WITHIN = timedelta(seconds=30)
 
 
 def show_run(visit: Visit) -> Response:
     store = visit.store
-    run = store.run(visit.text("id"))
-    wanted, pages = visit.number("event"), page_of(run.seq)
-    page, last_page = _pages_shown(visit, run)
-    seqs = range((page - 1) * EVENTS_A_PAGE + 1, min(last_page * EVENTS_A_PAGE, run.seq) + 1)
-    steps = timeline(store, run, seqs, every=bool(visit.query.get("all")), wanted=wanted)
+    with asks_of(visit.caller, visit.text("id")) as (connection, asks):
+        run, read = asks.run, asks.read
+        page, last_page = _pages_shown(visit, run)
+        seqs = range((page - 1) * EVENTS_A_PAGE + 1, min(last_page * EVENTS_A_PAGE, run.seq) + 1)
+        every, wanted = bool(visit.query.get("all")), visit.number("event")
+        timeline = Timeline(connection, store.tenant, read, seqs, every=every, wanted=wanted)
+        shown = cards(connection, store.tenant, list(islice(asks.open((*REQUIRED, *OPTIONAL)), ASKS_A_PAGE)))
+        answers = history.latest_answers(connection, store.tenant, read.key, _ANSWERS)
+        withdrawable = _withdrawable(visit, asks, answers)
+        queued = queued_messages(connection, {read.key: [each.seq for each in asks.state.queued]})[run.run_id]
+        cut_off = _cut_off_writes(connection, store.tenant, asks)
+        stop = scattered.at_seqs(connection, {read.key: [read.state.stop_seq] if _has_stopped(run) else []})
+        tasks = tasks_of(connection, store.tenant, [read.key])
     causes = causes_of(store, run)
     tree = list(islice(nodes(store, causes), NODES_BESIDE_THE_TIMELINE + 1))
-    asks = Asks(visit.caller, run)
-    answers = history.newest(visit.caller, run.run_id, (*history.OF_A_CALL, *history.OF_A_RUN), _ANSWERS)
-    durations = (entry.took for step in steps for entry in step.entries if entry.took)
+    durations = (entry.took for step in timeline.steps for entry in step.entries if entry.took)
+    pages = page_of(run.seq)
     return visit.render(
         "run",
         run=run,
         state=asks.state,
-        task=task_of(store, run.run_id),
+        task=tasks.get(run.run_id, ""),
         told=told(visit, "id"),
-        asks=list(islice(asks.open((*REQUIRED, *OPTIONAL)), ASKS_A_PAGE)),
+        asks=shown,
         answers=[event for event in answers if not event.facts.get("by_worker")],
-        withdrawable=_withdrawable(visit, asks, answers),
-        stops=history.newest(visit.caller, run.run_id, ["run.cancelled"], 1),
+        withdrawable=withdrawable,
+        stop=next(map(masked, stop[run.run_id]), None),
         offered=control.offered(asks) if visit.caller.may("intervene") else [],
-        queued=asks.evidence.queued,
+        queued=queued,
         readiness=_readiness(run),
+        doubts=[] if run.held and not shown else narration.writes_in_doubt(asks.state, causes),
+        cut_off=cut_off,
         causes=causes,
         errors={error.event_id: error for error in causes.errors},
         tree=tree[:NODES_BESIDE_THE_TIMELINE],
         tree_goes_on=len(tree) > NODES_BESIDE_THE_TIMELINE,
         children=store.run_page(RunQuery(parent_id=run.run_id), limit=_CHILDREN),
-        steps=steps,
+        steps=timeline.steps,
+        lacks_events=timeline.lacks_events,
         longest=max(durations, default=None),
         seqs=seqs,
         page=page,
         last_page=last_page,
         pages=pages,
         pulse=_pulse_of(run),
+        opens_at_end=_is_at_work(run) and not (shown or set(visit.query) - {"id", "all"}),
         **_times(visit, run),
     )
+
+
+def _has_stopped(run: RunSummary) -> bool:
+    return run.status not in ("running", "waiting")
+
+
+def _is_at_work(run: RunSummary) -> bool:
+    """An import that records no end stays "running" for ever, so a run with no worker needs fresh news."""
+    is_fresh = datetime.now(UTC) - run.updated_at < _QUIET_AFTER
+    return run.status == "running" and (run.held or (is_fresh and not (run.abandoned or run.needs_person)))
+
+
+def _cut_off_writes(connection: Connection, tenant: str, asks: Asks) -> list[tuple[int, str, str]]:
+    """Of each: the seq of its call's newest event, what happened, and how it was settled."""
+    writes = {(each.step, each.tool_call_id): each for each in asks.state.cut_off_writes}
+    records = scattered.of_calls(connection, tenant, {scattered.SeqRange(asks.read.key): writes})
+    told = []
+    for key, write in writes.items():
+        events = [masked(each) for each in records[asks.run.run_id] if (each.step, each.tool_call_id) == key]
+        told.append((events[-1].seq, *narration.cut_off_words(write, events)))
+    return told
 
 
 def _withdrawable(visit: Visit, asks: Asks, answers: list[Event]) -> set[int]:
     """The seqs of the answers that can still be taken back."""
     if not (asks.takes_answers and visit.caller.may("intervene")):
         return set()
-    still_open = {(each.tool_call_id, each.step) for each in asks.state.next}
-    latest = {(each.tool_call_id, each.step): each.seq for each in answers}
-    return {
-        seq
-        for (call_id, step), seq in latest.items()
-        if call_id
-        and (call_id, step) in still_open
-        and visit.store.call(asks.run.run_id, call_id, step).can_withdraw
-    }
+    calls = {call.key for call in asks.read.state.calls.open() if call.can_withdraw}
+    latest = {(each.step, each.tool_call_id): each.seq for each in answers}
+    return {seq for key, seq in latest.items() if key in calls}
 
 
 def _readiness(run: RunSummary) -> Literal["parked", "ready", "overdue"] | None:
@@ -101,17 +132,21 @@ def _readiness(run: RunSummary) -> Literal["parked", "ready", "overdue"] | None:
 def _pages_shown(visit: Visit, run: RunSummary) -> tuple[int, int]:
     pages, wanted = page_of(run.seq), visit.number("event")
     asked = visit.number("page") or (wanted and page_of(wanted))
-    if not asked and run.mode == "guarded" and run.status in ("running", "waiting"):
+    if not asked and not _has_stopped(run) and (run.mode == "guarded" or _is_at_work(run)):
         return page_of(run.seq - EVENTS_A_PAGE // 4), pages
     page = min(asked or 1, pages)
-    # A reader at the end of a live run sees it grow past the end of their page.
-    return page, min(page + _PAGES_FOLLOWED - 1, pages) if visit.query.get("grow") else page
+    if not visit.query.get("grow"):
+        return page, page
+    # A follower's pages move on with the run, but never past the event that they are reading.
+    reading = page_of(visit.number("reading") or run.seq)
+    page = max(page, min(pages - _PAGES_FOLLOWED + 1, reading))
+    return page, min(page + _PAGES_FOLLOWED - 1, pages)
 
 
 def _times(visit: Visit, run: RunSummary) -> dict[str, datetime | timedelta | None]:
     """By the writer's clock. A hold or an erasure, long after the end, does not lengthen the run."""
     first = event_at(visit.caller, run.run_id, 1)
-    end = None if run.status in ("running", "waiting") else f"run.{run.status}"
+    end = f"run.{run.status}" if _has_stopped(run) else None
     last = visit.store.event_page(EventQuery(run_id=run.run_id, type=end, last=1), limit=1).items
     began = first.at if has_clock(run, first) else None
     lasted = (event.at - began for event in last if began and has_clock(run, event) and began < event.at)

@@ -6,23 +6,21 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row, select
 from starlette.responses import Response
 
-from firstcause.api import narration
 from firstcause.api.local.store import LocalStore
 from firstcause.api.web import filters
 from firstcause.api.web.chart import chart_of
 from firstcause.api.web.links import run_url, url
+from firstcause.api.web.reading import keys_of, tasks_of
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, checked
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections.run.views import RunQuery, RunSummary
-from firstcause.projections.secrets.redaction import mask
 from firstcause.projections.tables import first_causes
 
 RUNS_A_PAGE = 25
 _EVENTS_FOUND = 100
-_FIRST_MESSAGES = 4
 
 
 class Listed(NamedTuple):
@@ -32,6 +30,8 @@ class Listed(NamedTuple):
 
 
 def list_runs(visit: Visit) -> Response:
+    if address := filters.with_one_time(visit):
+        return redirect(address)
     chosen = filters.chosen(visit, "status", "agent", "tool", "category", "parent_id")
     if (status := chosen.get("status")) in filters.STANDINGS:
         chosen[status] = True
@@ -53,17 +53,10 @@ def listed(store: LocalStore, summaries: list[RunSummary]) -> list[Listed]:
     indexed = indexed.where(runs.c.tenant == store.tenant, runs.c.run_id.in_(ids))
     with store.database.reading() as connection:
         causes = {row.run_id: row for row in connection.execute(indexed) if row.fingerprint}
-    return [Listed(run, task_of(store, run.run_id), causes.get(run.run_id)) for run in summaries]
-
-
-def task_of(store: LocalStore, run_id: str) -> str:
-    """The start of the user's first message, by which people know a run better than by its id."""
-    # Read exact, so that a long system prompt is not masked only to be passed over.
-    query = EventQuery(run_id=run_id, type="message.added", exact=True)
-    for event in store.event_page(query, limit=_FIRST_MESSAGES).items:
-        if event.facts.get("role") == "user":
-            return narration.brief(mask(event.data).get("content"), 240)
-    return ""
+        tasks = tasks_of(
+            connection, store.tenant, keys_of(connection, store, [run.run_id for run in summaries])
+        )
+    return [Listed(run, tasks.get(run.run_id, ""), causes.get(run.run_id)) for run in summaries]
 
 
 def search(visit: Visit) -> Response:

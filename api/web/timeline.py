@@ -1,24 +1,34 @@
-"""One page of a run's events, grouped by step. A page is a fixed range of `seq`, so links to it last."""
+"""One page of a run's events, by step and call. A page is a fixed range of `seq`, so links to it last.
+
+A call is shown whole on each page that has an event of it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import islice
 from typing import Any
 
+from sqlalchemy import Connection
+
 from firstcause.api import narration
-from firstcause.api.local.store import LocalStore
+from firstcause.api.narration import CallStory, Passage, Tone
 from firstcause.api.narration.events import NEWER, NO_CALL
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
 from firstcause.api.web.history import OF_A_CALL, OF_A_RUN, via
+from firstcause.api.web.reading import ReadRun, masked
 from firstcause.api.web.text import Excerpt, clock, excerpt
+from firstcause.eventstore import log, scattered
 from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
-from firstcause.eventstore.queries import EventQuery
+from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
+from firstcause.projections import snapshots
+from firstcause.projections.causes.failures import parsed
+from firstcause.projections.run.calls import Call, CallKey
+from firstcause.projections.run.next import standing_of
 from firstcause.projections.run.views import RunSummary
 
 EVENTS_A_PAGE = 200
-_CALLS_SHOWN = 20
+_MOST_FROM_OTHER_PAGES = 2000
 _BEGUN_BY = {
     "model.responded": "model.requested",
     "model.failed": "model.requested",
@@ -26,6 +36,16 @@ _BEGUN_BY = {
     "tool.failed": "tool.started",
 }
 _DECIDED = {"approve": "approved", "reject": "rejected", "supply": "answered"}
+_OUTCOMES: dict[str, tuple[Tone, str]] = {
+    "succeeded": ("good", "succeeded"),
+    "rejected": ("warn", "rejected"),
+    "supplied": ("good", "answered by a person"),
+    "not_started": ("dim", "not started"),
+    "awaiting_decision": ("warn", "not decided"),
+    "cut_off": ("warn", "no result recorded"),
+    "failed": ("bad", "failed"),
+    "not_applied": ("warn", "did not take effect"),
+}
 
 
 @dataclass
@@ -41,52 +61,161 @@ class Entry:
 
 
 @dataclass
+class ShownCall:
+    anchor: str
+    id: str
+    step: int | None
+    tool: str | None
+    arguments: Excerpt | None
+    named_seq: int | None
+    entries: list[Entry]
+    tone: Tone
+    outcome: str | None
+    operation_id: str | None
+
+
+@dataclass
 class Step:
     number: int | None
     seq: int
-    entries: list[Entry] = field(default_factory=list)
+    items: list[Entry | ShownCall] = field(default_factory=list)
     model: str | None = None
     tokens: int = 0
     first: datetime | None = None
     last: datetime | None = None
+
+    @property
+    def entries(self) -> Iterator[Entry]:
+        for item in self.items:
+            yield from item.entries if isinstance(item, ShownCall) else [item]
 
 
 def page_of(seq: int) -> int:
     return max(seq - 1, 0) // EVENTS_A_PAGE + 1
 
 
-def timeline(
-    store: LocalStore, run: RunSummary, seqs: range, *, every: bool, wanted: int | None
-) -> list[Step]:
+class Timeline:
     """Minor events are left out, unless `every` or `wanted` asks for them."""
-    steps: list[Step] = []
-    begun: dict[tuple[Any, ...], Event] = {}
-    for event in islice(store.events(run.run_id, after_seq=seqs.start - 1), len(seqs)):
-        if not steps or _begins_group(event, steps[-1]):
-            steps.append(Step(event.step, event.seq))
-        step, timed = steps[-1], has_clock(run, event)
-        step.model = step.model or event.model
-        step.tokens += sum(event.facts.get("usage", ()))
-        # The store's own events carry its clock, not the writer's.
-        if timed and event.type not in OWN_EVENTS:
-            step.first, step.last = (
-                min(step.first or event.at, event.at),
-                max(step.last or event.at, event.at),
-            )
+
+    def __init__(
+        self,
+        connection: Connection,
+        tenant: str,
+        run: ReadRun,
+        seqs: range,
+        *,
+        every: bool,
+        wanted: int | None,
+    ) -> None:
+        self._run, self._seqs, self._every, self._wanted = run, seqs, every, wanted
+        self._begun: dict[tuple[Any, ...], Event] = {}
+        self.lacks_events = False
+        """Its calls have too many events on other pages for all to be shown."""
+        # The event before the page may be the request that the page's first response answers.
+        records = list(log.read_run(connection, run.key, after=max(seqs.start - 2, 0), until=seqs.stop - 1))
+        keys = {key for record in records if record.seq in seqs for key in _calls_in(record)}
+        snapshots.load_calls(connection, run.key, run.state, keys)
+        if len(seqs) < run.summary.seq:
+            records += self._from_other_pages(connection, tenant, keys)
+        events = map(masked, sorted({each.seq: each for each in records}.values(), key=lambda each: each.seq))
+        self.steps = [step for step in map(self._step, narration.passages(events)) if step.items]
+
+    def _from_other_pages(self, connection: Connection, tenant: str, keys: set[CallKey]) -> list[Record]:
+        run, state = self._run.key, self._run.state
+        whole = {scattered.SeqRange(run): keys}
+        of_calls = scattered.of_calls(connection, tenant, whole, _MOST_FROM_OTHER_PAGES)[run.run_id]
+        self.lacks_events = len(of_calls) >= _MOST_FROM_OTHER_PAGES
+        naming = {call.unedited_seq for key in keys if (call := state.calls.loaded.get(key))}
+        return of_calls + scattered.at_seqs(connection, {run: naming.difference(self._seqs)})[run.run_id]
+
+    def _step(self, passage: Passage) -> Step:
+        step = Step(passage.step, passage.first.seq)
+        for event in passage.events:
+            step.model = step.model or event.model
+            step.tokens += sum(event.facts.get("usage", ()))
+            # The store's own events carry its clock, not the writer's.
+            if has_clock(self._run.summary, event) and event.type not in OWN_EVENTS:
+                step.first = min(step.first or event.at, event.at)
+                step.last = max(step.last or event.at, event.at)
+        for place, item in enumerate(passage.items):
+            if isinstance(item, Event):
+                entry = self._entry(item)
+                step.items += [entry] if entry and item.seq in self._seqs else []
+            elif any(each and each.seq in self._seqs for each in (item.named_in, *item.events)):
+                step.items.append(self._call(item, f"c{step.seq}-{place}"))
+        return step
+
+    def _call(self, story: CallStory, anchor: str) -> ShownCall:
+        entries: list[Entry] = []
+        for event in story.events:
+            if entry := self._entry(event, story.arguments):
+                if not self._every and entries and _says_nothing_more(entries[-1], event, self._wanted):
+                    entries.pop()
+                entries.append(entry)
+        key = (story.step or 0, story.id)
+        call = None if story.is_passed_over else self._run.state.calls.loaded.get(key)
+        tone, outcome = self._outcome(call) if call else ("dim", "passed over" * story.is_passed_over)
+        label = "first asked" if call and call.before_edit else "arguments"
+        return ShownCall(
+            anchor=anchor,
+            id=story.id,
+            step=story.step,
+            tool=story.tool,
+            arguments=None if story.arguments is None else excerpt(label, story.arguments),
+            named_seq=story.named_in.seq if story.named_in else None,
+            entries=entries,
+            tone=tone,
+            outcome=outcome or None,
+            operation_id=call.operation_id
+            if call and call.effect != "read" and self._run.state.guarded
+            else None,
+        )
+
+    def _outcome(self, call: Call) -> tuple[Tone, str]:
+        """From the run's state, so it is the same on every page."""
+        state = self._run.state
+        if list(call.key) in state.repeated_writes:
+            return "bad", "took effect twice"
+        if call.in_flight and self._run.summary.held and call.attempts[-1].epoch == state.epoch:
+            return "plain", "running"
+        if call.unsettled_attempt:
+            return "bad", "may have taken effect"
+        if call.waits and not state.cancellation:
+            return "warn", "waits for a decision"
+        return _OUTCOMES[call.settled or standing_of(state, call).stage]
+
+    def _entry(self, event: Event, arguments: Any = None) -> Entry | None:
+        """`arguments` are shown above it already."""
+        run = self._run.summary
         if event.type in _BEGUN_BY.values():
-            begun[event.type, event.step, event.tool_call_id] = event
-        if not (every or event.seq == wanted) and _is_minor(run, event):
-            continue
+            self._begun[event.type, event.step, event.tool_call_id] = event
+        is_minor = is_bookkeeping(event) or is_told_by_another(event, run)
+        if is_minor and not (self._every or event.seq == self._wanted):
+            return None
         entry = describe(event)
-        if timed and event.type in _BEGUN_BY:
-            start = begun.get((_BEGUN_BY[event.type], event.step, event.tool_call_id))
-            start = start or (_start_before(store, event) if seqs.start > 1 else None)
-            same_attempt = start and start.facts.get("attempt") == event.facts.get("attempt")
-            entry.took = event.at - start.at if start and same_attempt and start.at < event.at else None
-        if not every and step.entries and _says_nothing_more(step.entries[-1], event, wanted):
-            step.entries.pop()
-        step.entries.append(entry)
-    return [step for step in steps if step.entries]
+        if event.type in ("tool.started", "approval.requested") and _repeats(event, arguments):
+            entry.parts = [part for part in entry.parts if part.label != "arguments"]
+        attempt = [event.step, event.tool_call_id, event.facts.get("attempt")]
+        if event.type == "tool.started" and attempt in (each[:3] for each in self._run.state.cut_off_writes):
+            entry.kind = "warn"
+            entry.notes.append("its worker was lost before it had recorded a result")
+        start = self._begun.get((_BEGUN_BY.get(event.type), event.step, event.tool_call_id))
+        is_its_start = start and start.facts.get("attempt") == event.facts.get("attempt")
+        if start and is_its_start and has_clock(run, event) and start.at < event.at:
+            entry.took = event.at - start.at
+        return entry
+
+
+def _calls_in(record: Record) -> Iterator[CallKey]:
+    if record.step is not None:
+        if record.tool_call_id:
+            yield record.step, record.tool_call_id
+        for call_id, *_ in record.facts.get("calls", ()):
+            yield record.step, call_id
+
+
+def _repeats(event: Event, arguments: Any) -> bool:
+    return bool(parsed(event.data.get("arguments")) == parsed(arguments))
 
 
 def has_clock(run: RunSummary, event: Event) -> bool:
@@ -94,33 +223,11 @@ def has_clock(run: RunSummary, event: Event) -> bool:
     return run.mode == "guarded" or event.at != event.recorded_at
 
 
-def _begins_group(event: Event, step: Step) -> bool:
-    if event.step is not None:
-        return event.step != step.number
-    return (
-        step.number is not None
-        and event.type.startswith(("message.", "run."))
-        and event.type != "run.resumed"
-    )
-
-
-def _is_minor(run: RunSummary, event: Event) -> bool:
-    return is_bookkeeping(event) or is_told_by_another(event, run)
-
-
 def _says_nothing_more(before: Entry, event: Event, wanted: int | None) -> bool:
     """A call's plain start, when its outcome follows at once."""
     start = before.event
     plain = start.type == "tool.started" and not (before.parts or before.notes) and start.seq != wanted
     return plain and _BEGUN_BY.get(event.type) == start.type and event.tool_call_id == start.tool_call_id
-
-
-def _start_before(store: LocalStore, end: Event) -> Event | None:
-    """For a call or request that began on the page before."""
-    query = EventQuery(
-        run_id=end.run_id, step=end.step, tool_call_id=end.tool_call_id, type=_BEGUN_BY[end.type], last=5
-    )
-    return next((start for start in reversed(store.event_page(query).items) if start.seq < end.seq), None)
 
 
 def describe(event: Event) -> Entry:
@@ -161,6 +268,8 @@ def _notes(event: Event) -> Iterator[str]:
         yield "ignored: the step had its answer"
     if event.erased:
         yield "content erased"
+    elif event.type == "run.failed" and not (event.data.get("error") or event.data.get("stop_reason")):
+        yield "no error or reason was recorded"
 
 
 def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
@@ -181,7 +290,7 @@ def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
         case "model.requested":
             return "Asked the model", "quiet", shown("params")
         case "model.responded":
-            return "Model", "model", shown("content", prose=True) + _calls(event)
+            return "Model", "model", shown("content", prose=True)
         case "model.failed":
             return "The model call failed", "bad", _error(event) + shown("partial")
         case "approval.requested":
@@ -226,14 +335,6 @@ def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
 
 def _as_it_is(event: Event) -> tuple[str, str, list[Excerpt]]:
     return event.type, "quiet", [] if event.data in (None, {}) else [excerpt("data", event.data)]
-
-
-def _calls(event: Event) -> list[Excerpt]:
-    named = event.data.get("tool_calls") or [{"name": call[1]} for call in event.facts.get("calls", ())]
-    parts = [excerpt(f"→ {call['name']}", call.get("arguments") or "") for call in named[:_CALLS_SHOWN]]
-    if rest := len(named[_CALLS_SHOWN:]):
-        parts.append(excerpt("→", f"and {rest:,} more calls"))
-    return parts
 
 
 def _error(event: Event) -> list[Excerpt]:

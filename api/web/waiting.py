@@ -2,36 +2,25 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, case, exists, func, literal, or_, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, func, literal, or_, select, tuple_
 
 from firstcause.api.local.store import LocalStore
 from firstcause.eventstore.audit import unindexed
+from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import bad_cursor, from_cursor, to_cursor
-from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS
-from firstcause.eventstore.tables import events, runs
-from firstcause.projections import run_index
-from firstcause.projections.run.views import RunSummary
+from firstcause.eventstore.tables import runs
+from firstcause.projections import snapshots
+from firstcause.projections.run.next import next_actions
+from firstcause.projections.run.state import RunState
 
 _RUNS_CHECKED = 100
-# What can raise a question. A user's later message does not, so it costs the run no place in the line.
-_ASKING = (
-    "model.responded",
-    "approval.requested",
-    "tool.started",
-    "tool.failed",
-    "write.repeated",
-    "run.halted",
-    "run.reopened",
-    "decision.withdrawn",
-)
-_FIRST_KEY = runs.c.run_no * 2**SEQ_BITS
-_IN_RUN = (events.c.run_id == runs.c.run_id, events.c.event_key.between(_FIRST_KEY, _FIRST_KEY + MAX_SEQ))
-_STATUS, _TYPE = unindexed(runs.c.status), unindexed(events.c.type)
-_GOES_ON = or_(_STATUS != "cancelled", runs.c.interrupted.is_(True))
+_STATUS = unindexed(runs.c.status)
+_GOES_ON = or_(_STATUS != "cancelled", func.coalesce(runs.c.interrupted, False))
+_ASKS = _GOES_ON & or_(_STATUS == "waiting", runs.c.undecided > 0)
 
 
 class Waiting(NamedTuple):
-    run: RunSummary
+    run_id: str
     cursor: str
 
 
@@ -44,17 +33,13 @@ class Counts(NamedTuple):
 
 
 def longest_waiting(store: LocalStore, agent: str | None, after: str | None, limit: int) -> list[Waiting]:
-    asked = select(events.c.recorded_at).where(*_IN_RUN, _TYPE.in_(_ASKING))
-    newest = asked.order_by(events.c.event_key.desc()).limit(1).scalar_subquery()
-    since = func.coalesce(newest, runs.c.updated_at).label("since")
-    found = run_index.summaries(store.database.now).add_columns(since)
-    line = found.where(*_in_inbox(store, agent)).subquery()
-    page = select(line).order_by(line.c.since, line.c.run_id).limit(limit)
+    # A run that 0.1.0 wrote last has no `asked_at`.
+    order = (func.coalesce(runs.c.asked_at, runs.c.updated_at), unindexed(runs.c.run_id))
+    page = select(*order).where(*_own(store, agent)).order_by(*order).limit(limit)
     if after:
-        page = page.where(tuple_(line.c.since, line.c.run_id) > tuple_(*_place(after)))
+        page = page.where(tuple_(*order) > tuple_(*_place(after)))
     with store.database.reading() as connection:
-        rows = connection.execute(page).all()
-    return [Waiting(run_index.to_summary(row), f"{row.since}.{to_cursor(row.run_id)}") for row in rows]
+        return [Waiting(run_id, f"{since}.{to_cursor(run_id)}") for since, run_id in connection.execute(page)]
 
 
 def _place(cursor: str) -> tuple[ColumnElement[int], ColumnElement[str]]:
@@ -66,44 +51,43 @@ def _place(cursor: str) -> tuple[ColumnElement[int], ColumnElement[str]]:
 
 def count(store: LocalStore, agent: str | None = None) -> Counts:
     is_halted = (_STATUS == "waiting") & (runs.c.undecided == 0)
-    sums = select(func.sum(runs.c.undecided), func.sum(case((is_halted, 1), else_=0)))
+    sums = select(
+        func.sum(runs.c.undecided).filter(_GOES_ON),
+        func.count().filter(is_halted),
+        func.count().filter(~_ASKS),
+    )
     with store.database.reading() as connection:
-        decisions, halted = connection.execute(sums.where(*_own(store, agent), _GOES_ON)).one()
-    others = _some(store, agent, or_(~_GOES_ON, (_STATUS != "waiting") & (runs.c.undecided == 0)))
-    writes = sum(_has_write_to_settle(store, run) for run in others)
-    return Counts(decisions or 0, halted or 0, writes, len(others) == _RUNS_CHECKED)
+        decisions, halted, others = connection.execute(sums.where(*_own(store, agent))).one()
+    writes = _count_runs_with_writes(store, agent) if others else 0
+    return Counts(decisions or 0, halted, writes, others > _RUNS_CHECKED)
 
 
 def anything_waits(store: LocalStore) -> bool:
     with store.database.reading() as connection:
-        asks = or_(_STATUS == "waiting", runs.c.undecided > 0)
-        if connection.scalar(select(runs.c.run_id).where(*_own(store, None), _GOES_ON, asks).limit(1)):
+        if connection.scalar(select(runs.c.run_id).where(*_own(store, None), _ASKS).limit(1)):
             return True
-    return any(_has_write_to_settle(store, run) for run in _some(store, None))
+    return _count_runs_with_writes(store, None) > 0
 
 
-def _has_write_to_settle(store: LocalStore, run: RunSummary) -> bool:
-    if run.held:
-        return False
-    if run.status not in ("cancelled", "failed"):
-        return True
-    state = store.state(run.run_id)
-    return bool(state.repeated_writes) or any(each.action == "query_receipt" for each in state.next)
-
-
-def _some(store: LocalStore, agent: str | None, *conditions: ColumnElement[bool]) -> list[RunSummary]:
-    found = run_index.summaries(store.database.now).where(*_in_inbox(store, agent), *conditions)
+def _count_runs_with_writes(store: LocalStore, agent: str | None) -> int:
+    """Among the first hundred that ask for nothing else. A worker that holds a run settles its writes."""
+    is_free = or_(runs.c.lease_until.is_(None), unindexed(runs.c.lease_until) <= store.database.now)
+    others = select(runs.c.run_no, runs.c.run_id, runs.c.status).where(*_own(store, agent), ~_ASKS, is_free)
     with store.database.reading() as connection:
-        return [run_index.to_summary(row) for row in connection.execute(found.limit(_RUNS_CHECKED))]
+        rows = connection.execute(others.limit(_RUNS_CHECKED)).all()
+    # A run that has stopped may be listed for its halt, or by a migration's guess.
+    stopped = [RunKey(row.run_no, row.run_id) for row in rows if row.status in ("cancelled", "failed")]
+    if not stopped:
+        return len(rows)
+    with store.database.snapshot() as connection:
+        states = snapshots.read_states(connection, stopped)
+    return len(rows) - len(stopped) + sum(map(_has_write_to_settle, states))
+
+
+def _has_write_to_settle(state: RunState) -> bool:
+    return bool(state.repeated_writes) or any(each.action == "query_receipt" for each in next_actions(state))
 
 
 def _own(store: LocalStore, agent: str | None) -> list[Any]:
     of_agent = [unindexed(runs.c.agent) == agent] if agent else []
     return [runs.c.tenant == store.tenant, runs.c.needs_person, *of_agent]
-
-
-def _in_inbox(store: LocalStore, agent: str | None) -> list[Any]:
-    """Of a cancelled run, only a write is still anybody's business. One in doubt is of its last step."""
-    was_tried = _TYPE.in_(("tool.started", "tool.failed")) & (unindexed(events.c.step) == runs.c.step)
-    may_have_written = exists().where(*_IN_RUN, or_(was_tried, _TYPE == "write.repeated"))
-    return [*_own(store, agent), or_(_GOES_ON, may_have_written)]

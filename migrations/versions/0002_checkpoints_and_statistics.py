@@ -85,6 +85,19 @@ REQUESTED_CALLS = (
     "CREATE INDEX requested_calls_by_tool ON {s}requested_calls (tenant, tool, run_no)",
 )
 
+# A cancelled run needs a person only for a write in doubt, which is one of its last step.
+CONSOLE = (
+    "ALTER TABLE {s}runs ADD COLUMN asked_at {big}",
+    """UPDATE {s}runs AS run SET needs_person = FALSE
+        WHERE needs_person = {true} AND status = 'cancelled' AND NOT EXISTS (
+            SELECT 1 FROM {s}events AS event
+            WHERE event.run_id = run.run_id
+                AND event.event_key BETWEEN run.run_no * 16777216 AND run.run_no * 16777216 + 16777215
+                AND event.step = run.step AND event.type IN ('tool.started', 'tool.failed')
+        )""",
+    "CREATE INDEX runs_with_errors ON {s}runs (tenant, started_at {no}) WHERE errors > 0",
+)
+
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
 ERASABLE = {
     "runs": {"salt": "BYTEA"},
@@ -100,7 +113,7 @@ def upgrade() -> None:
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite:
         _stop_sampling(connection)
-    for statement in (*CHECKPOINTS, *WORK, *TIMES, *REQUESTED_CALLS):
+    for statement in (*CHECKPOINTS, *WORK, *TIMES, *CONSOLE, *REQUESTED_CALLS):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
     if not sqlite:
         _shard_like_runs(connection, "requested_calls")

@@ -223,8 +223,8 @@ def classified(events: Sequence[Event]) -> list[Failure]:
             failure.outcome_unknown = bool(event.facts.get("outcome_unknown"))
             failure.message = data_of(event).get("safe_message") or ""
             failure.wrong_fields = data_of(event).get("fields") or []
-            if not failure.signal and (why := data_of(failure.event).get("stop_reason")):
-                failure.message = _said("the run failed", why)
+            if not (failure.signal or failure.event.erased or event.erased):
+                failure.message = _without_error(failure.event) or failure.message
         elif event.type == "error.reclassified" and (failure := failures.get(event.caused_by)):
             _reclassify(failure, event)
     return list(failures.values())
@@ -249,6 +249,12 @@ def _failure(event: Event) -> Failure:
         message = _said("resume was refused, as calls lack a decision", calls)
         return Failure(event, event.step, event.category or "permission", "human", message=message)
     return Failure(event, event.step, event.category or "unknown", "human")
+
+
+def _without_error(event: Event) -> str | None:
+    if why := data_of(event).get("stop_reason"):
+        return _said("the run failed", why)
+    return "the run failed, and recorded no error or reason" if event.type == "run.failed" else None
 
 
 def _said(what: str, detail: str) -> str:

@@ -154,10 +154,14 @@ def _text(signal: Signal, decider: Signal) -> str:
     return ""
 
 
+_NOTHING_KNOWN = "It failed, and nothing was recorded of why."
+
+
 def _safe_message(text: str, kind: Kind, verdict: Verdict, action: Action, signal: Signal) -> str:
     if not text:
-        known = verdict.basis if kind != k.UNKNOWN else signal.exception or signal.code or "no details"
-        text = f"The call failed: {kind.category.replace('_', ' ')} ({_name(str(known), 200)})."
+        known = verdict.basis if kind != k.UNKNOWN else signal.exception or signal.code
+        category = kind.category.replace("_", " ")
+        text = f"The call failed: {category} ({_name(str(known), 200)})." if known else _NOTHING_KNOWN
     if action != "query_receipt":
         return text
     sentence = text if text[-1] in ".!?…" else f"{text}."

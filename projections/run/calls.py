@@ -94,6 +94,14 @@ class Call:
         return self.compared_as or self.fingerprint
 
     @property
+    def unedited_seq(self) -> int:
+        """The event that holds its arguments as they were before any person changed them."""
+        seq, before = self.named_seq, self.before_edit
+        while before:
+            _, _, seq, before = before
+        return seq
+
+    @property
     def newest_attempt(self) -> int:
         return self.attempts[-1].number if self.attempts else 0
 

@@ -13,6 +13,8 @@ from firstcause.projections.run.calls import Attempt, Call
 from firstcause.projections.run.transitions import counts_as_failure, new_call
 
 EXPIRED = "nobody decided it in time, so its approval expired"
+ONLY_A_PERSON_ANSWERS = "a person supplies this tool's result"
+"""The reason with which approval is requested for a tool that has no function."""
 
 OfCall = TypeVar("OfCall", bound=sent.CallFacts)
 

@@ -24,6 +24,19 @@ _WAKING = frozenset(
         "run.cancelled",
     }
 )
+# A user's later message raises no question, so it costs the run no place in the line for a person.
+_ASKING = frozenset(
+    {
+        "model.responded",
+        "approval.requested",
+        "tool.started",
+        "tool.failed",
+        "write.repeated",
+        "run.halted",
+        "run.reopened",
+        "decision.withdrawn",
+    }
+)
 _FAILURES_COUNTED = 64
 
 
@@ -45,6 +58,8 @@ def evolve(state: RunState, event: Record) -> None:
         state.cost += event.facts.get("cost", 0)
     if (event.late or "ignored" in event.facts) and not counts(event):
         return
+    if event.type in _ASKING:
+        state.asked_at = event.recorded_at
     for tool, effect in event.facts.get("effects", {}).items():
         state.tools[tool] = {"effect": effect}
     if event.type in _ROUTINE and not (state.parked or event.late):
@@ -128,6 +143,8 @@ def _go_on(
 
 
 def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
+    for call in state.calls.open():
+        transitions.note_cut_off(state, call)
     _go_on(state, event)
     state.parked = state.nudged = state.between_turns = False
     state.assigned = event.facts.get("assigned", False)

@@ -12,7 +12,15 @@ from firstcause.projections.run.calls import Call
 from firstcause.projections.run.repeats import repeat_in
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import RETRY
-from firstcause.projections.run.views import CallState, Next, NextAction, QueuedMessage, State, Usage
+from firstcause.projections.run.views import (
+    CallState,
+    CutOffWrite,
+    Next,
+    NextAction,
+    QueuedMessage,
+    State,
+    Usage,
+)
 
 
 def action_of(call: Call) -> NextAction | None:
@@ -119,6 +127,10 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
         queued=[QueuedMessage(seq=seq, message_id=name) for seq, name in state.queued],
         next_message=QueuedMessage(seq=due[0], message_id=due[1]) if due else None,
         repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],
+        cut_off_writes=[
+            CutOffWrite(step=step, tool_call_id=call_id, attempt=attempt, worker=worker)
+            for step, call_id, attempt, worker in state.cut_off_writes
+        ],
         erased=state.erased,
         legal_hold=state.legal_hold,
         newer_event=state.newer_event,

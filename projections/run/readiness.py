@@ -60,5 +60,7 @@ def may_need_person(state: RunState) -> bool:
     calls = state.calls
     # A row of the stored format 0001 did not count these, and must still verify.
     in_doubt = calls.in_doubt.values() if state.guards_undeclared else ()
-    asks = calls.waiting or calls.unknown or any(not call.given_up for call in in_doubt)
-    return bool(asks or state.repeated_writes or state.halted)
+    has_write = calls.unknown or state.repeated_writes or any(not call.given_up for call in in_doubt)
+    # Of a cancelled run, only a write is still anybody's business.
+    waits = (calls.waiting or state.halted) and not state.cancellation
+    return bool(has_write or waits)

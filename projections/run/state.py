@@ -78,6 +78,10 @@ class RunState:
     """By identity, the step and id of each write that was refused since `request_seq`."""
     repeated_writes: list[list[Any]] = field(default_factory=list)
     """The step and id of each write that took effect twice, until a person has seen to it."""
+    cut_off_writes: list[list[Any]] = field(default_factory=list)
+    """The step, id, attempt and worker of the newest few writes whose worker was lost while it ran them."""
+    asked_at: int = 0
+    """The time of the newest event that can raise a question for a person."""
 
     queued: list[list[Any]] = field(default_factory=list)
     """The seq and `message_id` of each message that waits for its turn, the oldest first."""

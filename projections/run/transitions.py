@@ -83,6 +83,8 @@ GATE: dict[Gate, dict[GateTrigger, Gate]] = {
     "voided_returned": {"asked": "voided", "cancelled": "voided", "reopened": "gated_returned"},
 }
 
+_CUT_OFF_KEPT = 5
+
 RETRY: dict[Effect, Action] = {
     "read": "retry_read",
     "write": "retry_write",
@@ -172,6 +174,15 @@ def redeclared(state: RunState, event: Record[own_events.RunResumed.Facts]) -> N
                 _move_gate(call, "declared")
                 call.asked_seq = event.seq
             state.calls.put(call)
+
+
+def note_cut_off(state: RunState, call: Call) -> None:
+    """Another worker or a person is taking over, so a write that is still open has lost its worker."""
+    if not (state.guarded and call.in_flight and call.effect != "read"):
+        return
+    attempt = [*call.key, call.newest_attempt]
+    if call.attempts[-1].epoch == state.epoch and all(each[:3] != attempt for each in state.cut_off_writes):
+        state.cut_off_writes = [*state.cut_off_writes, [*attempt, state.worker]][-_CUT_OFF_KEPT:]
 
 
 def parked(state: RunState, since: int) -> None:
@@ -419,13 +430,15 @@ def failed(state: RunState, event: Record[events.ToolFailed.Facts]) -> None:
 
 
 def receipt_checked(state: RunState, event: Record[events.ReceiptChecked.Facts]) -> None:
+    call = state.find(event.tool_call_id, event.step)
+    if call and not event.facts.get("by_worker"):
+        note_cut_off(state, call)
     if event.facts["outcome"] == "applied":
         if event.facts.get("sees_to_repeat"):
             seen_to = [event.step, event.tool_call_id]
             state.repeated_writes = [key for key in state.repeated_writes if key != seen_to]
         succeeded(state, event)
         return
-    call = state.find(event.tool_call_id, event.step)
     attempt = call.attempt(event.facts.get("attempt", 0)) if call else None
     if call is None or attempt is None or attempt.status == "not_applied" or call.settled == "succeeded":
         return

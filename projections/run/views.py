@@ -29,6 +29,15 @@ class QueuedMessage(View):
     message_id: str
 
 
+class CutOffWrite(View):
+    """An attempt of a write whose worker died, froze or lost the run before it had recorded a result."""
+
+    step: int
+    tool_call_id: str
+    attempt: int
+    worker: str | None
+
+
 class Next(View):
     """One thing that a worker which takes over now must do."""
 
@@ -77,6 +86,7 @@ class State(View):
     repeated_writes: list[CallRef] = Field(
         default=[], description="Writes that took effect twice, until a person has seen to them."
     )
+    cut_off_writes: list[CutOffWrite] = Field(default=[], description="The newest five, settled or not.")
     erased: bool = False
     legal_hold: bool = False
     newer_event: str | None = Field(

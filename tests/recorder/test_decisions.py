@@ -85,10 +85,27 @@ def test_a_writers_token_is_enough_on_a_server(shared_service):
     assert worker.state("late").stop_reason == "deadline"
 
 
-def test_a_tool_without_a_function_can_still_be_answered_after_it_was_approved(quick, take):
-    tool, model = Tool(name="ask_user"), Model([call(name="ask_user")])
+@pytest.mark.parametrize("needs_approval", [False, True])
+def test_approving_a_tool_without_a_function_is_refused_and_the_call_waits_on(quick, take, needs_approval):
+    tool, model = Tool(name="ask_user", needs_approval=needs_approval), Model([call(name="ask_user")])
     with pytest.raises(Paused):
         loop(take(tool), model)
+    before = quick.state("r")
+    for edit in ({}, {"arguments": {"question": "Which?"}}):
+        with pytest.raises(Refused, match="only a person can answer this tool"):
+            quick.decide("r", "c1", "approve", **edit)
+    with pytest.raises(Refused, match="supply its result, or reject it"):
+        take(tool, decisions=[{"tool_call_id": "c1", "decision": "approve"}])
+    assert quick.state("r") == before and before.status == "waiting"
+    quick.decide("r", "c1", "supply", result="blue")
+    loop(take(tool), model)
+    assert model.results == ["blue"]
+
+
+def test_a_tool_that_lost_its_function_can_still_be_answered_after_it_was_approved(quick, take):
+    tool, model = Tool(name="ask_user"), Model([call(name="ask_user")])
+    with pytest.raises(Paused):
+        loop(take(Tool(lambda **_: None, name="ask_user", needs_approval=True)), model)
     for _ in range(2):
         quick.decide("r", "c1", "approve")
         with pytest.raises(firstcause.Failed, match="supply its result"):

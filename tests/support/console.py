@@ -2,8 +2,9 @@
 
 from html.parser import HTMLParser
 
+from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.service import http_client
-from tests.support.story import called, event, failed, run_started, said, started
+from tests.support.story import called, calls, event, failed, run_started, said, started, succeeded
 
 KEY = "sk-ant-api03-" + "Zq7" * 20
 HOSTILE = "\"'></textarea></title><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}\u202e&#60;"
@@ -97,3 +98,29 @@ def hostile_runs(store):
     store.append(f"waits {h}", [*story[:-1], asked, event("x.continued", run_id="javascript:alert(1)")])
     store.append(f"unknown {h}", [run_started(), *story[1:], failed(call=h, error=error)])
     return f"../{h}"
+
+
+def three_refunds():
+    """One step, whose outcomes arrive in another order than its calls. Only order A-2 is paid."""
+    named = [("refund", f"c{n}", {"order": f"A-{n}"}) for n in (1, 2, 3)]
+    return [
+        *(run_started(), said("Refund my three orders"), calls(*named)),
+        *(started(f"c{n}") for n in (1, 2, 3)),
+        failed(call="c3", error={"http_status": 504, "message": "Gateway timeout"}),
+        succeeded("c2", {"status": "paid"}),
+        failed(call="c1", error={"code": "card_declined", "message": "Declined", "not_applied": True}),
+    ]
+
+
+def bad_argument_then_504():
+    return [
+        *(run_started(mode="observed"), said(), called("lookup"), started(), failed("bad_argument")),
+        *(called("refund", "c2", {"n": 2}), started("c2"), failed(call="c2", error={"http_status": 504})),
+        event("run.failed"),
+    ]
+
+
+def lose_worker_during_a_write(store, run_id="run"):
+    store.begin(run_id, [run_started(), said(), called("refund")], LeaseTerms(worker="one"))
+    store.append(run_id, [started()], epoch=1)
+    store.claim(run_id, Claim(worker="two", take_over=True))

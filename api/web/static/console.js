@@ -1,9 +1,11 @@
-// Adds to pages that work without it: answering in place, `/` for search, and following a live run.
+// Adds to pages that work without it: answering in place, `/` for search, the way back to a list,
+// and following a live run.
 
 import "./answers.js";
 
 const POLL_MS = 1000;
 const SLOWEST_MS = 15000;
+const NEAR_PX = 48;
 
 addEventListener("keydown", (event) => {
   const search = document.getElementById("search");
@@ -14,6 +16,15 @@ addEventListener("keydown", (event) => {
     search.select();
   }
 });
+
+// A breadcrumb leads to its list with the filters and the page that the reader left it with, in this tab.
+for (const address of [document.referrer, location.href].filter(Boolean).map((each) => new URL(each))) {
+  const isList = address.origin === location.origin && /^\/ui\/(causes)?$/.test(address.pathname);
+  if (isList) sessionStorage.setItem(`list ${address.pathname}`, address.search);
+}
+for (const crumb of document.querySelectorAll("a[data-list]")) {
+  crumb.search = sessionStorage.getItem(`list ${crumb.pathname}`) ?? "";
+}
 
 // Makes `old` look like `fresh` and keeps every node that it can, with its focus, selection and open state.
 function merge(old, fresh) {
@@ -65,8 +76,9 @@ function mergeQuestions(old, fresh) {
   old.append(...[...fresh.children].filter((card) => !document.getElementById(card.id)));
 }
 
+const inView = (node) => node.getBoundingClientRect().bottom > 0 && node.getBoundingClientRect().top < innerHeight;
+
 function keepingPlace(change) {
-  const inView = (node) => node.getBoundingClientRect().bottom > 0 && node.getBoundingClientRect().top < innerHeight;
   const candidates = [document.activeElement.closest(".ask"), ...document.querySelectorAll(".ask, .entry")];
   const seen = candidates.find((node) => node && inView(node));
   const anchor = document.querySelector(".ask:hover") ?? ((scrollY > 0 || seen?.matches(".ask")) && seen);
@@ -87,7 +99,62 @@ async function read(address) {
   return reply.text();
 }
 
+// The end of the timeline: whether the reader is there, and how many events have come since they were.
+class Newest {
+  constructor(run) {
+    this.run = run;
+    this.link = run.querySelector("#news a");
+    this.seenSeq = Number(run.dataset.seq);
+    addEventListener("scroll", () => this.signal(), { passive: true });
+    this.link.addEventListener("click", (event) => {
+      if (!("showsEnd" in run.dataset)) return;
+      event.preventDefault();
+      this.show();
+    });
+  }
+
+  get lastStep() {
+    return [...this.run.querySelectorAll(".step")].at(-1);
+  }
+
+  get isInView() {
+    const bottom = this.lastStep?.getBoundingClientRect().bottom ?? 0;
+    return "showsEnd" in this.run.dataset && bottom <= innerHeight + NEAR_PX;
+  }
+
+  show() {
+    const below = (this.lastStep?.getBoundingClientRect().bottom ?? 0) - innerHeight + NEAR_PX;
+    if (below > 0) scrollBy(0, below);
+    this.signal();
+  }
+
+  signal() {
+    if (this.isInView) this.seenSeq = Number(this.run.dataset.seq);
+    const count = this.run.dataset.seq - this.seenSeq;
+    const words = count ? `${count.toLocaleString("en")} new ${count === 1 ? "event" : "events"} ↓` : "";
+    this.link.hidden = !count;
+    if (this.link.textContent !== words) this.link.textContent = words;
+  }
+}
+
+// A reader at the end moves on with it. Any other keeps their place, and so does one who has a question in view.
+async function refresh(run, newest) {
+  const seesQuestion = () => [...run.querySelectorAll(".ask")].some(inView);
+  const movesOn = () => newest.isInView && !seesQuestion();
+  const address = new URL(run.dataset.pageUrl, location);
+  const reading = [...run.querySelectorAll(".entry")].find(inView);
+  if (reading && scrollY > 0 && !movesOn()) address.searchParams.set("reading", reading.id.slice(1));
+  const page = new DOMParser().parseFromString(await read(address), "text/html");
+  const wasAtEnd = movesOn();
+  keepingPlace(() => merge(run, page.getElementById("run")));
+  if (wasAtEnd && !seesQuestion()) newest.show();
+  newest.signal();
+}
+
 async function follow(run) {
+  const newest = new Newest(run);
+  const isFirstLook = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+  if (location.hash === "#newest" || ("opensAtEnd" in run.dataset && isFirstLook && !location.hash)) newest.show();
   const status = document.getElementById("following");
   const say = (words, live) => {
     if (status.textContent !== words) status.textContent = words;
@@ -107,8 +174,7 @@ async function follow(run) {
     const began = performance.now();
     try {
       if ((await read(run.dataset.pulseUrl)) !== run.dataset.pulse) {
-        const page = new DOMParser().parseFromString(await read(run.dataset.pageUrl), "text/html");
-        keepingPlace(() => merge(run, page.getElementById("run")));
+        await refresh(run, newest);
         hasGrown = true;
       }
       sayLive();
