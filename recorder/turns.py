@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
-from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_of_method
+from firstcause.projections.providers import stream_in
 from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.projections.transcripts import check_transcript
 from firstcause.recorder.calls import seconds_until
@@ -20,14 +19,12 @@ from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.recorder.receipts import settle
 from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
+from firstcause.recorder.requests import Requests
 from firstcause.recorder.schemas import Mismatch, Schema, parsed
 from firstcause.recorder.screening import ambiguity, screen
 from firstcause.recorder.steps import Consume, Ended, Invoke, Plan
 from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
-from firstcause.recorder.tools import Tool, tool_schemas
-
-_NOT_RECORDED = ("model", "extra_headers", "extra_query", "timeout")
 
 
 def model_requested(
@@ -158,24 +155,16 @@ class Asking:
         on_text: Callable[[str], Any] | None = None,
         **params: Any,
     ) -> None:
-        sdk = provider_of_method(create)
-        self.format = format or (sdk.format if sdk else "openai")
-        if self.format not in FORMATS or not params.keys().isdisjoint(HISTORY_FIELDS):
-            formats = ", ".join(FORMATS)
-            raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
+        self._requests = Requests(create, format, provider, params)
+        self.format = self._requests.format
         check_transcript(self.format, last_steps)
-        self._recorded = {name: value for name, value in params.items() if name not in _NOT_RECORDED}
-        self._keywords_for = partial(sdk.sdk_keywords, getattr(create, "__name__", "")) if sdk else dict
-        self._provider = provider or (sdk.vendor if sdk else None)
         self._schema = None if output is None else Schema(output)
-        self._described: list[Tool] = []
-        self._schemas = b""
-        self._held, self._create, self._params = held, create, params
+        self._held, self._create = held, create
         self.last_steps, self._on_text = last_steps, on_text
 
     def request(self, after_a_result: bool = False) -> dict[str, Any]:
-        context = self._context(after_a_result)
-        return _request(self._provider, self._params.get("model"), self._recorded, context, None)
+        requests, context = self._requests, self._context(after_a_result)
+        return _request(requests.vendor, requests.model, requests.recorded, context, None)
 
     def _context(self, after_a_result: bool) -> dict[str, Any]:
         """What the model sees, if not the whole history."""
@@ -203,8 +192,7 @@ class Asking:
                 step = yield from _requested(held, self.request())
             with held.journal.replica() as replica:
                 history = replica.transcript.fields(self.format, self.last_steps)
-            tools = {"tools": self._tool_schemas()} if held.tools else {}
-            sent = partial(self._create, **self._keywords_for(history | tools | self._params))
+            sent = partial(self._create, **self._requests.keywords(history, held.tools.values()))
             reply, ended = yield from _receive(held, sent, self._on_text)
             reply.step = step
             if ended.given_up and held.is_suspended:  # nothing went wrong, and the next worker asks again
@@ -225,16 +213,6 @@ class Asking:
                     held.close(failed_event(held, failed, None))
                 raise failed
             yield from held.sleep(verdict.wait_s or 0)
-
-    def _tool_schemas(self) -> Any:
-        """A copy for each request, since a client may change it."""
-        tools = list(self._held.tools.values())
-        if tools != self._described:
-            self._described, self._schemas = (
-                tools,
-                codec.dumps(codec.json_safe(tool_schemas(tools, self.format))),
-            )
-        return codec.loads(self._schemas)
 
     def output_of(self, answer: Any) -> Any:
         """A final answer as the `output` schema reads it. Raises `Mismatch`."""
@@ -283,18 +261,19 @@ def _receive(
     if ended.error is not None or ended.given_up:
         return Reply(), ended
     gathered = Gathered()
+    response, gathered.request_id = stream_in(ended.value) or (ended.value, None)
     try:
-        if is_whole(ended.value) or ended.value is None:
-            return reply_of(ended.value), Ended(True)
+        if is_whole(response) or response is None:
+            return reply_of(response), Ended(True)
 
         def each(chunk: Any) -> Any:
             text = gathered.add(chunk)
             return on_text(text) if text and on_text else None
 
-        ended = yield Consume(ended.value, gathered.opened, each, held.stopping)
+        ended = yield Consume(response, gathered.opened, each, held.stopping)
         return gathered.reply(), replace(ended, value=gathered.is_complete)
     except ProviderError as error:
-        return Reply(gathered.text or None, request_id=gathered.request_id), Ended(error=error)
+        return gathered.reply(), Ended(error=error)
 
 
 def screened(held: HeldRun, reply: Reply) -> list[dict[str, Any]]:

@@ -114,7 +114,7 @@ _AWS = {
         ReplicatedWriteConflict""",
     k.IN_PROGRESS: "TransactionInProgress PriorRequestNotComplete",
     k.TURNED_AWAY: "InsufficientInstanceCapacity ResourceNotReady",
-    k.SERVER_ERROR: "ModelError ModelStreamError IDPCommunicationError",
+    k.SERVER_ERROR: "ModelErrorException ModelStreamErrorException IDPCommunicationError",
     k.INTERRUPTED: "ModelTimeout",
     k.QUOTA: "ServiceQuotaExceeded ItemCollectionSizeLimitExceeded TooManyBuckets CodeStorageExceeded",
     k.CONFLICT: """ConditionalCheckFailed TransactionCanceled PreconditionFailed BucketNotEmpty ResourceInUse

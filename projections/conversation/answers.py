@@ -6,7 +6,7 @@ from typing import Any
 
 from firstcause.eventstore.stored import BareEvent, Event
 from firstcause.projections.providers.history import Answer, Call
-from firstcause.projections.providers.parts import Text, as_text, parts_of_result
+from firstcause.projections.providers.parts import Text, as_text, parts_of_result, with_attachments_shown
 from firstcause.projections.run.evolve import reports_success
 from firstcause.projections.run.next import Standing, standing_of, standing_without_start
 from firstcause.projections.run.state import RunState
@@ -122,7 +122,7 @@ class Reports:
 
     def _result(self, event: Event | BareEvent) -> Answer:
         data = event.data
-        result = data.get("result")
+        result = data.get("result") if self.is_whole else with_attachments_shown(data.get("result"))
         if result is not None and "max_chars" in event.facts and not self.is_whole:
             result = _cut(result, event.facts["max_chars"])
         if data.get("truncated"):

@@ -175,6 +175,7 @@ class Conversation:
         newest: dict[str, Reports] = {}
         for named in data.get("tool_calls") or ():
             call = Call(named["id"], named["name"], named.get("arguments"), named.get("thought_signature"))
+            call.is_declared = call.name in self.state.tools
             reply.calls.append(call)
             earlier = self._by_id.get((step, call.id))
             if earlier is None:

@@ -1,10 +1,10 @@
 """The model providers' APIs, one module each. All that differs between them is reached through this list."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from firstcause.eventstore.errors import Refused
-from firstcause.projections.providers import anthropic, bedrock, gemini, openai, responses
+from firstcause.projections.providers import anthropic, bedrock, framework_usage, gemini, openai, responses
 from firstcause.projections.providers.history import History
 from firstcause.projections.providers.provider import (
     Outputs,
@@ -12,7 +12,6 @@ from firstcause.projections.providers.provider import (
     Rendering,
     ReplyFields,
     Tokens,
-    tokens,
 )
 from firstcause.projections.providers.raw import Block
 from firstcause.projections.providers.sent import SentCall, SentHistory, SentResult
@@ -39,15 +38,34 @@ def provider_of_format(format: str) -> Provider:
     return _BY_FORMAT[format]
 
 
-def provider_of_method(method: Callable[..., Any]) -> Provider | None:
-    """The provider whose SDK has this method, which may be inside a `partial`."""
-    module = type(getattr(getattr(method, "func", method), "__self__", None)).__module__
-    owners = [each for each in PROVIDERS if each.sdk_module and module.startswith(each.sdk_module)]
-    return max(owners, key=lambda owner: len(owner.sdk_module or ""), default=None)
+class Sdk(NamedTuple):
+    provider: Provider
+    vendor: str | None
+    method: str
+
+
+def sdk_of(create: Callable[..., Any]) -> Sdk | None:
+    """The SDK that has this method or function, which may be inside a `partial`."""
+    function = getattr(create, "func", create)
+    owner = type(function.__self__) if hasattr(function, "__self__") else function
+    module, method = str(getattr(owner, "__module__", "")), getattr(function, "__name__", "")
+    found = {
+        opening: Sdk(provider, vendor, method)
+        for provider in PROVIDERS
+        for opening, vendor in provider.sdk_modules.items()
+        if module.startswith(opening) and method.startswith(provider.sdk_method)
+    }
+    return found[max(found, key=len)] if found else None
 
 
 def provider_of_chunk(chunk: Mapping[str, Any]) -> Provider | None:
     return next((provider for provider in PROVIDERS if provider.is_chunk(chunk)), None)
+
+
+def stream_in(response: Any) -> tuple[Any, str | None] | None:
+    if not isinstance(response, Mapping):
+        return None
+    return next(filter(None, (provider.stream_in(response) for provider in PROVIDERS)), None)
 
 
 def provider_of_history(history: SentHistory) -> Provider:
@@ -96,42 +114,16 @@ def result_in(block: Block) -> SentResult | None:
     return next(filter(None, (provider.result_in(block) for provider in PROVIDERS)), None)
 
 
-_OTHER_USAGE_NAMES = frozenset(
-    {
-        "input_token_details",
-        "cached_tokens",
-        "cache_read_tokens",
-        "cache_write_tokens",
-        "cache_write_1h_tokens",
-    }
-)
-
-
 def count_usage(usage: Any) -> Tokens:
     """In whichever provider's or framework's words it is given. What is given in several counts once."""
     if not (usage and isinstance(usage, Mapping)):
         return Tokens()
     readings = [each.count_usage(usage) for each in PROVIDERS if not each.usage_names.isdisjoint(usage)]
-    if not _OTHER_USAGE_NAMES.isdisjoint(usage):
-        readings.append(_cached_in_framework_words(usage))
+    if not framework_usage.NAMES.isdisjoint(usage):
+        readings.append(framework_usage.count_usage(usage))
     counted = readings[0] if len(readings) == 1 else Tokens(*map(max, Tokens(), Tokens(), *readings))
     # No part is larger than its whole, whatever the writer said.
     cache_read = min(counted.cache_read, counted.input)
     cache_write = min(counted.cache_write, counted.input - cache_read)
-    return Tokens(
-        counted.input, counted.output, cache_read, cache_write, min(counted.cache_write_1h, cache_write)
-    )
-
-
-def _cached_in_framework_words(usage: Mapping[str, Any]) -> Tokens:
-    """Pydantic AI, LangChain and traces name the cached part of an input that already includes it."""
-    details = usage.get("input_token_details")
-    for_an_hour = tokens(usage, "cache_write_1h_tokens") or tokens(details, "ephemeral_1h_input_tokens")
-    by_lifetime = for_an_hour + tokens(details, "ephemeral_5m_input_tokens")
-    return Tokens(
-        cache_read=tokens(usage, "cache_read_tokens")
-        or tokens(details, "cache_read")
-        or tokens(usage, "cached_tokens"),
-        cache_write=tokens(usage, "cache_write_tokens") or tokens(details, "cache_creation") or by_lifetime,
-        cache_write_1h=for_an_hour,
-    )
+    for_an_hour, reasoning = min(counted.cache_write_1h, cache_write), min(counted.reasoning, counted.output)
+    return Tokens(counted.input, counted.output, cache_read, cache_write, for_an_hour, reasoning)

@@ -1,10 +1,16 @@
 """Anthropic's Messages: a system prompt, and turns that alternate, beginning with the user's."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from firstcause.projections.providers import finishes
-from firstcause.projections.providers.calls import CallIds, arguments_object, in_order_sent, plain_name
+from firstcause.projections.providers.calls import (
+    CallIds,
+    arguments_object,
+    in_order_sent,
+    with_accepted_name,
+)
 from firstcause.projections.providers.deltas import joined, merge, parsed_input
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
@@ -187,10 +193,7 @@ class Turns(Rendering):
             if call is not None:
                 call_id = self.ids.take(call.id)
                 answered.append((call, call_id))
-                block = {
-                    **(block or {"type": "tool_use", "id": None, "name": plain_name(call)}),
-                    "id": call_id,
-                }
+                block = with_accepted_name((block or {"type": "tool_use"}) | {"id": call_id}, call)
                 if not isinstance(block.get("input"), dict):
                     block["input"] = arguments_object(call)
             assert block is not None
@@ -238,8 +241,8 @@ def _with_input(block: Block) -> Block:
 
 
 class Messages(Provider):
-    format = vendor = "anthropic"
-    sdk_module = "anthropic."
+    format = "anthropic"
+    sdk_modules = MappingProxyType({"anthropic.": "anthropic"})
     history_field = "messages"
     rendering = Turns
     chunk_types = ("message_", "content_block_")
@@ -264,7 +267,13 @@ class Messages(Provider):
         return with_usual_fields(reply, response)
 
     usage_names = frozenset(
-        {"cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation", "iterations"}
+        {
+            "cache_read_input_tokens",
+            "cache_creation_input_tokens",
+            "cache_creation",
+            "iterations",
+            "output_tokens_details",
+        }
     )
     """Without these it reads like the Responses API's."""
 
@@ -286,6 +295,7 @@ class Messages(Provider):
             tokens(usage, "cache_read_input_tokens"),
             tokens(usage, "cache_creation_input_tokens"),
             tokens(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+            tokens(usage, "output_tokens_details", "thinking_tokens"),
         )
         return counted.with_cache_in_input(tokens(usage, "total_tokens"))
 

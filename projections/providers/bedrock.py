@@ -1,7 +1,9 @@
 """Amazon Bedrock's Converse. A transcript has bytes as base64, as its REST API does. Its SDK takes bytes."""
 
+import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from firstcause.projections.providers import finishes
@@ -42,8 +44,13 @@ from firstcause.projections.providers.sent import (
     require_object,
 )
 
-EMPTY_RESULT = "(empty result)"
+_EMPTY_RESULT = "(empty result)"
 _DOCUMENT_FOLLOWS = "(see the attached document)"
+_NO_TOOL = {
+    "name": "no_tool",
+    "description": "No tool is available. Do not call this.",
+    "parameters": {"type": "object", "properties": {}},
+}
 _MAX_ID_LENGTH = 64
 _MAX_DOCUMENT_NAME_LENGTH = 180
 _OUTPUT_KEYS = frozenset({"toolUse", "toolResult", "reasoningContent", "citationsContent", "image"})
@@ -57,7 +64,7 @@ _FORMATS = {media_type: name for name, media_type in BEDROCK_FORMATS.items()}
 _NOT_IN_A_DOCUMENTS_NAME = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
 
 
-def _with_bytes_as(spelt: Any, value: Any) -> Any:
+def _with_bytes_as(spelt: Callable[[Any], Any], value: Any) -> Any:
     """A copy in which each field of bytes has gone through `spelt`."""
     if isinstance(value, list):
         return [_with_bytes_as(spelt, item) for item in value]
@@ -177,7 +184,7 @@ class Turns(Rendering):
             case {"toolResult": dict(sent)} if self.as_sent:
                 return {**_as_json(sent), "toolUseId": call_id}
         parts = parts_of_result(call.answer.content) or [Text(as_text(call.answer.content))]
-        result = {"toolUseId": call_id, "content": self._blocks(parts) or [{"text": EMPTY_RESULT}]}
+        result = {"toolUseId": call_id, "content": self._blocks(parts) or [{"text": _EMPTY_RESULT}]}
         return result | {"status": "error"} if call.answer.is_error else result
 
 
@@ -248,13 +255,42 @@ def _gathered(block: Block) -> Block:
 
 class Converse(Provider):
     format = "bedrock"
-    vendor = "aws"
+    sdk_modules = MappingProxyType({"botocore.client": "aws", "aiobotocore.client": "aws"})
+    sdk_method = "converse"
+    model_field = "modelId"
     history_field = "messages"
     rendering = Turns
     stream = Events
 
     def tool_schemas(self, tools: list[Block]) -> list[Block]:
         return [{"toolSpec": _specification(**tool)} for tool in tools]
+
+    def tools_in(self, params: Mapping[str, Any]) -> list[Any]:
+        return super().tools_in(params) + super().tools_in(params.get("toolConfig") or {})
+
+    def names_in(self, tool: Block) -> list[Any]:
+        return [tool.get("toolSpec", {}).get("name")]
+
+    def request(self, fields: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
+        """The API takes no history with calls unless the request declares a tool."""
+        request = {name: value for name, value in fields.items() if name != "tools"}
+        request["messages"] = _with_bytes_as(_decoded, fields["messages"])
+        if not tools and any("toolUse" in block for each in fields["messages"] for block in each["content"]):
+            tools = self.tool_schemas([_NO_TOOL])
+        if tools:
+            request["toolConfig"] = (fields.get("toolConfig") or {}) | {"tools": tools}
+        return request
+
+    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
+        """The ARN of a profile or a deployment does not tell its model's maker."""
+        name = model.rpartition("/")[2]
+        if "." not in name or "anthropic." in name:
+            return request
+        takes_status = "amazon.nova" in name
+        return request | {"messages": [_for_other_makers(each, takes_status) for each in request["messages"]]}
+
+    def stream_in(self, response: Mapping[str, Any]) -> tuple[Any, str | None] | None:
+        return (response["stream"], _request_id_in(response)) if "stream" in response else None
 
     def is_chunk(self, chunk: Mapping[str, Any]) -> bool:
         return len(chunk) == 1 and not _EVENTS.isdisjoint(chunk)
@@ -271,7 +307,7 @@ class Converse(Provider):
             "finish_reason": finish,
             "raw": blocks,
             "usage": response.get("usage"),
-            "request_id": response.get("ResponseMetadata", {}).get("RequestId"),
+            "request_id": _request_id_in(response),
             "error": finishes.lost_call(finish, calls),
         }
 
@@ -340,6 +376,25 @@ class Converse(Provider):
                 writer.add_message("user", rest, None)
         else:
             add_plain_message(message, writer, "assistant")
+
+
+def _decoded(data: str | None) -> bytes:
+    return base64.b64decode(data or "")
+
+
+def _request_id_in(response: Mapping[str, Any]) -> Any:
+    return response.get("ResponseMetadata", {}).get("RequestId")
+
+
+def _for_other_makers(message: Block, takes_status: bool) -> Block:
+    """Only Claude takes reasoning back, and only Claude and Nova take a result's status."""
+    blocks: list[Block] = []
+    for block in message["content"]:
+        if "toolResult" in block and not takes_status:
+            blocks.append({"toolResult": {k: v for k, v in block["toolResult"].items() if k != "status"}})
+        elif "reasoningContent" not in block:
+            blocks.append(block)
+    return message | {"content": blocks or [{"text": EMPTY_MESSAGE}]}
 
 
 def _specification(name: str, parameters: Block, description: str = "") -> Block:

@@ -9,6 +9,8 @@ from firstcause.eventstore.errors import Refused
 from firstcause.projections.providers.history import Call
 from firstcause.projections.providers.parts import as_text
 
+# Gemini refuses a step whose first call has no signature, and documents this for calls that it did not make.
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 _MAX_NAME_LENGTH = 64
 
@@ -39,6 +41,13 @@ class CallIds:
 
 def plain_name(call: Call) -> str:
     return _NOT_PLAIN.sub("_", call.name)[:_MAX_NAME_LENGTH]
+
+
+def with_accepted_name(made: dict[str, Any], call: Call) -> dict[str, Any]:
+    """A model may make up a name that its own provider then refuses in every later request."""
+    name = made.get("name")
+    is_accepted = isinstance(name, str) and name and (call.is_declared or not _NOT_PLAIN.search(name))
+    return made if is_accepted else made | {"name": plain_name(call)}
 
 
 def arguments_text(call: Call) -> str:

@@ -3,12 +3,13 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 from pydantic.alias_generators import to_camel, to_snake
 
 from firstcause.projections.providers import finishes
-from firstcause.projections.providers.calls import CallIds, arguments_object
+from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE, CallIds, arguments_object
 from firstcause.projections.providers.deltas import joined, merge
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
@@ -45,8 +46,6 @@ from firstcause.projections.providers.sent import (
     require_object,
 )
 
-# Gemini refuses a step whose first call has no signature, and documents this for calls that it did not make.
-PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
 _MAX_ID_LENGTH = 256
 _USERS_OWN_KEYS = ("args", "response", "partMetadata")
 # Older SDKs gave results a role of their own, and a content with no role is the user's.
@@ -64,12 +63,13 @@ def _in_both_spellings(*names: str) -> frozenset[str]:
 
 
 _RESPONSE_KEYS = _in_both_spellings("candidates", "promptFeedback", "usageMetadata")
-# What adds up to the input, the output, and the cached part of the input.
-_COUNTS = (
-    ("promptTokenCount", "toolUsePromptTokenCount"),
-    ("candidatesTokenCount", "thoughtsTokenCount"),
-    ("cachedContentTokenCount",),
-)
+# What adds up to each count.
+_COUNTS = {
+    "input": ("promptTokenCount", "toolUsePromptTokenCount"),
+    "output": ("candidatesTokenCount", "thoughtsTokenCount"),
+    "cache_read": ("cachedContentTokenCount",),
+    "reasoning": ("thoughtsTokenCount",),
+}
 _PART_KEYS = _in_both_spellings("text", "functionCall", "thoughtSignature", "inlineData", "executableCode")
 
 
@@ -156,7 +156,8 @@ def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Output
                 "functionCall": {"id": call.id, "name": call.name, "args": arguments_object(call)}
             }
             made = part["functionCall"]
-            named = {"name": made.get("name", call.name)}
+            made["name"] = made.get("name") or call.name
+            named = {"name": made["name"]}
             if "id" in made:
                 made["id"] = named["id"] = ids.take(call.id)
             signature = part.get("thoughtSignature") or base64_of(call.signature)
@@ -238,7 +239,7 @@ class Chunks(Stream):
 
 class GenerateContent(Provider):
     format = "gemini"
-    vendor = "google"
+    sdk_modules = MappingProxyType({"google.genai.models": "google"})
     history_field = "contents"
     system_field = "systemInstruction"
     rendering = Contents
@@ -248,6 +249,22 @@ class GenerateContent(Provider):
         return [
             {"functionDeclarations": [renamed(tool, "parameters", "parametersJsonSchema") for tool in tools]}
         ]
+
+    def tools_in(self, params: Mapping[str, Any]) -> list[Any]:
+        return super().tools_in(params) + super().tools_in(_config_in(params))
+
+    def names_in(self, tool: Block) -> list[Any]:
+        return [declared.get("name") for declared in _as_json(tool).get("functionDeclarations", ())]
+
+    def sdk_keywords(self, method: str, request: dict[str, Any]) -> dict[str, Any]:
+        """The SDK would itself run a Python function among the tools, and nothing would record that."""
+        keywords = dict(request)
+        config = _config_in(request) | {"automatic_function_calling": {"disable": True}}
+        if prompt := keywords.pop(self.system_field, None):
+            config.setdefault("system_instruction", prompt)
+        if tools := keywords.pop("tools", None):
+            config["tools"] = tools
+        return keywords | {"config": config}
 
     def is_chunk(self, chunk: Mapping[str, Any]) -> bool:
         return not _RESPONSE_KEYS.isdisjoint(chunk)
@@ -272,15 +289,13 @@ class GenerateContent(Provider):
             "error": _CALL_IN_PIECES if in_pieces else None,
         }
 
-    usage_names = _in_both_spellings(*(name for names in _COUNTS for name in names))
+    usage_names = _in_both_spellings(*(name for names in _COUNTS.values() for name in names))
 
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
-        return Tokens(
-            *(
-                sum(max(tokens(usage, each) for each in _in_both_spellings(name)) for name in names)
-                for names in _COUNTS
-            )
-        )
+        def count(name: str) -> int:
+            return max(tokens(usage, each) for each in _in_both_spellings(name))
+
+        return Tokens(**{field: sum(map(count, names)) for field, names in _COUNTS.items()})
 
     def output_in(self, holder: Block) -> Any:
         match holder:
@@ -354,6 +369,12 @@ class GenerateContent(Provider):
                     writer.add_result(_paired(result, name, open_ids[name]), part)
                 if content.get("role") != "model" and (rest or not results):
                     writer.add_message("system" if content.get("role") == "system" else "user", rest, None)
+
+
+def _config_in(params: Mapping[str, Any]) -> Block:
+    """The SDK takes it as an object of its own, or as a dict in either spelling."""
+    given = dict(params.get("config") or {})
+    return {to_snake(name): value for name, value in given.items() if value is not None}
 
 
 def _saved_parts(content: Block) -> list[Block]:

@@ -23,6 +23,8 @@ class Call:
     arguments: Any
     signature: Any = None
     answer: Answer = Answer(None)
+    is_declared: bool = False
+    """The run has a tool of this name."""
 
 
 @dataclass(slots=True)

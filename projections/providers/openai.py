@@ -1,11 +1,12 @@
 """OpenAI's Chat Completions, which many other servers speak too."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
-from firstcause.projections.providers import finishes
-from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, plain_name
-from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers import chat_servers, finishes
+from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, with_accepted_name
+from firstcause.projections.providers.deltas import joined, merge, parsed_input
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import PDF, Part, Text, parts_of, split_result, text_of
 from firstcause.projections.providers.provider import (
@@ -19,7 +20,7 @@ from firstcause.projections.providers.provider import (
     tokens,
     with_usual_fields,
 )
-from firstcause.projections.providers.raw import Block, with_calls, without_helper_fields
+from firstcause.projections.providers.raw import Block, said_in, with_calls, without_helper_fields
 from firstcause.projections.providers.sent import (
     SPEAKERS,
     BrokenHistory,
@@ -93,18 +94,26 @@ def _step(reply: Reply, outputs: Outputs) -> list[Block]:
     attached: list[Part] = []
     for block, call in with_calls(made, reply.calls, lambda block: str(block.get("id") or "")):
         assert call is not None
-        if block is None:
-            function = {"name": plain_name(call), "arguments": arguments_text(call)}
-            block = {"id": call.id, "type": "function", "function": function}
         call_id = ids.take(call.id)
-        message["tool_calls"].append(block if block.get("id") == call_id else {**block, "id": call_id})
+        if block and str(block.get("id")).startswith(call.id + chat_servers.SIGNATURE_IN_ID):
+            call_id += block["id"].removeprefix(call.id)
+        message["tool_calls"].append(_sendable(block or {}, call, call_id))
         text, attachments = split_result(call.answer.content)
         step.append({"role": "tool", "tool_call_id": call_id, "content": text})
         if attachments:
-            attached += [Text(f"Attached to the result of {call_id}:"), *attachments]
+            attached += [Text(f"Attached to the result of {call_id[:_MAX_ID_LENGTH]}:"), *attachments]
     if attached:
         step.append({"role": "user", "content": [_part(part) for part in attached]})
     return step
+
+
+def _sendable(block: Block, call: Call, call_id: str) -> Block:
+    """Some servers leave fields out of a call that they require when it comes back."""
+    kind = "custom" if block.get("custom") else "function"
+    made = with_accepted_name(block[kind] if isinstance(block.get(kind), dict) else {}, call)
+    if kind == "function" and not (made.get("arguments") and isinstance(made["arguments"], str)):
+        made = made | {"arguments": arguments_text(call)}
+    return block | {"id": call_id, "type": kind, kind: made}
 
 
 def _step_as_sent(reply: Reply) -> list[Block]:
@@ -136,8 +145,8 @@ class Chunks(Stream):
     def __init__(self) -> None:
         self._body: Block = {}
         self._message: Block = {"role": "assistant"}
-        self._calls: dict[tuple[Any, Any], Block] = {}  # by index and id
-        self._last_call: Any = None
+        self._content: list[Any] = []
+        self._calls: list[tuple[Any, Block]] = []  # each with its index
         self._finish: str | None = None
 
     def add(self, chunk: Mapping[str, Any]) -> str:
@@ -146,40 +155,76 @@ class Chunks(Stream):
         delta = dict(choice.get("delta") or {})
         for call in delta.pop("tool_calls", None) or ():
             self._add_to_call(call)
+        content = delta.pop("content", None)
+        if content is not None:
+            self._content += content if isinstance(content, list) else [content]
         merge(self._message, delta)
         # A last chunk that only brings the usage may say `stop`, whatever came before.
         self._finish = finishes.worst_of(self._finish, reason_in_choice(choice))
         if choice.get("error"):
             self._body["error"] = choice["error"]
         self.is_complete = self._finish is not None or "error" in self._body
-        return str(delta.get("content") or "")
+        return _said(content)
 
-    def _add_to_call(self, call: Block) -> None:
-        known = self._calls.get(self._last_call, {})
+    def _add_to_call(self, piece: Block) -> None:
+        index, call_id = piece.get("index"), piece.get("id")
         # Some compatible servers give no index, or the same one to every call.
-        index = call.get("index")
-        if call.get("id") and (call["id"] != known.get("id") or index != self._last_call[0]):
-            self._last_call = (index, call["id"])
-        elif self._last_call is None or index != self._last_call[0]:
-            self._last_call = next((key for key in reversed(self._calls) if key[0] == index), (index, None))
-        piece = {name: value for name, value in call.items() if name != "index"}
-        merge(self._calls.setdefault(self._last_call, {}), piece)
+        same = (call for at, call in reversed(self._calls) if at == index)
+        call = next((each for each in same if not call_id or each.get("id") == call_id), None)
+        if call is None or _opens_another(call, piece):
+            named = {"function": {"name": call["function"].get("name")}} if call else {}
+            self._calls.append((index, call := named))
+        merge(call, {name: value for name, value in piece.items() if name != "index"})
 
     def response(self) -> Block:
-        calls = [joined(call) for call in self._calls.values()]
-        message = joined(self._message) | ({"tool_calls": calls} if calls else {})
+        message = chat_servers.with_whole_reasoning(joined(self._message))
+        message["content"] = _whole_content(self._content)
+        if self._calls:
+            message["tool_calls"] = [joined(call) for _, call in self._calls]
         return self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
 
 
+def _opens_another(call: Block, piece: Block) -> bool:
+    """Calls that have no id are told apart by their names, or by one object of arguments after another."""
+    known, new = call.get("function"), piece.get("function")
+    if call.get("id") or not (known and new):
+        return False
+    if known.get("name") and new.get("name") and known["name"] != new["name"]:
+        return True
+    arguments = new.get("arguments")
+    if not (isinstance(arguments, dict) or str(arguments).lstrip().startswith("{")):
+        return False
+    earlier = joined(known.get("arguments"))
+    return isinstance(parsed_input(earlier) if isinstance(earlier, str) else earlier, dict)
+
+
+def _whole_content(pieces: list[Any]) -> Any:
+    """Mistral sends parts while it reasons, and text after that."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces) if pieces else None
+    parts = [{"type": "text", "text": each} if isinstance(each, str) else each for each in pieces if each]
+    return chat_servers.whole_blocks(parts)
+
+
+def _said(content: Any) -> str:
+    return said_in({"text": content})
+
+
 class ChatCompletions(Provider):
-    format = vendor = "openai"
-    sdk_module = "openai."
+    format = "openai"
+    sdk_modules = MappingProxyType({"openai.": "openai", "litellm.": None})
     history_field = "messages"
     rendering = ChatMessages
     stream = Chunks
 
     def tool_schemas(self, tools: list[Block]) -> list[Block]:
         return [{"type": "function", "function": tool} for tool in tools]
+
+    def names_in(self, tool: Block) -> list[Any]:
+        return [(tool.get("function") or tool.get("custom") or {}).get("name")]
+
+    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
+        return request | {"messages": chat_servers.messages_for(model, vendor, request["messages"])}
 
     def sdk_keywords(self, method: str, request: dict[str, Any]) -> dict[str, Any]:
         """A stream has no usage unless it is asked for."""
@@ -206,7 +251,7 @@ class ChatCompletions(Provider):
         elif not calls and (message.get("function_call") or {}).get("name"):  # it has no id to answer
             error = finishes.unsupported("function_call")
         reply: ReplyFields = {
-            "content": message.get("content") or message.get("refusal"),
+            "content": _said(message.get("content")) or message.get("refusal"),
             "tool_calls": calls,
             "finish_reason": finish,
             "raw": {"role": "assistant"} | message,
@@ -217,14 +262,18 @@ class ChatCompletions(Provider):
     usage_names = frozenset({"prompt_tokens", "completion_tokens", "prompt_tokens_details"})
 
     def count_usage(self, usage: Mapping[str, Any]) -> Tokens:
-        read = tokens(usage, "prompt_tokens")
+        """With the names that DeepSeek and LiteLLM have for the cache."""
+        read, written = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
+        details = usage.get("prompt_tokens_details")
         # Some compatible servers count reasoning in the total alone.
         rest = tokens(usage, "total_tokens") - read if read else 0
         return Tokens(
             read,
-            max(tokens(usage, "completion_tokens"), rest),
-            tokens(usage, "prompt_tokens_details", "cached_tokens"),
-            tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
+            max(written, rest),
+            tokens(details, "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens"),
+            tokens(details, "cache_write_tokens") or tokens(details, "cache_creation_tokens"),
+            tokens(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
+            tokens(usage, "completion_tokens_details", "reasoning_tokens") or max(rest - written, 0),
         )
 
     def output_in(self, holder: Block) -> Any:
@@ -245,12 +294,18 @@ class ChatCompletions(Provider):
         match block:
             case {"extra_content": {"google": {"thought_signature": signature}}}:
                 return SentCall(block.get("id"), made.get("name"), arguments, signature)
+            case {"id": str(signed)} if chat_servers.SIGNATURE_IN_ID in signed:
+                call_id, _, signature = signed.partition(chat_servers.SIGNATURE_IN_ID)
+                return SentCall(call_id, made.get("name"), arguments, signature)
         return SentCall(block.get("id"), made.get("name"), arguments)
 
     def result_in(self, block: Block) -> SentResult | None:
         if block.get("role") not in _RESULT_ROLES:
             return None
-        return SentResult(block.get("tool_call_id"), block.get("content"), is_flagged(block))
+        call_id = block.get("tool_call_id")
+        if isinstance(call_id, str):
+            call_id = chat_servers.without_signature(call_id)
+        return SentResult(call_id, block.get("content"), is_flagged(block))
 
     def is_message(self, item: Block) -> bool:
         return item.get("role") in _ROLES and "parts" not in item and "messages" not in item

@@ -26,6 +26,11 @@ BEDROCK_FORMATS = {
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 
+_UNKNOWN_TYPE = "application/octet-stream"
+_MCP_RESULT_KEYS = {"content", "_meta", "meta"} | {
+    *("structuredContent", "isError", "resultType"),
+    *("structured_content", "is_error", "result_type"),
+}
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _TEXT_KEYS = {"type", "text", "cache_control", "citations", "annotations", "logprobs", "_meta", "meta"}
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
@@ -111,6 +116,21 @@ def parts_of_result(result: Any) -> list[Part] | None:
     return parts
 
 
+def with_attachments_shown(result: Any) -> Any:
+    """An MCP result that has attachments becomes a list of parts, or they would go to the model as text."""
+    is_whole = isinstance(result, dict) and result.keys() <= _MCP_RESULT_KEYS
+    items = result.get("content") if is_whole else result
+    if not (isinstance(items, list) and any(_is_from_mcp(_part(item)) for item in items)):
+        return result
+    if is_whole and (data := result.get("structuredContent") or result.get("structured_content")):
+        items = [*items, as_text(data)]
+    return [item if parts_of_result([item]) else {"type": "text", "text": as_text(item)} for item in items]
+
+
+def _is_from_mcp(part: Part | None) -> bool:
+    return isinstance(part, Attachment) and part.format == "mcp"
+
+
 def split_result(result: Any) -> tuple[str, list[Attachment]]:
     """For a provider whose results hold only text: that text, and what must follow in a user message."""
     parts = parts_of_result(result)
@@ -156,8 +176,10 @@ def _part(item: Any) -> Part | None:
             return Attachment("anthropic", item, "text/plain", _encoded(as_text(item)))
         case {"type": "tool_reference" | "container_upload"}:
             return Attachment("anthropic", item, item["type"])
-        case {"type": "image" | "audio", "data": str(data), "mimeType": str(media_type)}:
+        case {"type": "image" | "audio", "data": str(data)} if media_type := _media_type_in(item):
             return Attachment("mcp", item, media_type, data)
+        case {"type": "resource", "resource": {"blob": str(data)} as blob}:
+            return Attachment("mcp", item, _media_type_in(blob) or _UNKNOWN_TYPE, data)
         case {"inlineData": dict(blob)} | {"inline_data": dict(blob)}:
             return _gemini(item, blob)
         case {"fileData": dict(blob)} | {"file_data": dict(blob)}:
@@ -187,6 +209,10 @@ def _bedrock(item: dict[str, Any]) -> Attachment | None:
 def _name_in(body: dict[str, Any]) -> str | None:
     """Bedrock takes no dot in a name, and others tell a file's type by its ending."""
     return f"{body['name']}.{body.get('format', 'txt')}" if body.get("name") else None
+
+
+def _media_type_in(blob: dict[str, Any]) -> str:
+    return str(blob.get("mimeType") or blob.get("mime_type") or "")
 
 
 def _encoded(text: str) -> str:
@@ -228,7 +254,7 @@ def _anthropic(item: dict[str, Any], source: dict[str, Any]) -> Attachment:
 
 
 def _gemini(item: dict[str, Any], blob: dict[str, Any]) -> Attachment:
-    media_type = str(blob.get("mimeType") or blob.get("mime_type") or "application/octet-stream")
+    media_type = _media_type_in(blob) or _UNKNOWN_TYPE
     data = base64_of(blob.get("data"))
     uri = str(blob.get("fileUri") or blob.get("file_uri") or "")
     public = uri.startswith("https://") and not uri.startswith("https://generativelanguage.googleapis.com/")

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
+from firstcause.eventstore.events import MAX_NAME_LENGTH
+from firstcause.projections.providers.calls import CallIds
 from firstcause.projections.providers.history import Message, Reply
 from firstcause.projections.providers.parts import text_of
 from firstcause.projections.providers.raw import Block, said_in
@@ -86,13 +88,14 @@ class Rendering(ABC):
 
 class Provider(ABC):
     format: ClassVar[str]
-    vendor: ClassVar[str]
-    """What a run records as its provider, if it calls the SDK itself."""
 
     # Requests
 
-    sdk_module: ClassVar[str | None] = None
-    """How the name begins of the module in which the SDK has its methods."""
+    sdk_modules: ClassVar[Mapping[str, str | None]]
+    """How the name begins of each module with an SDK's methods, and the provider that a run then records."""
+    sdk_method: ClassVar[str] = ""
+    """How the names of those methods begin, if the module has others too."""
+    model_field: ClassVar[str] = "model"
     history_field: ClassVar[str]
     system_field: ClassVar[str] = "system"
     rendering: ClassVar[type[Rendering]]
@@ -100,6 +103,22 @@ class Provider(ABC):
     @abstractmethod
     def tool_schemas(self, tools: list[Block]) -> list[Block]:
         """A request's `tools`, from each tool's `name`, `parameters` and, if it has one, `description`."""
+
+    def tools_in(self, params: Mapping[str, Any]) -> list[Any]:
+        """The tools that a caller gave among its own keywords."""
+        return list(params.get("tools") or ())
+
+    def names_in(self, tool: Block) -> list[Any]:
+        """Those of the functions that an item of `tools` declares."""
+        return [tool.get("name")]
+
+    def request(self, fields: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
+        """A transcript and the caller's keywords, with these as all the tools."""
+        return fields | {"tools": tools} if tools else fields
+
+    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
+        """Without what this model is known to refuse, though others of the format take it."""
+        return request
 
     def sdk_keywords(self, method: str, request: dict[str, Any]) -> dict[str, Any]:
         """What the SDK's method of this name is called with, to send these request fields."""
@@ -110,6 +129,10 @@ class Provider(ABC):
     chunk_types: ClassVar[tuple[str, ...]] = ()
     """How the `type` of each of its chunks begins, if they have one."""
     stream: ClassVar[type[Stream]]
+
+    def stream_in(self, response: Mapping[str, Any]) -> tuple[Any, str | None] | None:
+        """The stream and the request's id, if the SDK returns them inside a mapping."""
+        return None
 
     def is_chunk(self, chunk: Mapping[str, Any]) -> bool:
         return str(chunk.get("type")).startswith(self.chunk_types)
@@ -206,7 +229,18 @@ def _raw_of(reply: Reply) -> Any:
 
 def logged_calls(calls: list[SentCall | None]) -> list[dict[str, Any]]:
     """A reply's `tool_calls`. Gemini and some compatible servers leave the id out."""
-    return [call.as_logged(call.id or f"call_{number}") for number, call in enumerate(filter(None, calls))]
+    made = list(filter(None, calls))
+    ids = CallIds(MAX_NAME_LENGTH)
+    ids.uses = {call.id: 1 for call in made if _is_storable(call.id)}
+    # An id that comes twice stays so, since the run must not guess which call a result is for.
+    return [
+        call.as_logged(call.id if _is_storable(call.id) else ids.take(str(call.id or f"call_{number}")))
+        for number, call in enumerate(made)
+    ]
+
+
+def _is_storable(call_id: Any) -> bool:
+    return isinstance(call_id, str) and 0 < len(call_id) <= MAX_NAME_LENGTH
 
 
 def with_usual_fields(reply: ReplyFields, response: Mapping[str, Any]) -> ReplyFields:

@@ -1,10 +1,17 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Collection, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from firstcause.projections.providers import finishes
-from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, plain_name
+from firstcause.projections.providers.calls import (
+    CallIds,
+    arguments_text,
+    in_order_sent,
+    plain_name,
+    with_accepted_name,
+)
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
     PDF,
@@ -115,12 +122,16 @@ def _step(reply: Reply, ids: CallIds, outputs: Outputs, as_sent: bool) -> list[B
         sent = call.answer.raw if as_sent else None
         if item is None or not (sent or item["type"] in _ANSWERED_BY_TEXT):
             item = {"type": "function_call", "name": plain_name(call), "arguments": arguments_text(call)}
+        elif not as_sent:
+            item = with_accepted_name(item, call)
         call_id = (as_sent and item.get("call_id")) or ids.take(call.id)
         items.append(item if item.get("call_id") == call_id else {**item, "call_id": call_id})
         results[call] = sent or {
             "type": f"{item['type']}_output",
             "call_id": call_id,
             "output": _output(call),
+            # A hosted program that made the call waits for an output that names it.
+            **({"caller": item["caller"]} if item.get("caller") else {}),
         }
         answered.append((call, call_id))
     if not as_sent:
@@ -176,8 +187,7 @@ class Events(Stream):
 
 class Responses(Provider):
     format = _FORMAT
-    vendor = "openai"
-    sdk_module = "openai.resources.responses"
+    sdk_modules = MappingProxyType({"openai.resources.responses": "openai", "litellm.responses": None})
     history_field = "input"
     system_field = "instructions"
     rendering = InputItems
@@ -217,6 +227,7 @@ class Responses(Provider):
             tokens(usage, "output_tokens"),
             tokens(usage, "input_tokens_details", "cached_tokens"),
             tokens(usage, "input_tokens_details", "cache_write_tokens"),
+            reasoning=tokens(usage, "output_tokens_details", "reasoning_tokens"),
         )
 
     def output_in(self, holder: Block) -> Any:

@@ -1,9 +1,7 @@
 """The real SDKs, against a scripted server."""
 
 import asyncio
-import functools
 import itertools
-import ssl
 
 import anthropic
 import openai
@@ -13,6 +11,7 @@ from pydantic import BaseModel
 from firstcause import Cancelled, Failed, Reply
 from firstcause.recorder.streams import Gathered
 from tests.support.agents import Bank, Model, ServiceError, call, loop, types
+from tests.support.clients import no_certificates
 from tests.support.provider_rules import check
 from tests.support.providers import REASONING, THOUGHT, Turn, provider
 
@@ -24,12 +23,6 @@ def cases(*ways):
     return pytest.mark.parametrize(
         ("api", "way", "mode"), list(itertools.product(APIS, ways, ("sync", "async")))
     )
-
-
-@functools.cache
-def no_certificates():
-    """Loading the usual ones for each client would take most of these tests' time."""
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @pytest.fixture

@@ -1,14 +1,21 @@
-"""A loopback server that answers as OpenAI's and Anthropic's APIs do, from a script."""
+"""A loopback server that answers as the providers' APIs do, from a script."""
 
 import json
 import select
+import struct
 import threading
+import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 THOUGHT = {"type": "thinking", "thinking": "Let me see.", "signature": "c2lnbmVk"}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VhbGVk"}
+SIGNED_BYTES = "-_-_c2ln"
+CONVERSE_REASONING = [
+    {"reasoningContent": {"reasoningText": {"text": THOUGHT["thinking"], "signature": THOUGHT["signature"]}}},
+    {"reasoningContent": {"redactedContent": "+/+/c2ln"}},
+]
 
 
 @dataclass
@@ -26,6 +33,12 @@ class Turn:
     """More fields of the choice, or of the Responses response."""
     items: list = field(default_factory=list)
     """More output items, or content blocks."""
+    usage: dict | None = None
+    """In place of the usual one of a whole response."""
+    error: dict | None = None
+    """In place of the usual one. Bedrock's has its name under `__type`."""
+    deltas: list | None = None
+    """What a chat stream sends, in place of the text and the call."""
 
 
 def halves(text):
@@ -51,6 +64,8 @@ def chat(turn):
         rest += [
             chunk(tool_calls=[{"index": 0, "function": {"arguments": p}}]) for p in halves(turn.arguments)
         ]
+    if turn.deltas:
+        rest = [chunk(**delta) for delta in turn.deltas]
     choices = [{"index": 0, "message": message, "finish_reason": finish} | turn.fields]
     return (
         head | {"object": "chat.completion", "choices": choices, "usage": usage},
@@ -152,6 +167,96 @@ def messages(turn):
     return whole, first, [*rest, {"type": "message_stop"}]
 
 
+def contents(turn):
+    finish = turn.finish or ("MAX_TOKENS" if turn.cut_off else "STOP")
+    usage = {
+        "promptTokenCount": 11,
+        "candidatesTokenCount": 3,
+        "thoughtsTokenCount": 4,
+        "totalTokenCount": 18,
+    }
+    thought = {"text": THOUGHT["thinking"], "thought": True}
+    made = []
+    if turn.arguments:
+        call = {"name": "pay", "args": json.loads(turn.arguments)}
+        made = [{"functionCall": call, "thoughtSignature": SIGNED_BYTES}]
+
+    def response(*parts, **more):
+        candidate = {"content": {"role": "model", "parts": parts}, **more}
+        return {
+            "candidates": [candidate],
+            "usageMetadata": usage,
+            "modelVersion": "m-2026",
+            "responseId": "g1",
+        }
+
+    return (
+        response(thought, {"text": turn.text}, *made, finishReason=finish),
+        [response(thought), *(response({"text": piece}) for piece in halves(turn.text))],
+        [response(*made or [{"text": ""}], finishReason=finish)],
+    )
+
+
+def converse(turn):
+    stop = turn.finish or ("max_tokens" if turn.cut_off else "tool_use" if turn.arguments else "end_turn")
+    usage = {"inputTokens": 6, "cacheReadInputTokens": 5, "outputTokens": 7, "totalTokens": 18}
+    counted = {"usage": usage, "metrics": {"latencyMs": 1}}
+    content = [*CONVERSE_REASONING, {"text": turn.text}]
+
+    def block(index, *deltas):
+        events = [{"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}} for delta in deltas]
+        return [*events, {"contentBlockStop": {"contentBlockIndex": index}}]
+
+    pieces = [
+        *({"text": piece} for piece in halves(THOUGHT["thinking"])),
+        {"signature": THOUGHT["signature"]},
+    ]
+    first = [{"messageStart": {"role": "assistant"}}]
+    first += block(0, *({"reasoningContent": piece} for piece in pieces))
+    first += block(1, CONVERSE_REASONING[1])
+    first += block(2, *({"text": piece} for piece in halves(turn.text)))
+    rest = []
+    if turn.arguments:
+        use = {"toolUseId": "tooluse_1", "name": "pay"}
+        content.append({"toolUse": use | {"input": json.loads(turn.arguments)}})
+        rest = [{"contentBlockStart": {"contentBlockIndex": 3, "start": {"toolUse": use}}}]
+        rest += block(3, *({"toolUse": {"input": piece}} for piece in halves(turn.arguments)))
+    whole = {"output": {"message": {"role": "assistant", "content": content}}, "stopReason": stop} | counted
+    return whole, first, [*rest, {"messageStop": {"stopReason": stop}}, {"metadata": counted}]
+
+
+def _aws_frame(chunk):
+    """One message of AWS's binary event stream."""
+    if "__type" in chunk:
+        name, body = chunk["__type"], {"message": chunk["message"]}
+        headers = {":message-type": "exception", ":exception-type": name[0].lower() + name[1:]}
+    else:
+        [(name, body)] = chunk.items()
+        headers = {":message-type": "event", ":event-type": name}
+    head = b"".join(
+        bytes([len(key)]) + key.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for key, value in headers.items()
+    )
+    payload = json.dumps(body).encode()
+    frame = struct.pack(">II", 16 + len(head) + len(payload), len(head))
+    frame += struct.pack(">I", zlib.crc32(frame)) + head + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+_APIS = {"completions": chat, "responses": responses, "messages": messages}
+_APIS |= {"generateContent": contents, "streamGenerateContent": contents}
+_APIS |= {"converse": converse, "converse-stream": converse}
+_ERRORS = {
+    contents: {"error": {"code": 503, "status": "UNAVAILABLE", "message": "The model is overloaded."}},
+    converse: {
+        "__type": "ServiceUnavailableException",
+        "message": "Bedrock is unable to process your request.",
+    },
+}
+_OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+_ID_HEADERS = {messages: "request-id", converse: "x-amzn-requestid"}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -159,16 +264,15 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         turn = self.server.turns.pop(0)
-        api = {"completions": chat, "responses": responses, "messages": messages}[
-            self.path.partition("?")[0].rpartition("/")[2]
-        ]
+        method = self.path.partition("?")[0].replace(":", "/").rpartition("/")[2]
+        api = _APIS[method]
         whole, first, rest = api(turn)
-        error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-        streams = request.get("stream") and turn.status == 200
+        if turn.usage:
+            whole["usageMetadata" if api is contents else "usage"] = turn.usage
+        error = turn.error or _ERRORS.get(api, _OVERLOADED)
+        streams = (request.get("stream") or "stream" in method) and turn.status == 200
         self.send_response(turn.status)
-        self.send_header(
-            "request-id" if api is messages else "x-request-id", f"req_{len(self.server.requests)}"
-        )
+        self.send_header(_ID_HEADERS.get(api, "x-request-id"), f"req_{len(self.server.requests)}")
         self.send_header("content-type", "text/event-stream" if streams else "application/json")
         self.send_header("connection", "close")
         self.end_headers()
@@ -176,8 +280,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(json.dumps(whole if turn.status == 200 else error).encode())
             return
         for chunk in first + {None: rest, "error": [error]}.get(turn.then, []):
-            name = "" if api is chat else f"event: {chunk['type']}\n"
-            self.wfile.write(f"{name}data: {json.dumps(chunk)}\n\n".encode())
+            name = f"event: {chunk['type']}\n" if api in (responses, messages) else ""
+            event = f"{name}data: {json.dumps(chunk)}\n\n".encode()
+            self.wfile.write(_aws_frame(chunk) if api is converse else event)
         if turn.then == "hang" and select.select([self.connection], [], [], 120)[0]:
             self.server.hung_up.set()
 

@@ -34,6 +34,18 @@ USAGES = {
     "pydantic ai": {"input_tokens": 1000, "output_tokens": 50, "cache_read_tokens": 900}
     | {"details": {"input_tokens": 100, "cache_read_input_tokens": 900}},
     "langchain": {"input_tokens": 1000, "output_tokens": 50, "input_token_details": {"cache_read": 900}},
+    "langchain, priority": {"input_tokens": 1000, "output_tokens": 50}
+    | {
+        "input_token_details": {"priority_cache_read": 900},
+        "output_token_details": {"priority_reasoning": 30},
+    },
+    "deepseek": {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_cache_hit_tokens": 900},
+    "codex": {"input_tokens": 1000, "output_tokens": 50, "cached_input_tokens": 900}
+    | {"reasoning_output_tokens": 30},
+    "vercel": {"inputTokens": 1000, "outputTokens": 50, "inputTokenDetails": {"cacheReadTokens": 900}}
+    | {"outputTokenDetails": {"reasoningTokens": 30}},
+    "anthropic, thinking": {"input_tokens": 100, "output_tokens": 50, "cache_read_input_tokens": 900}
+    | {"output_tokens_details": {"thinking_tokens": 30}},
     "a trace": {"input_tokens": 1000, "output_tokens": 50, "cached_tokens": 900, "reasoning_tokens": 30},
 }
 
@@ -41,6 +53,16 @@ USAGES = {
 @pytest.mark.parametrize("words", USAGES)
 def test_cached_and_reasoning_tokens_count_once(words):
     assert count_usage(USAGES[words])[:3] == (1000, 50, 900)
+    tells_reasoning = any(
+        word in f"{words} {USAGES[words]}".lower() for word in ("reason", "thought", "think")
+    )
+    assert count_usage(USAGES[words]).reasoning == (30 if tells_reasoning else 0)
+
+
+def test_bedrocks_cache_writes_are_counted_by_lifetime():
+    usage = {"inputTokens": 10, "outputTokens": 5, "cacheWriteInputTokens": 90, "totalTokens": 105}
+    details = [{"ttl": "1h", "inputTokens": 60}, {"ttl": "5m", "inputTokens": 30}]
+    assert count_usage(usage | {"cacheDetails": details}) == (100, 5, 0, 90, 60, 0)
 
 
 @pytest.mark.parametrize("usage", [None, "many", {"input_tokens": -1, "prompt_tokens_details": 3}])

@@ -1,0 +1,108 @@
+"""Where other servers of Chat Completions differ from OpenAI's, in what they stream and what they take."""
+
+import hashlib
+import re
+from collections.abc import Callable
+
+from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE
+from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers.raw import Block
+
+SIGNATURE_IN_ID = "__thought__"
+"""LiteLLM puts this and Gemini's signature after a call's id."""
+
+_BY_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix|vox)tral", re.IGNORECASE)
+_BY_OPENAI_OR_ANTHROPIC = re.compile(r"gpt|claude|\bo\d", re.IGNORECASE)
+_ON_GOOGLES_OWN_SERVER = re.compile(r"(models/)?gemini-")
+_MISTRALS_ID = re.compile(r"[a-zA-Z0-9]{9}")
+_MISTRALS_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "prefix")
+_AFTER_RESULTS = "(results received)"
+# OpenRouter's and LiteLLM's lists of reasoning, and the kinds of block in them that come in fragments.
+_REASONING_FIELDS = ("reasoning_details", "thinking_blocks")
+_FRAGMENTED_TYPES = ("reasoning.text", "reasoning.summary", "thinking", "text")
+
+
+def with_whole_reasoning(message: Block) -> Block:
+    """A signature is valid only for the whole text of its block."""
+    whole: Block = {
+        name: whole_blocks(message[name]) for name in _REASONING_FIELDS if isinstance(message.get(name), list)
+    }
+    if isinstance(more := message.get("provider_specific_fields"), dict):
+        whole["provider_specific_fields"] = with_whole_reasoning(more)
+    return message | whole
+
+
+def whole_blocks(fragments: list[Block]) -> list[Block]:
+    blocks: list[Block] = []
+    is_open = False
+    for fragment in fragments:
+        if not (is_open and _continues(blocks[-1], fragment)):
+            blocks.append({})
+        merge(blocks[-1], fragment)
+        is_open = fragment.get("type") in _FRAGMENTED_TYPES and not fragment.get("signature")
+    return [joined(block) for block in blocks]
+
+
+def _continues(block: Block, fragment: Block) -> bool:
+    return all(
+        block.get(name) is None or fragment.get(name) in (None, block[name])
+        for name in ("type", "index", "id")
+    )
+
+
+def messages_for(model: str, vendor: str | None, messages: list[Block]) -> list[Block]:
+    """The messages as this model's server takes them, whichever server wrote them."""
+    if vendor == "mistral" or _BY_MISTRAL.search(model):
+        return _for_mistral(messages)
+    if _ON_GOOGLES_OWN_SERVER.match(model):
+        return [_signed(_without_thinking(message)) for message in messages]
+    if _BY_OPENAI_OR_ANTHROPIC.search(model):
+        return [_with_ids(_without_thinking(message), without_signature) for message in messages]
+    return messages
+
+
+def _for_mistral(messages: list[Block]) -> list[Block]:
+    """It refuses a field that it does not know, and a user's message straight after a result."""
+    taken: list[Block] = []
+    for message in messages:
+        if message["role"] in ("user", "system") and taken and taken[-1]["role"] == "tool":
+            taken.append({"role": "assistant", "content": _AFTER_RESULTS})
+        kept = {name: message[name] for name in _MISTRALS_FIELDS if name in message}
+        if calls := kept.get("tool_calls"):
+            kept["tool_calls"] = [
+                {name: call[name] for name in ("id", "type", "function") if name in call} for call in calls
+            ]
+        taken.append(_with_ids(kept, _nine_characters))
+    return taken
+
+
+def _nine_characters(call_id: str) -> str:
+    return call_id if _MISTRALS_ID.fullmatch(call_id) else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+def without_signature(call_id: str) -> str:
+    return call_id.partition(SIGNATURE_IN_ID)[0]
+
+
+def _with_ids(message: Block, changed: Callable[[str], str]) -> Block:
+    if "tool_call_id" in message:
+        return message | {"tool_call_id": changed(message["tool_call_id"])}
+    if calls := message.get("tool_calls"):
+        return message | {"tool_calls": [call | {"id": changed(call["id"])} for call in calls]}
+    return message
+
+
+def _without_thinking(message: Block) -> Block:
+    """Mistral has its reasoning among the parts of the content."""
+    content = message.get("content")
+    if message["role"] != "assistant" or not isinstance(content, list):
+        return message
+    return message | {"content": [part for part in content if part.get("type") != "thinking"] or ""}
+
+
+def _signed(message: Block) -> Block:
+    first, *others = message.get("tool_calls") or [None]
+    if first is None or "extra_content" in first or SIGNATURE_IN_ID in first["id"]:
+        return message
+    placeholder = {"extra_content": {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}}
+    return message | {"tool_calls": [first | placeholder, *others]}

@@ -1,0 +1,71 @@
+"""What a model's function is called with: the history, the run's tools and the caller's own keywords."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
+from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_of_format, sdk_of
+from firstcause.recorder.tools import Tool, tool_schemas
+
+# How to reach the provider is no part of what it was asked, and may hold a credential.
+_NOT_RECORDED = re.compile(
+    r"model|modelId|timeout|extra_query|client|http_?options|\w*(headers|api_key|credentials|_token)|aws_\w+",
+    re.IGNORECASE,
+)
+
+
+class Requests:
+    """Worked out once for any number of steps."""
+
+    def __init__(
+        self, create: Callable[..., Any], format: str | None, vendor: str | None, params: dict[str, Any]
+    ) -> None:
+        sdk = sdk_of(create)
+        self.format = format or (sdk.provider.format if sdk else "openai")
+        if self.format not in FORMATS or not params.keys().isdisjoint(HISTORY_FIELDS):
+            formats = ", ".join(FORMATS)
+            raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
+        self._provider = provider = provider_of_format(self.format)
+        self._method = sdk.method if sdk and sdk.provider is provider else None
+        self.vendor = vendor or (sdk.vendor if sdk else None)
+        self.recorded = _recorded(params)
+        if sdk and isinstance(create, partial):  # or the fields that we add to would replace its own
+            history = (provider.history_field, provider.system_field)
+            params = {name: each for name, each in create.keywords.items() if name not in history} | params
+        self.model = params.get(provider.model_field) or params.get("model")
+        self._params = params
+        self._callers_tools = provider.tools_in(params)
+        self._described: list[Tool] = []
+        self._schemas = b"[]"
+
+    def keywords(self, history: dict[str, Any], tools: Iterable[Tool]) -> dict[str, Any]:
+        request = self._provider.request(
+            history | self._params, self._tool_schemas(list(tools)) + self._callers_tools
+        )
+        request = self._provider.for_model(str(self.model or ""), self.vendor, request)
+        return request if self._method is None else self._provider.sdk_keywords(self._method, request)
+
+    def _tool_schemas(self, tools: list[Tool]) -> list[Any]:
+        """A copy for each request, since a client may change it. The caller's own schema of a tool stands."""
+        if tools != self._described:
+            named = {name for tool in self._callers_tools for name in self._provider.names_in(_fields(tool))}
+            others = [tool for tool in tools if tool.name not in named]
+            schemas = tool_schemas(others, self.format) if others else []
+            self._described, self._schemas = tools, codec.dumps(codec.json_safe(schemas))
+        copy: list[Any] = codec.loads(self._schemas)
+        return copy
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    fields = codec.json_safe(value)
+    return fields if isinstance(fields, dict) else {}
+
+
+def _recorded(params: Mapping[str, Any]) -> dict[str, Any]:
+    recorded = {name: value for name, value in params.items() if not _NOT_RECORDED.fullmatch(name)}
+    if config := _fields(recorded.get("config")):  # where google-genai has its options
+        recorded["config"] = {name: each for name, each in _recorded(config).items() if each is not None}
+    return recorded
