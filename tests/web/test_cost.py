@@ -19,7 +19,7 @@ def test_no_page_works_harder_in_a_store_of_ten_times_the_runs(tmp_path, person)
     with Service(str(tmp_path / "runs.db")) as service:
         store, ticks = service.local, []
         store.append("waits", waiting())
-        add_runs(store, range(30))
+        add_runs(store, range(60))
         someone = person(at=service, tenant="default")
         addresses = [
             *(f"/ui/?{query}" for query in ("", "status=failed", "agent=a", "tool=lookup", "within=30d")),
@@ -46,7 +46,7 @@ def test_no_page_works_harder_in_a_store_of_ten_times_the_runs(tmp_path, person)
             return {address: work(address) for address in addresses}
 
         small = work_of_each()
-        add_runs(store, range(30, 300))
+        add_runs(store, range(60, 600))
         assert min(small.values()) > 0
         large = work_of_each()
     assert {a: (small[a], large[a]) for a in addresses if large[a] > 1.3 * small[a] + 10} == {}
