@@ -19,36 +19,55 @@ from firstcause.api.importers.records import CountedBytes, NotJson, TooLarge, va
 from firstcause.eventstore.errors import RefusalCode, Refused
 
 STDIN = "-"
+_FAULTS_SHOWN = 20
+_FAULTS_SHOWN_OF_A_FILE = 5
 
 
 def import_(
     cli: Cli,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="A file, a folder, or - for standard input.")
+    ],
 ) -> None:
-    """Import chat histories, traces or an export. Importing twice adds nothing."""
-    from firstcause.api.importers.files import Broken, import_files
+    """Import agent sessions, chat histories, traces or an export. Importing twice adds nothing."""
+    from firstcause.api.importers.files import Broken, Skipped, import_files
+    from firstcause.api.importers.formats import FORMAT_NAMES
 
     paths = [path for file in files for path in _expanded(file)]
     if not any(path == STDIN or os.path.exists(path) for path in paths):
         raise Refused("not_found", f"there is no file {paths[0]}")
     totals: Counter[str] = Counter()
+    broken: Counter[str] = Counter()
+    skipped: list[Skipped] = []
     example = None
     with progress(cli.err, "Importing", "bytes") as report:
         for result in import_files(cli.open(create=True), paths, report):
             if isinstance(result, Broken):
                 totals["broken"] += 1
-                cli.err.clear_progress()
-                cli.err.line("firstcause: ", str(result))
+                broken[result.file] += 1
+                if broken[result.file] <= _FAULTS_SHOWN_OF_A_FILE and totals["shown"] < _FAULTS_SHOWN:
+                    totals["shown"] += 1
+                    cli.err.clear_progress()
+                    cli.err.line("firstcause: ", str(result))
                 continue
-            totals.update(runs=1, calls=result.calls, errors=result.errors, known=not result.new)
+            if isinstance(result, Skipped):
+                skipped.append(result)
+                continue
+            totals["children" if result.parent else "runs"] += 1
+            totals.update(calls=result.calls, errors=result.errors, known=not result.new)
             if example is None or result.errors > example.errors:
                 example = result
             if cli.json:
                 if cli.out.is_terminal:
                     cli.err.clear_progress()
                 cli.out.json(result)
+    if unshown := totals["broken"] - totals["shown"]:
+        cli.err.line("firstcause: ", f"and {narration.counted(unshown, 'more broken record')}")
+    is_all_skipped = skipped and not (example or broken)
+    if is_all_skipped:
+        cli.err.line("firstcause: ", f"{skipped[0].file}: {skipped[0].cause}. Import reads {FORMAT_NAMES}")
     if not cli.json:
-        cli.out.line(_in_words(totals))
+        cli.out.line(_in_words(totals, len(skipped)))
         if example:
             cli.out.line()
             commands = [cli.command("runs"), cli.command("show", ids=[example.run_id])]
@@ -56,7 +75,7 @@ def import_(
                 commands += [cli.command("why", ids=[example.run_id]), cli.command("why")]
             for command in commands:
                 cli.out.line("  ", Span(command, "name"))
-    if totals["broken"]:
+    if broken or is_all_skipped:
         raise typer.Exit(1)
 
 
@@ -65,13 +84,18 @@ def _expanded(file: str) -> list[str]:
     return [file] if os.name != "nt" or os.path.exists(file) else sorted(glob.glob(file)) or [file]
 
 
-def _in_words(totals: Counter[str]) -> str:
+def _in_words(totals: Counter[str], skipped: int) -> str:
     runs, calls, errors = (narration.counted(totals[f"{noun}s"], noun) for noun in ("run", "call", "error"))
-    words = f"Imported {runs} with {calls} and {errors}." if totals["runs"] else "Imported nothing."
+    if totals["children"]:
+        runs += f" and {narration.counted(totals['children'], 'child run')},"
+    is_any = totals["runs"] or totals["children"]
+    words = f"Imported {runs} with {calls} and {errors}." if is_any else "Imported nothing."
     if totals["known"]:
         words += f" The store already held {totals['known']:,} of the runs."
     if totals["broken"]:
         words += f" Left out {narration.counted(totals['broken'], 'broken record')}."
+    if skipped:
+        words += f" Passed over {narration.counted(skipped, 'file')} with nothing to import."
     return words
 
 

@@ -21,6 +21,10 @@ class Unreadable(ValueError):
     """The record is of this format but broken. The message names the cause, and none of the content."""
 
 
+class NothingToImport(Unreadable):
+    """The file is sound, and holds no run of its own."""
+
+
 class Importable(Protocol):
     """One run, complete, that knows how it is stored."""
 
@@ -45,6 +49,9 @@ class ObservedRun:
 
 class Format(ABC):
     """The reader of one format. Each file gets its own, so it may gather a run from several records."""
+
+    is_reading_a_log = False
+    """The file is one to which a running program adds lines, so its last line may be unfinished."""
 
     def __init__(self, effect_of: EffectOf) -> None:
         self.effect_of = effect_of

@@ -5,7 +5,6 @@ earlier one adds nothing.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -61,9 +60,7 @@ class Snapshot:
         return stored
 
     def _extend(self, store: Any) -> None:
-        known: set[str] = set()
-        with suppress(Refused):  # the run is new; any other refusal comes again from `observe`
-            known = {event.id for event in store.events(self.run_id)}
+        known = {event.id for event in stored_events(store, self.run_id)}
         reached = max((_position(event_id) or 0 for event_id in known), default=0)
         events = [] if known else [self._start()]
         for event_id, event in self.events.items():
@@ -82,6 +79,16 @@ class Snapshot:
             labels=present(**self.labels),
         )
         return present(id="start", type="run.started", at=self.began, data=data)
+
+
+def stored_events(store: Any, run_id: str, **filters: Any) -> list[Event]:
+    """None if the run is new."""
+    try:
+        return list(store.events(run_id, **filters))
+    except Refused as refusal:
+        if refusal.code != "not_found":
+            raise
+        return []
 
 
 def declared(tools: Iterable[str], effect_of: EffectOf) -> list[dict[str, Any]]:

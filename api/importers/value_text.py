@@ -4,12 +4,24 @@ import re
 from collections.abc import Collection
 
 from firstcause.eventstore import codec
+from firstcause.projections.proof.lines import is_within_event_size
 
 CHUNK = 2**20
 # An event nearer to its limit is parsed, so that it is measured exactly and breaks only its own record.
 _FAR_TOO_LARGE = 2 * codec.MAX_EVENT_BYTES
 _TOKEN = re.compile(r'[{}]|"(?P<text>(?:[^"\\]++|\\.)*+)(?:"(?P<key>\s*+:)?|(?P<cut>\\?)\Z)', re.DOTALL)
 _INDENT = re.compile(r"\n[ \t]{0,1000}")
+
+
+def is_too_dense(text: str) -> bool:
+    return codec.is_too_dense(text) and not is_within_event_size(text)
+
+
+def holds_oversized_event(text: str, event_keys: Collection[str] | None) -> bool:
+    gathered = ValueText(event_keys)
+    for start in range(0, len(text) if len(text) > _FAR_TOO_LARGE else 0, CHUNK):
+        gathered.add(text[start : start + CHUNK])
+    return gathered.is_oversized
 
 
 class ValueText:

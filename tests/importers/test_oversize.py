@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import firstcause
-from firstcause.api.importers import records, value_text
+from firstcause.api.importers import value_text
 from firstcause.api.importers.files import Broken, import_files
 from firstcause.api.importers.otlp import receive
 from firstcause.api.importers.records import CountedBytes, TooLarge, Value, values_in
@@ -77,8 +77,7 @@ def test_an_event_from_before_arrays_were_counted_still_verifies_and_restores(
 def small_limit(request, monkeypatch):
     """Far too large is over 2,000 characters, and the chunks end at all kinds of places."""
     monkeypatch.setattr(value_text, "_FAR_TOO_LARGE", 2000)
-    for module in (value_text, records):
-        monkeypatch.setattr(module, "CHUNK", request.param)
+    monkeypatch.setattr(value_text, "CHUNK", request.param)
 
 
 def read(text, **options):
