@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -14,7 +14,9 @@ from sqlalchemy import (
     bindparam,
     case,
     exists,
+    false,
     literal,
+    literal_column,
     or_,
     select,
     tuple_,
@@ -32,7 +34,7 @@ from firstcause.eventstore.tables import events, runs
 from firstcause.projections.run.readiness import may_need_person, ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
-from firstcause.projections.tables import labels, requested_calls
+from firstcause.projections.tables import first_causes, labels, requested_calls
 
 SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at"} | {
     f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
@@ -43,6 +45,15 @@ _RUNS_AT_ONCE = 500
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"), key=("run_no", "digest"))
 LABELLING = ("run.started", "run.labelled")
 """The types of event whose data has `labels`."""
+
+
+class NotSaved(NamedTuple):
+    """What the indexes across runs know and their tables lack, as on a read-only store."""
+
+    asked: Sequence[RunKey]
+    """The runs that asked for the query's tool."""
+    has_first_cause: Mapping[int, bool]
+    """By run number."""
 
 
 def run_columns(state: RunState) -> dict[str, Any]:
@@ -125,9 +136,8 @@ def read_page(
     query: RunQuery,
     after: str | None,
     limit: int,
-    asked: Sequence[RunKey],
+    not_saved: NotSaved,
 ) -> list[Row[Any]]:
-    """`asked` are the runs that asked for the query's tool, and that the index of requested calls lacks."""
     place: Row[Any] | None = None
     if after is not None:
         named = (runs.c.tenant == tenant, runs.c.run_id == from_cursor(after)[0])
@@ -136,9 +146,9 @@ def read_page(
         if place is None:
             raise bad_cursor()
     index = _best_index(query)
-    matching = summaries(now).where(*conditions(now, tenant, query, asked, index))
+    matching = summaries(now).where(*conditions(now, tenant, query, not_saved, index))
     if index in _UNTIMED:
-        candidates = _runs_with(connection, tenant, query, asked, index, _counts(limit))
+        candidates = _runs_with(connection, tenant, query, not_saved.asked, index, _counts(limit))
         return _by_two_searches(connection, matching, tenant, query, candidates, place, limit)
     page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
     return list(connection.execute(page))
@@ -221,6 +231,7 @@ def _best_index(query: RunQuery) -> str | None:
         "needs_person",
         "category",
         "tool",
+        "with_first_cause",
     ):
         if getattr(query, name):
             return name
@@ -228,7 +239,7 @@ def _best_index(query: RunQuery) -> str | None:
 
 
 def conditions(
-    now: ColumnElement[int], tenant: str, query: RunQuery, asked: Sequence[RunKey], index: str | None
+    now: ColumnElement[int], tenant: str, query: RunQuery, not_saved: NotSaved, index: str | None
 ) -> Iterator[Any]:
     """What a row of `runs` must meet. Only the filter `index` is offered to the planner as a way in."""
 
@@ -260,10 +271,25 @@ def conditions(
         was_requested = exists().where(
             *(call[name] == runs.c[name] for name in ("run_id", "run_no", "tenant")), call.tool == query.tool
         )
-        # Written out, since on a read-only store there may be more of them than a statement has parameters.
-        numbers: Any = bindparam(None, [run.run_no for run in asked], expanding=True, literal_execute=True)
-        not_saved = [unindexed(runs.c.run_no).in_(numbers)] if asked else []
-        yield or_(_has_event(tenant, "tool", query.tool), was_requested, *not_saved)
+        asked = _is_among([run.run_no for run in not_saved.asked])
+        yield or_(_has_event(tenant, "tool", query.tool), was_requested, asked)
+    if query.with_first_cause:
+        errors = runs.c.errors if index == "with_first_cause" else unindexed(runs.c.errors)
+        yield errors > literal_column("0")  # spelt as in the index `runs_with_errors`
+        entry, newer = first_causes.c, not_saved.has_first_cause
+        is_saved = exists().where(
+            entry.run_id == runs.c.run_id,
+            entry.run_no == runs.c.run_no,
+            entry.fingerprint.is_not(None),
+            ~entry.recovered,
+        )
+        yield or_(is_saved & ~_is_among(list(newer)), _is_among([no for no, has in newer.items() if has]))
+
+
+def _is_among(run_nos: list[int]) -> ColumnElement[bool]:
+    # Written out, since on a read-only store there may be more of them than a statement has parameters.
+    numbers: Any = bindparam(None, run_nos, expanding=True, literal_execute=True)
+    return unindexed(runs.c.run_no).in_(numbers) if run_nos else false()
 
 
 def _has_event(tenant: str, column: str, value: str) -> ColumnElement[bool]:

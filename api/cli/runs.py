@@ -29,6 +29,9 @@ def runs(
     interrupted: Annotated[
         bool, typer.Option("--interrupted", help="Stopped by Ctrl-C or a cancelled task.")
     ] = False,
+    with_first_cause: Annotated[
+        bool, typer.Option("--with-first-cause", help="That have a first cause.")
+    ] = False,
     label: Labels = None,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first.")] = False,
     limit: Limit = None,
@@ -45,6 +48,7 @@ def runs(
         interrupted=interrupted,
         abandoned=abandoned,
         needs_person=needs_person,
+        with_first_cause=with_first_cause,
         labels=labels,
         newest_first=newest,
         **filters,

@@ -24,7 +24,7 @@ def why(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Without one: across all runs.")] = None,
     every: Annotated[bool, typer.Option("--all", help="With RUN: every error, however many.")] = False,
     agent: Annotated[str | None, text_option("--agent", "In runs of this agent.")] = None,
-    tool: Annotated[str | None, text_option("--tool", "Errors of this tool.")] = None,
+    tool: Annotated[str | None, text_option("--tool", "Errors of this tool, also behind a router.")] = None,
     provider: Annotated[str | None, text_option("--provider", "Errors of this provider.")] = None,
     category: Annotated[str | None, text_option("--category", "Errors of this category.")] = None,
     since: Since = None,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 from sqlalchemy import Connection, select
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.pages import LISTED, PAGE
-from firstcause.eventstore import log
+from firstcause.eventstore import log, scattered
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import Page, check_limit
-from firstcause.eventstore.records import read_event
+from firstcause.eventstore.records import Record, read_event
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import snapshots
@@ -44,7 +43,7 @@ def cause_groups(store: LocalBase, query: CauseQuery, limit: int = LISTED) -> li
     check_limit(limit)
     with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):
         totals = cause_queries.totals(connection, store.tenant, query, pending)
-        return [_group(store, connection, query, pending, total) for total in totals[:limit]]
+        return _groups(connection, store.tenant, query, pending, totals[:limit])
 
 
 def cause_run_page(
@@ -53,7 +52,9 @@ def cause_run_page(
     check_limit(limit)
     with cause_queries.caught_up(store.database, store.tenant) as (connection, pending):
         before = None if after is None else cause_queries.place_of(connection, store.tenant, after)
-        found = cause_queries.entries(connection, store.tenant, query, pending, limit + 1, before=before)
+        [found] = cause_queries.entries(
+            connection, store.tenant, [query], pending, limit + 1, before=before
+        ).values()
     items = [
         CauseRun(run_id=e.run_id, agent=e.agent or None, seen_at=to_time(e.seen_at), recovered=e.recovered)
         for e in found[:limit]
@@ -89,39 +90,42 @@ def _stopped_children(store: LocalBase, connection: Connection, events: list[Eve
     return children[top]
 
 
-def _group(
-    store: LocalBase, connection: Connection, query: CauseQuery, pending: list[Change], total: Total
-) -> CauseGroup:
-    its_runs = CauseRunQuery(
-        fingerprint=total.fingerprint, agent=query.agent, since=query.since, until=query.until
-    )
-    examples = cause_queries.entries(connection, store.tenant, its_runs, pending, EXAMPLES)
-    oldest = examples[-1]
-    if total.runs > EXAMPLES:
-        [oldest] = cause_queries.entries(connection, store.tenant, its_runs, pending, 1, newest_first=False)
-    newest = examples[0]
-    return CauseGroup.model_validate(
-        {
-            **newest._asdict(),
-            **total._asdict(),
-            "message": _masked_message(connection, newest),
-            "first_seen": to_time(oldest.seen_at),
-            "last_seen": to_time(newest.seen_at),
-            "examples": [example.run_id for example in examples],
-        }
-    )
+def _groups(
+    connection: Connection, tenant: str, query: CauseQuery, pending: list[Change], totals: list[Total]
+) -> list[CauseGroup]:
+    scope = query.model_dump(include={"agent", "since", "until"})
+    queries = [CauseRunQuery(fingerprint=total.fingerprint, **scope) for total in totals]
+    examples = cause_queries.entries(connection, tenant, queries, pending, EXAMPLES)
+    larger = [each for each, total in zip(queries, totals, strict=True) if total.runs > EXAMPLES]
+    oldest = examples | cause_queries.entries(connection, tenant, larger, pending, 1, newest_first=False)
+    newest = {name: entries[0] for name, entries in examples.items()}
+    # A run is in one group. Its message takes the error, its classification and its call, and no more.
+    seqs = {
+        RunKey(e.run_no, e.run_id): {e.error_seq, e.error_seq + 1, e.named_seq or e.error_seq}
+        for e in newest.values()
+    }
+    records = scattered.at_seqs(connection, seqs)
+    return [
+        CauseGroup.model_validate(
+            {
+                **(entry := newest[total.fingerprint])._asdict(),
+                **total._asdict(),
+                "message": _masked_message(entry, records[entry.run_id]),
+                "first_seen": to_time(oldest[total.fingerprint][-1].seen_at),
+                "last_seen": to_time(entry.seen_at),
+                "examples": [example.run_id for example in examples[total.fingerprint]],
+            }
+        )
+        for total in totals
+    ]
 
 
-def _events(connection: Connection, run: RunKey, **bounds: Any) -> list[Event]:
-    return [read_event(record) for record in log.read_run(connection, run, **bounds)]
+def _events(connection: Connection, run: RunKey) -> list[Event]:
+    return [read_event(record) for record in log.read_run(connection, run)]
 
 
-def _masked_message(connection: Connection, entry: Entry) -> str:
-    """From the error, its classification and its call, however long the run is."""
-    run, seq = RunKey(entry.run_no, entry.run_id), entry.error_seq
-    failure = Tree(_events(connection, run, after=seq - 1, until=seq + 1)).failures[0]
-    arguments = None
-    if entry.named_seq:
-        [named] = _events(connection, run, after=entry.named_seq - 1, until=entry.named_seq)
-        arguments = arguments_in(named, failure.event.tool_call_id)
+def _masked_message(entry: Entry, records: list[Record]) -> str:
+    events = {record.seq: read_event(record) for record in records}
+    failure = Tree([event for seq, event in events.items() if seq >= entry.error_seq]).failures[0]
+    arguments = arguments_in(events[entry.named_seq], failure.event.tool_call_id) if entry.named_seq else None
     return masked(failure.message, arguments)

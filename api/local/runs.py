@@ -19,7 +19,7 @@ from firstcause.projections import run_index, snapshots
 from firstcause.projections.conversation.fold import Conversation, check_readable
 from firstcause.projections.conversation.last_steps import events_to_fold
 from firstcause.projections.drafts import check_name
-from firstcause.projections.indexes import requested_calls
+from firstcause.projections.indexes import consumer, first_causes, requested_calls
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.next import call_view, state_view
 from firstcause.projections.run.state import RunState
@@ -66,13 +66,23 @@ def run_page(
     store: LocalBase, query: RunQuery, after: str | None = None, limit: int = PAGE
 ) -> Page[RunSummary]:
     check_limit(limit)
-    asked = requested_calls.runs_not_saved(store.database, store.tenant, query.tool)
+    not_saved = catch_up_for(store, query)
     with store.database.reading() as connection:
         found = run_index.read_page(
-            connection, store.database.now, store.tenant, query, after, limit + 1, asked
+            connection, store.database.now, store.tenant, query, after, limit + 1, not_saved
         )
     items = list(map(run_index.to_summary, found[:limit]))
     return Page(items=items, next=to_cursor(items[-1].run_id) if len(found) > limit else None)
+
+
+def catch_up_for(store: LocalBase, query: RunQuery) -> run_index.NotSaved:
+    """Brings up to date the indexes that the query's filters read."""
+    database, tenant = store.database, store.tenant
+    causes = consumer.not_saved(database, tenant, first_causes.INDEX) if query.with_first_cause else ()
+    return run_index.NotSaved(
+        asked=requested_calls.runs_not_saved(database, tenant, query.tool),
+        has_first_cause={entry.run_no: bool(entry.fingerprint) and not entry.recovered for entry in causes},
+    )
 
 
 def run(store: LocalBase, run_id: str) -> RunSummary:

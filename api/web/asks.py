@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -118,6 +118,10 @@ class Asks:
             return call_view(self.read.state, call)
         raise Refused("not_found", f"run {self.run.run_id} has no call {call_id} in step {step}")
 
+    def unedited_seq(self, call: CallState) -> int:
+        tracked = self.read.state.find(call.tool_call_id, call.step)
+        return tracked.unedited_seq if tracked else call.named_seq
+
     def open(self, actions: tuple[str, ...], tool: str | None = None) -> Iterator["Question"]:
         state = self.state
         if not self.takes_answers:
@@ -199,7 +203,7 @@ def cards(connection: Connection, tenant: str, questions: Sequence[Question]) ->
     for asks, _, call in questions:
         if call is not None:
             keys[SeqRange(asks.read.key)].add((call.step, call.tool_call_id))
-            seqs[asks.read.key].update((call.named_seq, _unedited_seq(asks, call)))
+            seqs[asks.read.key].update((call.named_seq, asks.unedited_seq(call)))
     halted = [asks.read.key for asks, kind, _ in questions if kind == "halt"]
     halts = scattered.of_types(connection, tenant, halted, ["run.halted"], slice(-1, None))
     of_calls, naming = scattered.of_calls(connection, tenant, keys), scattered.at_seqs(connection, seqs)
@@ -219,11 +223,6 @@ def cards(connection: Connection, tenant: str, questions: Sequence[Question]) ->
     return found
 
 
-def _unedited_seq(asks: Asks, call: CallState) -> int:
-    tracked = asks.read.state.find(call.tool_call_id, call.step)
-    return tracked.unedited_seq if tracked else call.named_seq
-
-
 def _halt(asks: Asks, halted: Record) -> Halt:
     why, since = HALTS[halted.facts["reason"]], to_time(halted.recorded_at)
     return Halt(asks.run, asks.state, why, since, asks.evidence.messages(halted.seq))
@@ -240,7 +239,7 @@ def _ask(asks: Asks, kind: Kind, call: CallState, events: list[Record], naming: 
     arguments = narration.arguments_of(named, call.tool_call_id)
     unedited = None
     if call.edited:
-        unedited = narration.arguments_of(masked(naming[_unedited_seq(asks, call)]), call.tool_call_id)
+        unedited = narration.arguments_of(masked(naming[asks.unedited_seq(call)]), call.tool_call_id)
     why, since = _reason(call, kind, events)
     repeat = call.repeats if kind in ("decision", "retry") else None
     return Ask(
@@ -277,12 +276,3 @@ def _reason(call: CallState, kind: Kind, events: list[Record]) -> tuple[str, dat
 
 def _newest(events: list[Record], *kinds: str) -> Event | None:
     return next((masked(each) for each in reversed(events) if each.type in kinds), None)
-
-
-def first_arguments(caller: Caller, run_id: str, call: CallState) -> str | None:
-    """Masked, as they were before any person changed them."""
-    call_id = call.tool_call_id
-    naming = history.newest(caller, run_id, ["model.responded"], 5, call.step)
-    naming += history.newest(caller, run_id, ["approval.requested"], 5, call.step, call_id)
-    given: Iterator[Any] = (narration.arguments_of(event, call_id) for event in naming)
-    return next((readable(arguments) for arguments in given if arguments is not None), None)

@@ -32,7 +32,7 @@ def show_call(visit: Visit, status: int = 200, problem: str | None = None) -> Re
         run=asks.run,
         call=call,
         ask=shown[0] if shown else None,
-        answers=[outcomes.outcome_of(visit.caller, event) for event in answers],
+        answers=outcomes.outcomes_of(visit.caller, answers),
         stops=stops,
         problem=problem,
         is_stale=status == 409,

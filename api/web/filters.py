@@ -19,6 +19,7 @@ PERIODS = {
 STANDINGS = {"ready": "ready for a worker", "interrupted": "interrupted", "abandoned": "worker died"}
 CHOICES = {
     "status": {status: status for status in get_args(Status)} | STANDINGS,
+    "with_first_cause": {"1": "Has one"},
     "category": {category: category.replace("_", " ") for category in get_args(Category)},
     "within": {code: words for code, (words, _) in PERIODS.items()},
 }

@@ -9,11 +9,13 @@ from starlette.responses import Response
 from firstcause.api import narration
 from firstcause.api.access.caller import Caller
 from firstcause.api.web import history
-from firstcause.api.web.asks import first_arguments
+from firstcause.api.web.asks import asks_of
 from firstcause.api.web.links import ROOT, url
+from firstcause.api.web.reading import masked
 from firstcause.api.web.text import readable
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.scattered import at_seqs
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run.views import CallState
 
@@ -44,31 +46,37 @@ def answer_in(event: Event) -> str:
     return str(event.facts.get("decision") or event.facts.get("outcome") or event.type)
 
 
-def outcome_of(caller: Caller, event: Event) -> Outcome:
-    run_id, call_id = event.run_id, event.tool_call_id
-    if call_id is None:
-        return Outcome(event, _FOLLOWS[event.type])
-    call = caller.store.call(run_id, call_id, event.step)
-    [latest] = history.newest(caller, run_id, history.OF_A_CALL, 1, event.step, call_id)
-    stands, is_edit = latest.seq == event.seq, "edits" in event.facts
-    arguments = None
-    if is_edit or call.named_seq < event.seq:
-        named = event if is_edit else history.event_at(caller, run_id, call.named_seq)
-        arguments = narration.arguments_of(named, call_id)
-    may_withdraw = stands and call.can_withdraw and caller.may("intervene")
-    page = url("call", run=run_id, step=call.step, call=call_id)
-    follows = _follows(answer_in(event), call) if stands else f"Since then, {narration.summary(latest)}"
-    waits_again = stands and is_edit and call.action == "await_decision"
-    repeat = call.repeats if waits_again else None
-    return Outcome(
-        event,
-        f"The tool will not run yet: {repeat}" if repeat else follows,
-        decide_at=page if repeat else None,
-        arguments=None if arguments is None else readable(arguments),
-        first_arguments=first_arguments(caller, run_id, call) if is_edit else None,
-        withdraw_at=page if may_withdraw else None,
-        needs_reopening=caller.store.run(run_id).status == "failed",
-    )
+def outcomes_of(caller: Caller, events: list[Event]) -> list[Outcome]:
+    """Of answers to one call, which is read once for all of them."""
+    if not events or events[0].tool_call_id is None:
+        return [Outcome(event, _FOLLOWS[event.type]) for event in events]
+    run_id, call_id, step = events[0].run_id, events[0].tool_call_id, events[0].step or 0
+    with asks_of(caller, run_id) as (connection, asks):
+        call = asks.call(call_id, step)
+        seqs = (call.named_seq, asks.unedited_seq(call))
+        naming = {each.seq: masked(each) for each in at_seqs(connection, {asks.read.key: seqs})[run_id]}
+    named, unedited = (narration.arguments_of(naming[seq], call_id) for seq in seqs)
+    [latest] = history.newest(caller, run_id, history.OF_A_CALL, 1, step, call_id)
+    page = url("call", run=run_id, step=step, call=call_id)
+
+    def outcome(event: Event) -> Outcome:
+        stands, is_edit = latest.seq == event.seq, "edits" in event.facts
+        arguments = event.data.get("arguments") if is_edit else named if call.named_seq < event.seq else None
+        may_withdraw = stands and call.can_withdraw and caller.may("intervene")
+        follows = _follows(answer_in(event), call) if stands else f"Since then, {narration.summary(latest)}"
+        waits_again = stands and is_edit and call.action == "await_decision"
+        repeat = call.repeats if waits_again else None
+        return Outcome(
+            event,
+            f"The tool will not run yet: {repeat}" if repeat else follows,
+            decide_at=page if repeat else None,
+            arguments=None if arguments is None else readable(arguments),
+            first_arguments=readable(unedited) if is_edit and unedited is not None else None,
+            withdraw_at=page if may_withdraw else None,
+            needs_reopening=asks.run.status == "failed",
+        )
+
+    return list(map(outcome, events))
 
 
 def _follows(answer: str, call: CallState) -> str:
@@ -88,7 +96,7 @@ def told(visit: Visit, run_parameter: str) -> Outcome | None:
     with suppress(Refused):
         event = history.event_at(visit.caller, visit.text(run_parameter), visit.required_number("told"))
         if event.type in (*history.OF_A_CALL, *history.OF_A_RUN):
-            return outcome_of(visit.caller, event)
+            return outcomes_of(visit.caller, [event])[0]
     return None
 
 

@@ -32,7 +32,7 @@ class Listed(NamedTuple):
 def list_runs(visit: Visit) -> Response:
     if address := filters.with_one_time(visit):
         return redirect(address)
-    chosen = filters.chosen(visit, "status", "agent", "tool", "category", "parent_id")
+    chosen = filters.chosen(visit, "status", "agent", "tool", "category", "parent_id", "with_first_cause")
     if (status := chosen.get("status")) in filters.STANDINGS:
         chosen[status] = True
         del chosen["status"]

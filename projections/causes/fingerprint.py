@@ -44,5 +44,19 @@ def masked(message: str, arguments: Any = None) -> str:
     return f"{redact_text(inner)}: {text}" if (inner := inner_tool(arguments)) else text
 
 
-def fingerprint(tool: str | None, provider: str | None, category: str, masked_message: str) -> str:
-    return hashlib.sha256(codec.dumps([tool, provider, category, masked_message])).hexdigest()[:16]
+def fingerprint(
+    tool: str | None, provider: str | None, category: str, masked_message: str, arguments: Any = None
+) -> str:
+    inner = inner_tool(arguments)
+    return _digest([tool, provider, category, masked_message]) + (
+        routed_suffix(redact_text(inner)) if inner else ""
+    )
+
+
+def routed_suffix(inner: str) -> str:
+    """Ends the fingerprints of a tool behind a router. Its name is content, so no table holds that."""
+    return f"-{_digest(inner)}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(codec.dumps(value)).hexdigest()[:16]

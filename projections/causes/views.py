@@ -96,7 +96,7 @@ class RunsQuery(Frozen):
 class CauseQuery(RunsQuery):
     """Which first causes to group. The times are the errors'."""
 
-    tool: Name | None = None
+    tool: Name | None = Field(default=None, description="The tool that was called, or one behind a router.")
     provider: Name | None = None
     category: Name | None = None
     fingerprint: Name | None = None

@@ -175,6 +175,7 @@ class RunQuery(Frozen):
     )
     ready: bool = Field(default=False, description="Only runs that a worker could take now.")
     interrupted: bool = Field(default=False, description="Only runs stopped by Ctrl-C or a cancelled task.")
+    with_first_cause: bool = Field(default=False, description="Only runs that have a first cause.")
     newest_first: bool = False
 
 

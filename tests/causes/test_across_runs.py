@@ -237,3 +237,37 @@ def test_the_payment_error_of_the_airline_runs_is_one_group(sqlite_store, shared
         if error.event_id == causes.first_cause
     ]
     assert groups[0].runs == sum("payment amount does not add up" in message for message in firsts) > 1
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_the_runs_that_have_a_first_cause_are_listed(store, given, read_only):
+    mended = given().fails("a", "lookup", {}, TIMEOUT).send()
+    stays = underpaid(given, agent="sales")
+    given().succeeds("lookup", {}).send()
+    assert [run.run_id for run in store.runs(with_first_cause=True)] == [mended.run_id, stays.run_id]
+    mended.succeeds("lookup", {}).send()
+    new = underpaid(given)
+    if read_only:
+        refuse_writes(store)
+    assert [run.run_id for run in store.runs(with_first_cause=True)] == [stays.run_id, new.run_id]
+    assert [run.run_id for run in store.runs(with_first_cause=True, agent="sales")] == [stays.run_id]
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_routed_tool_is_filtered_by_its_own_name_and_by_its_routers(store, given, read_only):
+    for name in ("fetch_page", "fetch_page", "fetch"):
+        given(at=NOON).fails("a", "router", {"tool_name": name}, DENIED).send()
+    if read_only:
+        refuse_writes(store)
+    for times in ({}, {"since": NOON - timedelta(seconds=1), "until": NOON + timedelta(seconds=1)}):
+        [group] = store.first_causes(tool="fetch_page", **times)
+        assert (group.runs, group.message) == (2, "fetch_page: not allowed")
+        assert summary(store.first_causes(tool="router", **times)) == [("router", 2, 0), ("router", 1, 0)]
+    assert store.first_causes(tool="%") == []
+
+
+def test_an_erased_run_is_no_longer_found_by_its_routed_tool(store, given):
+    run = given().fails("a", "router", {"tool_name": "fetch_page"}, DENIED).send()
+    assert store.first_causes(tool="fetch_page")
+    store.erase(run.run_id, reason="asked")
+    assert store.first_causes(tool="fetch_page") == [] != store.first_causes(tool="router")

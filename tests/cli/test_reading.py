@@ -7,7 +7,25 @@ from firstcause.api.narration.events import NEWER
 from firstcause.eventstore.catalog import OWN_EVENTS, WRITER_EVENTS
 from firstcause.recorder.store import LeaseTerms
 from tests.support.cli import run
-from tests.support.story import Story, answered, called, event, failed, run_started, said, started, succeeded
+from tests.support.console import (
+    bad_argument_then_504,
+    lose_worker_during_a_write,
+    three_refunds,
+    timed_out,
+    waiting,
+)
+from tests.support.story import (
+    Story,
+    answered,
+    called,
+    calls,
+    event,
+    failed,
+    run_started,
+    said,
+    started,
+    succeeded,
+)
 
 
 def listed(cli, *options):
@@ -192,3 +210,49 @@ def test_why_without_a_run_groups_first_causes(cli, store):
     assert rows == [["2", "lookup:"], ["1", "refund:"]]
     assert [group["examples"] for group in cli("why", "--tool", "refund", "--json").values] == [["r0"]]
     assert cli("why", "--until", "2020-01-01").out == "No first cause matches.\n"
+
+
+def test_show_keeps_each_call_together(cli, store):
+    store.append("run", three_refunds())
+    lines = [line.strip() for line in cli("show", "run").out.splitlines()]
+    assert [line for line in lines[7:19] if "→" not in line] == [
+        "#3  model makes 3 calls",
+        'refund(order="A-1")  [c1]',
+        "#4    refund started  [c1]",
+        "#10    refund failed: Declined (card_declined)  [c1]",
+        'refund(order="A-2")  [c2]',
+        "#5    refund started  [c2]",
+        '#9    refund returned: {"status":"paid"}  [c2]',
+        'refund(order="A-3")  [c3]',
+        "#6    refund started  [c3]",
+        "#7    refund failed: Gateway timeout (HTTP 504)  [c3]",
+    ]
+    assert 'refund(order="A-2")  [c2]' in cli("show", "run", "--last", 3).out
+    store.append("wide", [run_started(), calls(*(("lookup", f"c{n}", {"n": n}) for n in range(90)))])
+    assert cli("show", "wide").out.count("lookup(n=") == 90
+
+
+def test_why_and_show_tell_of_a_write_in_doubt_and_of_one_that_lost_its_worker(cli, store):
+    store.append("observed", bad_argument_then_504())
+    out = cli("why", "observed").out
+    assert out.index("refund (step 1, call c2): check with the service") < out.index("correct the arguments")
+    assert "1 write may have taken effect" in cli("show", "observed").out
+    lose_worker_during_a_write(store)
+    store.receipt("run", "c1", "applied", actor="kim")
+    for command in ("why", "show"):
+        assert (
+            "The worker one was lost during refund at step 0, before it had recorded a result. "
+            "kim found that it had taken effect, so it was not sent again."
+        ) in cli(command, "run").out
+    assert listed(cli, "--with-first-cause") == ["observed"]
+
+
+def test_a_cancelled_run_needs_a_person_only_for_a_write_in_doubt(cli, store):
+    store.append("waits", waiting())
+    store.append("halted", [run_started(), said(), event("run.halted", reason="steps")])
+    store.append("unsure", timed_out())
+    for run_id in ("waits", "halted", "unsure"):
+        store.cancel(run_id)
+    assert listed(cli, "--needs-person") == ["unsure"]
+    store.reopen("waits")
+    assert listed(cli, "--needs-person") == ["waits", "unsure"] and store.verify().ok

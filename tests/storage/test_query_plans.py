@@ -118,6 +118,7 @@ def test_each_filter_of_runs_walks_its_own_index(store):
         (RunQuery(since=LONG_AGO), "runs_by_time"),
         (RunQuery(agent="rare", since=LONG_AGO), "runs_by_agent"),
         (RunQuery(needs_person=True), "runs_needing_person"),
+        (RunQuery(with_first_cause=True), "runs_with_errors"),
     ]:
         assert index in plan_of_second_page(store, store.run_page, query)
 

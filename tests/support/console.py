@@ -114,9 +114,10 @@ def three_refunds():
 
 def bad_argument_then_504():
     return [
-        *(run_started(mode="observed"), said(), called("lookup"), started(), failed("bad_argument")),
+        *(run_started(mode="observed"), said(), called("lookup"), started()),
+        failed("bad_argument", id="bad"),
         *(called("refund", "c2", {"n": 2}), started("c2"), failed(call="c2", error={"http_status": 504})),
-        event("run.failed"),
+        {**event("run.failed"), "caused_by": "bad"},
     ]
 
 

@@ -72,9 +72,10 @@ def read_entry(connection: Connection, run: Row[Any]) -> Entry:
     if failure is None:
         return entry
     event, call = failure.event, failure.call
-    message = masked(failure.message, call.arguments if call else None)
+    arguments = call.arguments if call else None
+    message = masked(failure.message, arguments)
     return entry._replace(
-        fingerprint=fingerprint(event.tool, event.provider, failure.category, message),
+        fingerprint=fingerprint(event.tool, event.provider, failure.category, message, arguments),
         tool=event.tool,
         provider=event.provider,
         category=failure.category,

@@ -3,19 +3,20 @@
 Each query takes `pending`: the changes that are not saved, as on a read-only store.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Table, func, literal, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Connection, Table, func, literal, select, tuple_, union_all
 
 from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.clock import to_micros, to_time
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import read_run
 from firstcause.eventstore.queries import bad_cursor, from_cursor, to_cursor
+from firstcause.projections.causes.fingerprint import routed_suffix
 from firstcause.projections.causes.views import CauseBucket, CauseQuery, CauseRunQuery, ChartQuery, RunsQuery
 from firstcause.projections.indexes import consumer
 from firstcause.projections.indexes.first_causes import INDEX
@@ -34,6 +35,7 @@ from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
 _EARLIEST = to_micros(datetime.min.replace(tzinfo=UTC))
 _LATEST = to_micros(datetime.max.replace(tzinfo=UTC))
+_GROUPS_A_STATEMENT = 100
 _WIDTHS = (
     *(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30)),
     *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
@@ -59,16 +61,23 @@ def _columns(query: RunsQuery) -> dict[str, Any]:
     return query.model_dump(exclude={"since", "until", "buckets"}, exclude_none=True)
 
 
-def _where(table: Table, tenant: str, query: RunsQuery) -> list[Any]:
-    return [table.c.tenant == tenant, *(table.c[name] == value for name, value in _columns(query).items())]
+def _where(table: Table, tenant: str, query: RunsQuery, *, by_index: bool = True) -> list[Any]:
+    def matches(name: str, value: Any) -> ColumnElement[bool]:
+        is_equal: ColumnElement[bool] = (table.c[name] if by_index else unindexed(table.c[name])) == value
+        return is_equal | table.c.fingerprint.endswith(routed_suffix(value)) if name == "tool" else is_equal
+
+    return [table.c.tenant == tenant, *(matches(*each) for each in _columns(query).items())]
 
 
 def _unsaved(query: RunsQuery, pending: Sequence[Change]) -> list[tuple[int, Entry]]:
     """The entries that match the query's columns, each with +1 if it is new and -1 if it is out of date."""
+
+    def matches(entry: Entry, name: str, value: Any) -> bool:
+        is_routed = name == "tool" and (entry.fingerprint or "").endswith(routed_suffix(value))
+        return is_routed or getattr(entry, name) == value
+
     wanted = _columns(query).items()
-    return [
-        (sign, e) for sign, e in signed(pending) if all(getattr(e, name) == value for name, value in wanted)
-    ]
+    return [(sign, entry) for sign, entry in signed(pending) if all(matches(entry, *each) for each in wanted)]
 
 
 class Total(NamedTuple):
@@ -115,9 +124,9 @@ def _counts(tenant: str, query: CauseQuery, span: int | None, part: range) -> An
         # Under a minute's worth of rows: any index but that of time would read a cause's whole history.
         group = unindexed(row.fingerprint)
         counted = select(group, func.count().filter(~row.recovered), func.count().filter(row.recovered))
-        wanted = (unindexed(row[name]) == value for name, value in _columns(query).items())
+        wanted = _where(first_causes, tenant, query, by_index=False)
         within = (row.fingerprint.is_not(None), row.seen_at.between(part.start, part.stop - 1))
-        return counted.where(row.tenant == tenant, *within, *wanted).group_by(group)
+        return counted.where(*wanted, *within).group_by(group)
     row = cause_counts.c
     summed = select(row.fingerprint, func.sum(row.runs), func.sum(row.recovered_runs))
     summed = summed.where(row.span == span, row.start.between(part.start, part.stop - 1))
@@ -127,26 +136,35 @@ def _counts(tenant: str, query: CauseQuery, span: int | None, part: range) -> An
 def entries(
     connection: Connection,
     tenant: str,
-    query: CauseRunQuery,
+    queries: Sequence[CauseRunQuery],
     pending: Sequence[Change],
     limit: int,
     *,
     newest_first: bool = True,
     before: tuple[int, int] | None = None,
-) -> list[Entry]:
-    """The runs of one fingerprint, by the time of their error."""
-    row, window = first_causes.c, _window(query)
+) -> dict[str, list[Entry]]:
+    """For each query's fingerprint, its first few runs by the time of their error."""
+    row = first_causes.c
     order = (row.seen_at, row.run_no)
-    before = min(before or (window.stop, 0), (window.stop, 0))
-    found = ENTRIES.where(*_where(first_causes, tenant, query), row.seen_at >= window.start)
-    found = found.where(tuple_(*order) < tuple_(*(literal(part, BigInteger) for part in before)))
-    found = found.order_by(*(column.desc() if newest_first else column for column in order))
-    unsaved = _unsaved(query, pending)
-    outdated = {entry.run_no for sign, entry in unsaved if sign < 0}
-    stored = map(Entry._make, connection.execute(found.limit(limit + len(outdated))))
-    merged = [entry for entry in stored if entry.run_no not in outdated]
-    merged += [e for sign, e in unsaved if sign > 0 and e.seen_at >= window.start and _place(e) < before]
-    return sorted(merged, key=_place, reverse=newest_first)[:limit]
+    outdated = {old.run_no for old, _ in pending if old}
+    found: defaultdict[str, list[Entry]] = defaultdict(list)
+    walks = []
+    for query in queries:
+        window, unsaved = _window(query), _unsaved(query, pending)
+        end = min(before or (window.stop, 0), (window.stop, 0))
+        walk = ENTRIES.where(*_where(first_causes, tenant, query), row.seen_at >= window.start)
+        walk = walk.where(tuple_(*order) < tuple_(*(literal(part, BigInteger) for part in end)))
+        walk = walk.order_by(*(column.desc() if newest_first else column for column in order))
+        walks.append(walk.limit(limit + sum(sign < 0 for sign, _ in unsaved)))
+        found[query.fingerprint] = [
+            e for sign, e in unsaved if sign > 0 and e.seen_at >= window.start and _place(e) < end
+        ]
+    for start in range(0, len(walks), _GROUPS_A_STATEMENT):
+        some = [select(walk.subquery()) for walk in walks[start : start + _GROUPS_A_STATEMENT]]
+        for stored in connection.execute(union_all(*some)):
+            if stored.run_no not in outdated:
+                found[stored.fingerprint].append(Entry._make(stored))
+    return {name: sorted(of_it, key=_place, reverse=newest_first)[:limit] for name, of_it in found.items()}
 
 
 def _place(entry: Entry) -> tuple[int, int]:
