@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, select, update
+from sqlalchemy import Connection, Select, bindparam, func, select, update
 
 from firstcause.eventstore import catalog, codec
 from firstcause.eventstore.block_index import BLOCK, Firsts, first_with
@@ -15,6 +15,7 @@ from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, event
 
 _PAGE = 500
 _SMALL_PAGE = 100
+_SMALL_EVENT_BYTES = 16 * 1024
 
 INSERT_EVENTS = Insert("events", ("event_key", "run_no", *ENVELOPE, "facts", "hash", "firsts"))
 INSERT_BODIES = Insert("bodies", ("event_key", "content", "restricted", "run_id"), ends_with_shard=True)
@@ -78,6 +79,17 @@ def read_run(
         if len(rows) < _PAGE:
             return
         after = rows[-1].seq
+
+
+_SIZE = func.length(bodies.c.content) + func.coalesce(func.length(bodies.c.restricted), 0)
+_SMALL_RECORDS = _RANGES[True].where(_SIZE <= _SMALL_EVENT_BYTES)
+
+
+def read_if_small(connection: Connection, run: RunKey, seq: int) -> list[Record] | None:
+    """All the events of a short run that ends at `seq`, in one statement. None if any of them is large."""
+    keys = {"first": event_key(run.run_no, 1), "last": event_key(run.run_no, MAX_SEQ)}
+    rows = connection.execute(_SMALL_RECORDS, {"run_id": run.run_id, **keys}).all()
+    return list(map(to_record, rows)) if rows and len(rows) == rows[-1].seq == seq else None
 
 
 _BARE = (

@@ -162,6 +162,17 @@ def load_state(connection: Connection, run: RunKey, connect: Connect) -> tuple[R
     return state, saved_seq
 
 
+def load_short_run(connection: Connection, run: RunKey, seq: int) -> tuple[RunState, list[Record]] | None:
+    """The state and the events of a run that is too short to have a snapshot, if they are small."""
+    records = log.read_if_small(connection, run, seq) if seq < _EVENTS_BETWEEN else None
+    if records is None:
+        return None
+    state = RunState(run.run_id)
+    for record in records:
+        evolve(state, record)
+    return state, records
+
+
 def read_state(connection: Connection, run: RunKey) -> RunState:
     """For a reader, whose connection stays open and sees one moment."""
     return load_state(connection, run, lambda: nullcontext(connection))[0]

@@ -101,8 +101,7 @@ class Opener:
             events += [*self.with_message, message_event(self.message, message_id=self.message_id)]
         batch = [plain(event) for event in events]
         lease = self.journal.retrying(lambda: self.store.begin(self.run_id, batch, self.terms))
-        self.journal.fold_from_the_start(lease.events)
-        return self._keep(lease, has_deadline=self.deadline is not None)
+        return self._keep(lease)
 
     def resume(self, decisions: Decisions, take_over: bool) -> HeldRun:
         try:
@@ -144,7 +143,7 @@ class Opener:
                     raise
             time.sleep(POLL_S)
         self.is_retry = lease.is_retry
-        return self._keep(lease, has_deadline=True)
+        return self._keep(lease)
 
     def start_or_resume(self, decisions: Decisions, take_over: bool, *, delivers: bool = False) -> HeldRun:
         """On a run that exists, the message counts only if it has an id or the caller `delivers` it."""
@@ -183,10 +182,11 @@ class Opener:
         self.held.was_complete = self.held.closed = True
         return self.held
 
-    def _keep(self, lease: Lease, *, has_deadline: bool) -> HeldRun:
+    def _keep(self, lease: Lease) -> HeldRun:
         held = self.held
         self.journal.epoch, held.lease_s = lease.epoch, lease.lease_s
-        held.parent_deadline = lease.parent_deadline
+        held.deadline, held.parent_deadline = lease.deadline, lease.parent_deadline
+        self.journal.fold_from_the_start(lease.events)
         for each in lease.settling:
             held.first_seen[each.step, each.tool_call_id, each.attempt] = time.monotonic() - each.seconds
         held.assignment = self.assignment
@@ -195,7 +195,6 @@ class Opener:
             if self.assignment:
                 self.assignment.add(held, lease)
                 held.check()
-            held.deadline = self.journal.state().deadline if has_deadline else None
             self.journal.reported_seq = self.journal.reported_seq if self.journal.is_heard else lease.seq
             self.journal.report([])
         except BaseException:

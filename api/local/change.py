@@ -51,6 +51,8 @@ class Change:
         """The epoch and worker of a run that is held from its first event."""
         self.wakes_ancestors = False
         """A person has acted on a child run, for which the run at the top may be parked."""
+        self.whole_log: list[Record] | None = None
+        """The run's events before this change, if all of them have been read. None is then read again."""
         self._author = author
         self._follows = head.hash
         self._records: list[Record] = []
@@ -61,8 +63,13 @@ class Change:
 
     def look_up(self, ids: list[str]) -> dict[str, Record]:
         """Reads which of these ids are stored, so that `append` can tell resends."""
-        with self.connect() as connection:
-            found = log.read_by_id(connection, self.head.run, ids) if self.state.seq else {}
+        found: dict[str, Record] = {}
+        if self.whole_log:
+            wanted = set(ids)
+            found = {record.id: record for record in self.whole_log if record.id in wanted}
+        elif self.state.seq:
+            with self.connect() as connection:
+                found = log.read_by_id(connection, self.head.run, ids)
         self._known.update(found)
         return found
 
@@ -286,9 +293,15 @@ class Change:
     def event_at(self, seq: int) -> Event:
         return self._stored(seq)[seq]
 
+    def all_events(self) -> list[Event]:
+        """The run's events with this change's. Empty unless all of them are at hand."""
+        return [read_event(each) for each in (*self.whole_log, *self._records)] if self.whole_log else []
+
     def _stored(self, seq: int, *, with_next: bool = False) -> dict[int, Event]:
         if self._records and seq >= self._records[0].seq:
             return {seq: read_event(self._records[seq - self._records[0].seq])}
+        if self.whole_log:
+            return {each.seq: read_event(each) for each in self.whole_log[seq - 1 : seq + with_next]}
         with self.connect() as connection:
             found = log.read_run(connection, self.head.run, after=seq - 1, until=seq + with_next)
             return {record.seq: read_event(record) for record in found}

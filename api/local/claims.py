@@ -132,7 +132,8 @@ def _take(
     )
     change.append_own(RunResumed(id=claim.id, data=data))
     _grant_lease(locked, claim)
-    return _lease(locked, claim, parent_deadline=family.parent_deadline, is_retry=is_retry)
+    events = change.all_events() if claim.if_ready else []
+    return _lease(locked, claim, parent_deadline=family.parent_deadline, is_retry=is_retry, events=events)
 
 
 def _check_ready(locked: Locked, claim: Claim, after_crash: bool) -> bool:
@@ -195,5 +196,6 @@ def _lease(locked: Locked, terms: LeaseTerms, **more: Any) -> Lease:
         lease_s=terms.lease_s,
         crashes=state.crashes,
         settling=settling,
+        deadline=None if state.deadline is None else clock.to_time(state.deadline),
         **more,
     )

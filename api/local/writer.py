@@ -19,7 +19,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.group_commit import GroupCommit
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RunWoken, RunWokenData
-from firstcause.eventstore.records import NO_HASH
+from firstcause.eventstore.records import NO_HASH, Record
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index, snapshots
@@ -133,10 +133,12 @@ class Writer:
             with self._database.writing() as connection:
                 row = self._lock(connection, author.tenant, run_id, create)
                 slot.shared = slot.shared if head is None else head.hash != row.hash
+                whole_log = None
                 if head is None or head.hash != row.hash:
-                    head = _load(connection, row)
+                    head, whole_log = _load(connection, row)
                 head.leased, head.needs_adoption = row.lease_until is not None, row.needs_adoption
                 change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
+                change.whole_log = whole_log
                 yield Locked(change, connection, row)
                 if commit := change.to_commit():
                     self._database.apply(connection, commit)
@@ -151,7 +153,7 @@ class Writer:
         for above in list(runs_above(connection, author.tenant, child)):
             row = self._lock(connection, author.tenant, above.run_id, create=False)
             if row.parent_call_id is None:
-                head = _load(connection, row)
+                head, _ = _load(connection, row)
                 if head.state.phase == "running" and (head.state.parked or row.held):
                     change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
                     change.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
@@ -189,13 +191,17 @@ class Writer:
         return row
 
 
-def _load(connection: Connection, row: Row[Any]) -> Head:
+def _load(connection: Connection, row: Row[Any]) -> tuple[Head, list[Record] | None]:
+    """Also gives the run's events, if all of them were read for it."""
     run = RunKey(row.run_no, row.run_id)
-    state, saved_seq = RunState(run.run_id), 0
-    if row.seq:
+    state, saved_seq, whole_log = RunState(run.run_id), 0, None
+    if row.seq and (short := snapshots.load_short_run(connection, run, row.seq)):
+        state, whole_log = short
+    elif row.seq:
         state, saved_seq = snapshots.load_state(connection, run, lambda: nullcontext(connection))
     if state.seq != row.seq:
         raise Refused("incompatible_store", f"run {run.run_id} lacks events: run firstcause verify")
-    return Head(
+    head = Head(
         run, state, row.hash, row.salt or b"", saved_seq, row._asdict(), leased=False, needs_adoption=False
     )
+    return head, whole_log

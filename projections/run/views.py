@@ -219,5 +219,9 @@ class Lease(View):
     is_retry: bool = Field(default=False, description="The claim's message was already in the log.")
     crashes: int = Field(default=0, description="How often its worker has died since it last made progress.")
     settling: list[Settling] = []
+    deadline: datetime | None = None
     parent_deadline: datetime | None = Field(default=None, description="The next one of a run above it.")
-    events: list[Event] = Field(default=[], description="The run's first events, if this request began it.")
+    events: list[Event] = Field(
+        default=[],
+        description="All the run's events, if this request began it or gave a short run to a worker.",
+    )

@@ -19,7 +19,9 @@ from firstcause.recorder.store import RunStore
 from firstcause.recorder.worker.job import Agent, Job
 from firstcause.recorder.worker.trials import Trials
 
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.2
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.25
+_SLOWER_IF_TOLD = 2
+"""A worker that the database tells of work looks only for timers and for leases that have run out."""
 _REST_S = 1.0
 """How long a run is left alone after a job that could not work on it."""
 _UNWINDING_S = 2.0
@@ -54,11 +56,11 @@ class Dispatcher:
 
     def run(self, until_idle: bool) -> None:
         active_at, is_reachable = time.monotonic(), True
-        has_ended = threading.Event()
+        has_ended, watching = threading.Event(), None
         try:
             # A remote store has no database, and asking it from time to time is enough.
             if not until_idle and isinstance(database := getattr(self._store, "database", None), Database):
-                on_a_thread(partial(database.watch, partial(self._news.put, None), has_ended))
+                watching = on_a_thread(partial(database.watch, partial(self._news.put, None), has_ended))
             while not self._is_stopping:
                 try:
                     if self._start_jobs():
@@ -74,7 +76,8 @@ class Dispatcher:
                     is_reachable = False
                 # Work tends to follow work, so it looks often at first.
                 quiet_s = time.monotonic() - active_at
-                self._hear(min(max(quiet_s / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+                longest_s = _LONGEST_PAUSE_S * (_SLOWER_IF_TOLD if watching and watching.running() else 1)
+                self._hear(min(max(quiet_s / 10, _SHORTEST_PAUSE_S), longest_s))
         finally:
             has_ended.set()
             self._shut_down()
