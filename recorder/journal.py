@@ -92,6 +92,10 @@ class Journal:
                 replica.add(event)
             replica.is_behind = False
 
+    def fold_when_asked(self) -> None:
+        """For a worker that will ask the model: its first question then reads the log alone."""
+        self._replica = self._replica or Replica(self.run_id)
+
     def stop_folding(self) -> None:
         self._replica = None
 

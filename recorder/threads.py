@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-_IDLE_S = 1.0
+_IDLE_S = 10.0
 
 Inbox = queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Any], None]]]
 

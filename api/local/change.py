@@ -64,7 +64,7 @@ class Change:
     def look_up(self, ids: list[str]) -> dict[str, Record]:
         """Reads which of these ids are stored, so that `append` can tell resends."""
         found: dict[str, Record] = {}
-        if self.whole_log:
+        if self.whole_log is not None:
             wanted = set(ids)
             found = {record.id: record for record in self.whole_log if record.id in wanted}
         elif self.state.seq:
@@ -190,9 +190,10 @@ class Change:
         if not self.state.guarded:
             return
         key = (approval.step or 0, approval.tool_call_id or "")
-        with self.connect() as connection:
-            of_call = {scattered.SeqRange(self.head.run): [key]}
-            stored = scattered.of_calls(connection, self._author.tenant, of_call)[approval.run_id]
+        if (stored := self.whole_log) is None:
+            with self.connect() as connection:
+                of_call = {scattered.SeqRange(self.head.run): [key]}
+                stored = scattered.of_calls(connection, self._author.tenant, of_call)[approval.run_id]
         requests = [
             each
             for each in (*stored, *self._records)

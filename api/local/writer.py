@@ -144,6 +144,8 @@ class Writer:
                     self._database.apply(connection, commit)
                     if change.wakes_ancestors:
                         self._wake_ancestor(connection, author, head.state)
+                if change.columns.get("lease_until"):  # the next change is most likely its new holder's
+                    slot.shared = False
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
             # An observed run mostly arrives whole, and an import's memory should not grow with its runs.
             slot.head = head if commit and (row.seq or head.state.guarded) else None
@@ -194,10 +196,12 @@ class Writer:
 def _load(connection: Connection, row: Row[Any]) -> tuple[Head, list[Record] | None]:
     """Also gives the run's events, if all of them were read for it."""
     run = RunKey(row.run_no, row.run_id)
-    state, saved_seq, whole_log = RunState(run.run_id), 0, None
+    whole_log: list[Record] | None = []
+    state, saved_seq = RunState(run.run_id), 0
     if row.seq and (short := snapshots.load_short_run(connection, run, row.seq)):
         state, whole_log = short
     elif row.seq:
+        whole_log = None
         state, saved_seq = snapshots.load_state(connection, run, lambda: nullcontext(connection))
     if state.seq != row.seq:
         raise Refused("incompatible_store", f"run {run.run_id} lacks events: run firstcause verify")

@@ -89,7 +89,9 @@ class Job:
         return bool(await off_the_loop(partial(self._ended, error)))
 
     def _take(self, options: Mapping[str, Any]) -> Any:
-        return Opener(self._store, self._run_id, options).start_or_resume((), take_over=False)
+        held = Opener(self._store, self._run_id, options).start_or_resume((), take_over=False)
+        held.journal.fold_when_asked()
+        return held
 
     def _turn(self) -> Turn:
         state = self._store.state(self._run_id)

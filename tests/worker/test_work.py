@@ -6,6 +6,7 @@ import time
 from datetime import timedelta
 
 import pytest
+import sqlalchemy
 
 import firstcause
 from firstcause import NotApplied, Refused, Reply, Tool, Worker
@@ -343,3 +344,26 @@ def test_a_parent_stays_ready_though_its_child_is_let_go_first(db, monkeypatch):
         with worker_on(store, Tool(delegate, name=call("c")["name"], effect="idempotent_write")):
             assert asking.wait(60)
         assert ready(store) == ["r"]
+
+
+@pytest.mark.parametrize("earlier_turns, most", [(1, 4), (8, 9)])
+def test_few_statements_lie_between_a_ready_run_and_its_model(db, earlier_turns, most):
+    statements, counts = [], []
+
+    def model(messages, **_):
+        counts.append(len(statements))
+        return echo(messages)
+
+    def note(connection, cursor, statement, *_):
+        if threading.current_thread().name == "firstcause-call":
+            statements.append(statement)
+
+    with firstcause.open(db) as store, firstcause.open(db) as sender:
+        if not hasattr(store, "database"):
+            pytest.skip("the statements are the server's")
+        sqlalchemy.event.listen(store.database.engine, "before_cursor_execute", note)
+        for _ in range(earlier_turns + 1):
+            sender.send("r", "Hello", agent="shop")
+            statements.clear()
+            worker_on(store, model=model).run(until_idle=True)
+    assert 0 < counts[-1] <= most, statements
