@@ -141,12 +141,14 @@ class AsyncStore:
     # mypy objects where `**more` could hold a keyword named "self".
     events = _iterated(Store.events)  # type: ignore[arg-type]
     runs = _iterated(Store.runs)  # type: ignore[arg-type]
+    search = _iterated(Store.search)  # type: ignore[arg-type]
     export = _iterated(Store.export)  # type: ignore[arg-type]
     export_lines = _iterated(Store.export_lines)
     verify_steps = _iterated(Store.verify_steps, at_a_time=1)
 
     event_page = _awaited(Store.event_page)
     run_page = _awaited(Store.run_page)
+    search_page = _awaited(Store.search_page)
     feed_page = _awaited(Store.feed_page)
     run = _awaited(Store.run)
     state = _awaited(Store.state)

@@ -67,6 +67,7 @@ from firstcause.projections.run.views import (
     State,
     Status,
 )
+from firstcause.projections.search import Hit, SearchPage, SearchQuery
 from firstcause.recorder.context import is_inside_a_call_on
 from firstcause.recorder.held_run import close_all
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
@@ -273,6 +274,26 @@ class Store(ABC):
         """The runs that match, lazily and oldest first. `more` takes the other fields of `RunQuery`."""
         query = checked(RunQuery, status=status, **more)
         return each_item(lambda after: self.run_page(query, after))
+
+    @operation("GET /v1/search", "read", "reading", route_name="search")
+    @abstractmethod
+    def search_page(self, query: SearchQuery, after: After = None, limit: Limit = PAGE) -> SearchPage:
+        """The events whose masked messages, arguments, results or errors hold the text."""
+
+    def search(self, text: str, *, on_progress: OnProgress | None = None, **filters: Any) -> Iterator[Hit]:
+        """The events that hold the text, lazily. The filters are those of `runs`, and of `SearchQuery`.
+
+        `on_progress` is told how far the index has come, while it has much to catch up with.
+        """
+        query = checked(SearchQuery, text=text, **filters)
+
+        def read_page(after: str | None) -> SearchPage:
+            page = self.search_page(query, after)
+            if page.indexing and on_progress:
+                on_progress(page.indexing.done, page.indexing.total)
+            return page
+
+        return each_item(read_page)
 
     @operation("GET /v1/runs/{run_id}", "read", "reading", route_name="get_run")
     @abstractmethod

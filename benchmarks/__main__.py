@@ -23,6 +23,7 @@ PARTS = (
     "disk",
     "growth",
     "large",
+    "search",
     "service",
     "memory",
     "start",

@@ -16,7 +16,7 @@ from typing import Self
 from sqlalchemy import Connection, inspect
 
 import firstcause
-from benchmarks import work
+from benchmarks import copied_search_index, work
 from benchmarks.places import SQLITE
 from firstcause.eventstore.records import SEQ_BITS
 from firstcause.eventstore.tables import SCHEMA
@@ -52,6 +52,9 @@ def _fill(target: str, copies: int) -> None:
         for copy in range(1, copies):
             with store.database.writing() as connection:
                 _copy(connection, copy)
+        copied_search_index.fill(store, RUNS, copies)
+        store.append("needle", [*work.opening(), {"type": "x.note", "data": "The zyzzyva of order A-1-2."}])
+        next(store.search("zyzzyva"))
         store.first_causes()
         next(store.runs(tool="search"))
         with store.database.reading() as connection:

@@ -18,6 +18,7 @@ _BY_RUN = (
     "labels",
     "first_causes",
     "requested_calls",
+    "search_terms",
     "restores",
 )
 _ON_EVERY_WORKER = ("feed",)

@@ -45,6 +45,15 @@ requested_calls = Table(
     *columns(Text, "tenant", "run_id", "tool_call_id", "tool"),
 )
 
+search_terms = Table(
+    "search_terms",
+    metadata,
+    Column("event_key", BigInteger),
+    Column("part", Integer),
+    *columns(Text, "tenant", "run_id"),
+    Column("terms"),  # bytes on SQLite, and a tsvector on PostgreSQL
+)
+
 first_causes = Table(
     "first_causes",
     metadata,

@@ -11,6 +11,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     "Read runs": {
         "ui": "console:ui",
         "runs": "runs:runs",
+        "search": "search:search",
         "show": "show:show",
         "why": "why:why",
         "state": "runs:state",

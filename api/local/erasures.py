@@ -19,7 +19,6 @@ from firstcause.eventstore.own_events import (
 )
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.records import NO_HASH, Record, read_event
-from firstcause.eventstore.scrub import scrub
 from firstcause.projections.causes import links_to_keep
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
@@ -51,7 +50,7 @@ def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
     warning = None
     # Also when nothing is new, so that a second try finishes a first. Its labels match no run by then.
     if erased or already or request.labels:
-        obstacle = scrub(store.database, vacuum=request.vacuum)
+        obstacle = upkeep.scrub_files(store.database, vacuum=request.vacuum)
         warning = obstacle and f"erased text may still be in the store's files ({obstacle}): erase again"
     return Erasure(dry_run=False, erased=erased[::-1], spared=spared, already_erased=already, warning=warning)
 

@@ -16,8 +16,8 @@ from firstcause.eventstore.events import RunStartedData
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RunAdopted
 from firstcause.eventstore.records import MAX_SEQ, Record
-from firstcause.eventstore.scrub import scrub
 from firstcause.eventstore.tables import restores
+from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof import lines
 from firstcause.projections.proof.chain import MALFORMED, Damaged
 from firstcause.projections.proof.views import Restored
@@ -46,7 +46,7 @@ def restore(store: LocalBase, run_lines: Iterable[str | bytes]) -> Restored:
     except Damaged as damage:
         raise Refused("invalid_event", str(damage), damage.problem.model_dump()) from None
     if erased_now:
-        scrub(store.database)
+        upkeep.scrub_files(store.database)
     return restored
 
 

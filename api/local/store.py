@@ -15,6 +15,7 @@ from firstcause.api.local import (
     rebuilds,
     restores,
     runs,
+    search,
     verification,
     work,
 )
@@ -61,6 +62,8 @@ class LocalStore(LocalBase):
     cause_groups = first_causes.cause_groups
     cause_run_page = first_causes.cause_run_page
     cause_buckets = first_causes.cause_buckets
+
+    search_page = search.search_page
 
     feed_page = feed.feed_page
 

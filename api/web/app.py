@@ -22,7 +22,7 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
 from firstcause.api.http.bodies import read_body
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, signin
+from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, search, signin
 from firstcause.api.web.links import ROOT, url
 from firstcause.api.web.sessions import Sessions, TokenSessions
 from firstcause.api.web.visit import Visit, redirect
@@ -60,7 +60,7 @@ def _ask_again(show: Callable[[Visit, int, str], Response]) -> Callable[[Visit],
 
 PAGES = (
     Page("GET", "/", runs.list_runs),
-    Page("GET", "/search", runs.search),
+    Page("GET", "/search", search.search),
     Page("GET", "/run", run.show_run),
     Page("GET", "/step", run.go_to_step),
     Page("GET", "/pulse", run.pulse),

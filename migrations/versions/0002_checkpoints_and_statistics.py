@@ -98,6 +98,30 @@ CONSOLE = (
     "CREATE INDEX runs_with_errors ON {s}runs (tenant, started_at {no}) WHERE errors > 0",
 )
 
+# The terms are digests in hex, so FTS5 needs no tokenizer, positions or ranks.
+SQLITE_SEARCH = (
+    """CREATE TABLE search_terms (
+        event_key INTEGER PRIMARY KEY, part INTEGER NOT NULL, tenant TEXT NOT NULL, run_id TEXT NOT NULL,
+        terms BLOB NOT NULL
+    )""",
+    """CREATE VIRTUAL TABLE search_words
+        USING fts5(terms, content = '', tokenize = 'ascii', detail = 'none', columnsize = 0)""",
+    "CREATE VIRTUAL TABLE search_vocabulary USING fts5vocab(search_words, 'row')",
+)
+# Terms are erasable, so they are never sampled. The planner then expects many rows of any term, and would
+# start workers for a rare one. Every search reads the whole pending list, so that is kept short.
+POSTGRESQL_SEARCH = (
+    """CREATE TABLE firstcause.search_terms (
+        event_key BIGINT NOT NULL, part INTEGER NOT NULL, tenant TEXT COLLATE "C" NOT NULL,
+        run_id TEXT COLLATE "C" NOT NULL, terms TSVECTOR NOT NULL,
+        PRIMARY KEY (run_id, event_key, part)
+    ) WITH (parallel_workers = 0)""",
+    "ALTER TABLE firstcause.search_terms ALTER terms SET STATISTICS 0",
+    "CREATE INDEX search_terms_in_order ON firstcause.search_terms (event_key)",
+    """CREATE INDEX search_words ON firstcause.search_terms USING gin (terms)
+        WITH (gin_pending_list_limit = 1024)""",
+)
+
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.
 ERASABLE = {
     "runs": {"salt": "BYTEA"},
@@ -115,8 +139,11 @@ def upgrade() -> None:
         _stop_sampling(connection)
     for statement in (*CHECKPOINTS, *WORK, *TIMES, *CONSOLE, *REQUESTED_CALLS):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
+    for statement in SQLITE_SEARCH if sqlite else POSTGRESQL_SEARCH:
+        op.execute(statement)
     if not sqlite:
         _shard_like_runs(connection, "requested_calls")
+        _shard_like_runs(connection, "search_terms")
 
 
 def _shard_like_runs(connection: Connection, table: str) -> None:

@@ -26,14 +26,26 @@ def catch_up(
 
     `on_progress` gets the events done and the events to do. A store that cannot be written to is left behind.
     """
+    for start, reached, end in batches(database, tenant, index):
+        if on_progress:
+            on_progress(max(reached - start, 0), end - start)
+
+
+def batches(
+    database: Database, tenant: str, index: Index[Entry], until: int | None = None
+) -> Iterator[tuple[int, int, int]]:
+    """`catch_up`, for a caller that may stop early, or that needs only the events up to a position.
+
+    After each batch it gives the checkpoint at the start, the checkpoint now, and the position to reach.
+    """
     with suppress(Unavailable):
         end = feed.sequence(database, tenant)
+        end = end if until is None else min(until, end)
         with database.reading() as connection:
             start = reached = checkpoints.position(connection, tenant, index.name)
         while reached < end:
             reached = _consume_batch(database, tenant, index, end)
-            if on_progress:
-                on_progress(max(min(reached, end) - start, 0), end - start)
+            yield start, min(reached, end), end
         if start < end:
             # Clears the flags of the runs that have stayed quiet, or the next query would look at them all.
             feed.sequence(database, tenant)
@@ -49,7 +61,7 @@ def caught_up(
     """
     catch_up(database, tenant, index)
     with database.snapshot() as connection:
-        yield connection, _unsaved(connection, tenant, index)
+        yield connection, unsaved(connection, tenant, index)
 
 
 def not_saved(database: Database, tenant: str, index: Index[Entry]) -> Iterator[Entry]:
@@ -60,8 +72,8 @@ def not_saved(database: Database, tenant: str, index: Index[Entry]) -> Iterator[
     with database.reading() as connection:
         if feed.is_end(connection, tenant, checkpoints.position(connection, tenant, index.name)):
             return
-    with caught_up(database, tenant, index) as (_, batches):
-        for entries in batches:
+    with caught_up(database, tenant, index) as (_, lacking):
+        for entries in lacking:
             yield from entries
 
 
@@ -91,7 +103,8 @@ def _erased(connection: Connection, stretches: Sequence[Stretch]) -> set[int]:
     return set(connection.scalars(named))
 
 
-def _unsaved(connection: Connection, tenant: str, index: Index[Entry]) -> Iterator[list[Entry]]:
+def unsaved(connection: Connection, tenant: str, index: Index[Entry]) -> Iterator[list[Entry]]:
+    """In batches, the entries that the index's tables lack. Takes a snapshot."""
     behind = feed.all_after(connection, tenant, checkpoints.position(connection, tenant, index.name))
     for start in range(0, len(behind), feed.RUNS_AT_ONCE):
         yield index.read(connection, tenant, behind[start : start + feed.RUNS_AT_ONCE])

@@ -15,7 +15,7 @@ Entry = TypeVar("Entry")
 
 @dataclass(frozen=True)
 class Index(Generic[Entry]):
-    """Each function takes a connection and a tenant. Those that write are called under the tenant's lock."""
+    """Each function but `scrub` takes a connection and a tenant. Those that write have the tenant's lock."""
 
     name: str
     """Names its checkpoint."""
@@ -38,3 +38,6 @@ class Index(Generic[Entry]):
 
     check_totals: Callable[[Connection, str], Iterator[Problem]]
     """Finds the faults that no one run shows."""
+
+    scrub: Callable[[Connection], None] | None = None
+    """On SQLite, drops the traces of forgotten rows that rewriting the file would keep. For all tenants."""

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from firstcause.eventstore import feed
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.scrub import scrub
 from firstcause.projections.indexes import checkpoints
 from firstcause.projections.indexes.consumer import catch_up
 from firstcause.projections.indexes.index import Index
@@ -20,6 +21,11 @@ def forget(connection: Connection, tenant: str, run: RunKey) -> None:
     checkpoints.lock(connection, tenant)
     for index in INDEXES:
         index.forget(connection, tenant, run)
+
+
+def scrub_files(database: Database, *, vacuum: bool = True) -> str | None:
+    """After an erasure. Gives why erased text may still be in a SQLite store's files, if it may."""
+    return scrub(database, [index.scrub for index in INDEXES if index.scrub], vacuum=vacuum)
 
 
 def check_run(connection: Connection, tenant: str, run: RunKey) -> dict[str, Problem]:

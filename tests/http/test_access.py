@@ -66,6 +66,7 @@ ROUTES = {
     "POST /v1/runs/{run_id}/reclassify": Use(PEOPLE, {"event_id": "error", "category": "network"}),
     "GET /v1/events": Use(EVERYONE),
     "GET /v1/runs": Use(EVERYONE),
+    "GET /v1/search": Use(EVERYONE, query="text=uses"),
     "GET /v1/runs/{run_id}": Use(EVERYONE),
     "GET /v1/runs/{run_id}/state": Use(EVERYONE),
     "GET /v1/runs/{run_id}/calls/{tool_call_id}": Use(EVERYONE),

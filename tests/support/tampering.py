@@ -15,6 +15,7 @@ PER_RUN_TABLES = (
     "labels",
     "first_causes",
     "requested_calls",
+    "search_terms",
     "restores",
     "feed",
 )

@@ -1,0 +1,18 @@
+"""The index of words: for each event, digests of the words in its masked text, and of its ids.
+
+The index only names the events that may match. A hit is made from the event itself, masked as it is read.
+"""
+
+from firstcause.projections.indexes.index import Index
+from firstcause.projections.indexes.search import entries, storage
+
+INDEX = Index(
+    name="search",
+    read=entries.read,
+    save=entries.save,
+    forget=entries.forget,
+    clear=entries.clear,
+    check_run=entries.check_run,
+    check_totals=entries.check_totals,
+    scrub=storage.refill,
+)

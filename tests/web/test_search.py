@@ -1,0 +1,81 @@
+from firstcause.api.local import search as local_search
+from firstcause.api.web import search
+from firstcause.api.web.links import run_url, url
+from firstcause.projections.indexes import consumer
+from tests.support.story import called, run_started, said, started
+
+KEY = "sk-proj-Zq8vT3mN7xK2pL9wR4bY6cD1fG5hJ0aS"
+
+
+def links(someone, typed):
+    return someone.get(url("search", q=typed)).links("/ui/run")
+
+
+def test_words_are_found_newest_first_and_stay_text(person, runs):
+    runs.append("old", [run_started(), said(f"<script>go()</script> order A-1 {KEY}")])
+    runs.append("new", [run_started(), said("Refund A-1.")])
+    someone = person("auditor")
+    page = someone.get(url("search", q="a-1"))
+    assert page.links("/ui/run") == [run_url("new", 2), run_url("old", 2)]
+    assert "<script>go()</script> order A-1 [redacted]" in " ".join(page.text.split())
+    assert someone.get(url("search", q=KEY)).status == 404
+    assert person("admin", tenant="strangers").get(url("search", q="a-1")).status == 404
+
+
+def test_an_id_of_any_kind_leads_to_its_place(person, runs):
+    story = [
+        run_started(),
+        said(id="m/1"),
+        called("lookup"),
+        started(operation_id="op 7"),
+        called("refund", "c2"),
+    ]
+    runs.append("first", story)
+    someone = person()
+    for typed, seq in [("m/1", "2"), ("op 7 ", "4"), ("c2", "5")]:
+        assert dict(someone.get(url("search", q=typed)).url.params) == {"id": "first", "event": seq}
+
+
+def test_the_start_of_an_id_or_a_label_lists_runs(person, runs, monkeypatch):
+    monkeypatch.setattr(search, "RUNS_A_PAGE", 1)
+    for run_id in ("chat_1", "chat_2", "chatter"):
+        runs.append(run_id, run_started(labels={"key": KEY}))
+    for run_id in ("chat_1", "chatter"):
+        runs.label(run_id, {"tier": 2})
+    someone = person()
+    assert links(someone, "chat_") == [run_url("chat_1"), run_url("chat_2")]
+    first = someone.get(url("search", q="tier=2"))
+    [older] = first.links("/ui/search")
+    assert [page.links("/ui/run")[0] for page in (first, someone.get(older))] == [
+        run_url("chatter"),
+        run_url("chat_1"),
+    ]
+    assert links(someone, "chat%") == links(someone, f"key={KEY}") == links(someone, "=3") == []
+
+
+def test_a_run_named_after_an_order_hides_no_other_run_that_touched_it(person, runs):
+    runs.append("A-1", run_started())
+    runs.append("other", [run_started(), said("About A-1")])
+    assert links(person(), "A-1") == [run_url("A-1"), run_url("other", 2)]
+
+
+def test_hits_come_in_pages(person, runs):
+    runs.append("long", [run_started(), *(said("word") for _ in range(30))])
+    someone = person()
+    first = someone.get(url("search", q="word"))
+    second = someone.get(first.links("/ui/search")[-1])
+    assert first.links("/ui/run") + second.links("/ui/run") == [
+        run_url("long", seq) for seq in range(31, 1, -1)
+    ]
+
+
+def test_a_long_catch_up_shows_progress_and_goes_on_by_itself(person, runs, monkeypatch):
+    monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 3)
+    monkeypatch.setattr(local_search, "INDEXING_S", 0)
+    runs.append("long", [run_started(), said(), said(), said("needle")])
+    someone = person()
+    waiting = someone.http.get(url("search", q="needle"))
+    assert "3 of 4 events" in waiting.text
+    assert someone.get(waiting.headers["refresh"].partition("url=")[2]).links("/ui/run") == [
+        run_url("long", 4)
+    ]
