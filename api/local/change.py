@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import partial
 from typing import Any
 
 from firstcause.api.local import echoes
@@ -55,6 +56,7 @@ class Change:
         """The run's events before this change, if all of them have been read. None is then read again."""
         self._author = author
         self._follows = head.hash
+        self._ahead = echoes.Ahead()
         self._records: list[Record] = []
         self._known: dict[str, Record] = {}
         self._labels: list[tuple[Any, ...]] = []
@@ -84,7 +86,9 @@ class Change:
                 self.enforce_deadline()
         stored: dict[int, Event] = {}
         added: dict[str, Record] = {}
-        for draft in drafts:
+        self._ahead = echoes.Ahead(drafts)
+        for place, draft in enumerate(drafts):
+            self._ahead.place = place
             if earlier := added.get(draft.event.id):
                 check_same(draft, earlier, self.head.salt)
             elif draft.event.id in resent:
@@ -142,8 +146,10 @@ class Change:
 
     def _add(self, draft: Draft, epoch: int | None, error: Record | None = None) -> dict[int, Event]:
         if draft.event.type in MAY_ECHO:
-            calls = echoes.calls_behind(draft, self.state, lambda: self._recent(draft.event.caused_by))
-            draft = echoes.unechoed(draft, calls, self.event_at)
+            recent = partial(self._recent, draft.event.caused_by)
+            draft = echoes.unechoed(
+                draft, echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
+            )
         event, state = draft.event, self.state
         record = self._envelope(event)
         if draft.original:

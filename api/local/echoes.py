@@ -1,9 +1,10 @@
 """Keeps what is secret in a call's arguments out of the errors that follow, whoever wrote them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
@@ -12,39 +13,112 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, redraft
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
-from firstcause.projections.secrets.echoes import MAY_ECHO, error_without_echoes, secrets_of
+from firstcause.projections.secrets.echoes import (
+    MAY_ECHO,
+    error_without_echoes,
+    error_without_possible_secrets,
+    secrets_of,
+)
 
 RECENT_EVENTS = 64
 
 
-def calls_behind(draft: Draft, state: RunState, recent: Callable[[], Iterable[Record]]) -> list[Call]:
-    """The calls that an error may quote: its own or, if it names none, the open and the recent ones."""
+class Behind(NamedTuple):
+    """What an error may quote."""
+
+    arguments: list[Any]
+    lacks_some: bool = False
+    """The arguments of one of its calls have not come yet."""
+
+
+class Ahead:
+    """The arguments in a batch, which an error that comes earlier in it may quote."""
+
+    def __init__(self, drafts: Sequence[Draft] = ()) -> None:
+        self._drafts = drafts
+        self.place = 0
+        """That of the draft being added."""
+
+    @cached_property
+    def _by_call(self) -> dict[str | None, list[Any]]:
+        found: dict[str | None, list[Any]] = {}
+        for draft in self._drafts:
+            for call_id, arguments in _named_in(draft.event.type, draft.event.tool_call_id, draft.data):
+                found.setdefault(call_id, []).append(arguments)
+        return found
+
+    def of_call(self, call_id: str | None) -> list[Any]:
+        return self._by_call.get(call_id, [])
+
+    def soon(self) -> Iterator[Any]:
+        for draft in self._drafts[self.place + 1 : self.place + 1 + RECENT_EVENTS]:
+            yield from (arguments for _, arguments in _named_in(draft.event.type, None, draft.data))
+
+
+def behind(
+    draft: Draft,
+    state: RunState,
+    ahead: Ahead,
+    recent: Callable[[], list[Record]],
+    event_at: Callable[[int], Event],
+) -> Behind:
+    """The arguments of an error's own call or, if it names none, of the open, recent and next ones."""
     event = draft.event
     if not (isinstance(draft.data, dict) and any(map(draft.data.get, MAY_ECHO[event.type]))):
+        return Behind([])
+    recent = cache(recent)
+
+    @cache
+    def named_at(seq: int) -> list[tuple[str | None, Any]]:
+        with suppress(Refused):  # a damaged body must not keep a failure out of the log
+            stored = event_at(seq)
+            return list(_named_in(stored.type, stored.tool_call_id, stored.data))
         return []
+
     if event.type == "tool.failed":
-        calls = [state.find(event.tool_call_id, event.step)]
+        keys, arguments = [(event.tool_call_id, event.step)], []
     else:
-        named = dict.fromkeys((record.tool_call_id, record.step) for record in recent())
-        calls = [*state.calls.open()[-RECENT_EVENTS:], *(state.find(*key) for key in named)]
-    return [call for call in calls if call]
+        keys = [(call.id, call.step) for call in state.calls.open()[-RECENT_EVENTS:]]
+        keys += [(record.tool_call_id, record.step) for record in recent() if record.tool_call_id]
+        arguments = list(ahead.soon())
+    lacks_some = False
+    for call_id, step in dict.fromkeys(keys):
+        call = state.find(call_id, step)
+        its_own = [given for each, given in named_at(call.named_seq) if each == call_id] if call else []
+        if not its_own:  # named without them, as by a span, or not at all
+            seqs = (r.seq for r in recent() if r.tool_call_id == call_id or "calls" in r.facts)
+            its_own = [given for seq in seqs for each, given in named_at(seq) if each == call_id]
+            its_own += ahead.of_call(call_id)
+            lacks_some |= not its_own and _response_is_to_come(state, call)
+        arguments += its_own
+    return Behind(arguments, lacks_some)
 
 
-def unechoed(draft: Draft, calls: list[Call], event_at: Callable[[int], Event]) -> Draft:
-    """The draft itself, unless it quotes a secret of these calls."""
-    secrets = dict.fromkeys(each for given in _arguments(calls, event_at) for each in secrets_of(given))
-    if not secrets:
+def _response_is_to_come(state: RunState, call: Call | None) -> bool:
+    """A response that is there and gave no arguments shows that this writer records none."""
+    if call is None:
+        return True
+    return not state.guarded and (call.step > state.step or (call.step == state.step and not state.responded))
+
+
+def unechoed(draft: Draft, quotable: Behind) -> Draft:
+    """The draft itself, unless it quotes a secret of these arguments."""
+    secrets = dict.fromkeys(each for given in quotable.arguments for each in secrets_of(given))
+    if not (secrets or quotable.lacks_some):
         return draft
-    # As sent: redaction and cutting may leave half of a secret, which could no longer be recognised.
-    sent = codec.json_safe(draft.event.data)
-    data = error_without_echoes(draft.event.type, sent, secrets)
+    # As sent: redaction and cutting may leave too little of a secret for it to be recognised.
+    data = sent = codec.json_safe(draft.event.data)
+    if secrets:
+        data = error_without_echoes(draft.event.type, data, secrets)
+    if quotable.lacks_some:
+        data = error_without_possible_secrets(draft.event.type, data)
     return draft if data == sent else replace(redraft(draft, data), original=draft)
 
 
-def _arguments(calls: list[Call], event_at: Callable[[int], Event]) -> Iterator[Any]:
-    ids = {call.id for call in calls}
-    for seq in sorted({call.named_seq for call in calls}):
-        with suppress(Refused):  # a damaged body must not keep a failure out of the log
-            data = event_at(seq).data
-            named = [call for call in data.get("tool_calls") or () if call["id"] in ids]
-            yield from (each.get("arguments") for each in named or [data])
+def _named_in(kind: str, call_id: str | None, data: Any) -> Iterator[tuple[str | None, Any]]:
+    """The id and arguments of each call whose arguments an event gives."""
+    if kind.startswith("x.") or not isinstance(data, dict):
+        return
+    for call in data.get("tool_calls") or [data]:
+        if call.get("arguments") is not None:
+            yield call.get("id", call_id), call["arguments"]

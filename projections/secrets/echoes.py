@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 from html.entities import codepoint2name
 from typing import Any
 from urllib.parse import unquote
 
-from firstcause.projections.secrets.credentials import REDACTED, looks_generated
-from firstcause.projections.secrets.redaction import credentials_in, redact
+from firstcause.projections.secrets.credentials import REDACTED, Span, looks_generated
+from firstcause.projections.secrets.fragments import LENGTH, Fragments
+from firstcause.projections.secrets.redaction import Finder, credentials_in, redact
 
 # The note of a trace's span repeats the span's error.
 MAY_ECHO = {
@@ -18,14 +20,18 @@ MAY_ECHO = {
     "x.span": ("error",),
 }
 # Classification goes by these, and the writer's own code gave them.
-_NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider")
+_NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider", "event_id")
+_CODES = ("code", "grpc_status", "sqlstate", "finish_reason", "headers")
 _NESTED_ERRORS = ("causes", "members", "context")
 _SHORTEST = 3
-# A shorter secret counts only as a word of its own, since it may be part of any other.
-_UNMISTAKABLE = 6
-# The error is searched once for each, and the pattern of a longer one would take long to compile.
-_MOST = 1000
+# The text is searched once for each pattern, and that of a longer secret would take long to compile.
+_MOST_PATTERNS = 1000
 _LONGEST = 1024
+_MOST_SEARCHED = 10**9
+# Of all the secrets together. Their parts take some 200 bytes for each.
+_MOST_CHARACTERS = 250_000
+_POSSIBLE_SECRET = re.compile(r"""[^\s\0'"`,;:=/\\()\[\]{}<>]{6,}(?<![.?!])""")
+_LETTER, _DIGIT_OR_SIGN = re.compile(r"[^\W\d_]"), re.compile(r"[\d!@#$%^&*+~]")
 _CONTROLS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 
@@ -38,41 +44,82 @@ def secrets_of(arguments: Any) -> list[str]:
         # The token of "Bearer …", one cookie of several, a line of a private key.
         parts = filter(looks_generated, re.split(r"[\s;,=]+", whole))
         found += (whole.strip(), unquote(whole).strip(), *parts)
-    return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and REDACTED not in each][:_MOST]
+    return [each for each in dict.fromkeys(found) if len(each) >= _SHORTEST and REDACTED not in each]
 
 
 def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
     """A copy of the data of an event whose type is in `MAY_ECHO`."""
-    clean = dict(data)
-    for name in data.keys() & set(MAY_ECHO[kind]):
-        is_signal = name == "error" and kind != "x.span" and isinstance(data[name], dict)
-        clean[name] = (_signal if is_signal else without_echoes)(data[name], secrets)
-    return clean
+    return _error(kind, data, _Quotations(secrets), ())
 
 
-def _signal(signal: dict[str, Any] | None, secrets: Collection[str]) -> dict[str, Any] | None:
-    """Value by value, so that the names of its fields stay whatever the secrets are."""
-    if signal is None:
-        return None
-    clean = dict(signal)
-    for name, value in signal.items():
-        if name in _NESTED_ERRORS and value:
-            clean[name] = [_signal(each, secrets) for each in value]
-        elif name not in _NEVER_QUOTE:
-            clean[name] = without_echoes(value, secrets)
-    return clean
+def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    """For an error that may quote arguments which are yet to come, and cannot be changed once they have."""
+    return _error(kind, data, _possible_secrets, _CODES)
 
 
-def without_echoes(value: Any, secrets: Iterable[str]) -> Any:
+def without_echoes(value: Any, secrets: Collection[str]) -> Any:
     """The value itself if it quotes none of them, and else a copy without them and other credentials."""
-    text = json.dumps(value, ensure_ascii=False)
-    pieces = (piece for secret in secrets for piece in _pieces(secret))
-    # No spelling changes a letter or a digit. Bytes are base64 in this text.
-    likely = [piece for piece in pieces if _longest_word(piece) in text or '"$bytes"' in text]
-    if not likely:
-        return value
-    clean = redact(value, also=[re.compile(_spellings(piece)) for piece in likely])
-    return value if clean == redact(value) else clean
+    return _without(value, _Quotations(secrets))
+
+
+def _error(kind: str, data: dict[str, Any], find: Finder, spared: Collection[str]) -> dict[str, Any]:
+    def signal(fields: Any) -> Any:
+        """Value by value, so that the names of its fields stay whatever the secrets are."""
+        if not isinstance(fields, dict):
+            return _without(fields, find)
+        clean = dict(fields)
+        for name, value in fields.items():
+            if name in _NESTED_ERRORS and isinstance(value, list):
+                clean[name] = list(map(signal, value))
+            elif name == "signal":  # of a span's note
+                clean[name] = signal(value)
+            elif name not in _NEVER_QUOTE and name not in spared:
+                clean[name] = _without(value, find)
+        return clean
+
+    quoting = data.keys() & set(MAY_ECHO[kind])
+    return data | {
+        name: signal(data[name]) if name == "error" else _without(data[name], find) for name in quoting
+    }
+
+
+def _without(value: Any, find: Finder) -> Any:
+    clean = redact(value, also=find)
+    return value if clean == value or clean == redact(value) else clean
+
+
+def _possible_secrets(text: str) -> Iterator[Span]:
+    """The words that mix letters with digits or signs."""
+    for word in _POSSIBLE_SECRET.finditer(text):
+        if _LETTER.search(word[0]) and _DIGIT_OR_SIGN.search(word[0]):
+            yield word.span()
+
+
+class _Quotations:
+    """Finds the secrets in the texts of one error. Where that would take long, all of a text counts."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._is_too_much = sum(map(len, secrets)) > _MOST_CHARACTERS
+        secrets = () if self._is_too_much else secrets
+        self._fragments = Fragments(secrets)
+        pieces = [piece for secret in secrets for piece in _pieces(secret)]
+        if len(pieces) > _MOST_PATTERNS:
+            pieces = [piece for piece in pieces if not self._fragments.is_found_whole(piece)]
+        self._is_too_much |= len(pieces) > _MOST_PATTERNS
+        self._pieces = [(_longest_word(piece), piece) for piece in pieces]
+        self._pattern = cache(lambda piece: re.compile(_spellings(piece)))
+        self._left_to_search = _MOST_SEARCHED
+
+    def __call__(self, text: str) -> Iterator[Span]:
+        # A search costs as much as a few dozen characters, however short the text is.
+        self._left_to_search -= len(self._pieces) * (len(text) + 50)
+        if self._is_too_much or self._left_to_search < 0:
+            yield 0, len(text)
+            return
+        for word, piece in self._pieces:
+            if word in text:  # no spelling changes a letter or a digit
+                yield from (match.span() for match in self._pattern(piece).finditer(text))
+        yield from self._fragments.find(text)
 
 
 def _pieces(secret: str) -> Iterator[str]:
@@ -94,8 +141,9 @@ def _spellings(secret: str) -> str:
         else:
             pieces.append(f"(?>{before}(?:{_escaped(character)}){{1,{len(run)}}})")
     pattern = f"(?:{re.escape(secret)}|{''.join(pieces)})"
-    if len(secret) >= _UNMISTAKABLE:
+    if len(secret) >= LENGTH:
         return pattern
+    # It counts only as a word of its own, since it may be part of any other.
     return rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{{2}})){pattern}(?![A-Za-z0-9])"
 
 

@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from firstcause.eventstore.codec import bytes_of
@@ -21,6 +21,8 @@ from firstcause.projections.secrets.credentials import (
 )
 
 __all__ = ["REDACTED", "credentials_in", "mask", "redact", "redact_text"]
+
+Finder = Callable[[str], Iterable[Span]]
 
 # Under these keys of a JSON Schema, "password" names a field's description and not its value.
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")
@@ -46,10 +48,10 @@ def redact_text(text: str) -> str:
     return _Cleaner(strict=True).text(text)
 
 
-def redact(value: Any, also: Sequence[re.Pattern[str]] = ()) -> Any:
+def redact(value: Any, also: Finder | None = None) -> Any:
     """A copy of a JSON value without its credentials, for an error or a request's parameters.
 
-    `also` matches further secrets, which are known from elsewhere.
+    `also` finds further secrets, which are known from elsewhere.
     """
     return _Cleaner(strict=True, also=also).walk(value)
 
@@ -73,9 +75,7 @@ class _TooMuchToRead(Exception):
 class _Cleaner:
     __slots__ = ("also", "depth", "free_work", "removed", "seen", "strict", "work_left")
 
-    def __init__(
-        self, *, strict: bool, also: Sequence[re.Pattern[str]] = (), free_work: float = _FREE_WORK
-    ) -> None:
+    def __init__(self, *, strict: bool, also: Finder | None = None, free_work: float = _FREE_WORK) -> None:
         self.free_work = self.work_left = free_work
         self.strict = strict
         self.also = also
@@ -96,7 +96,8 @@ class _Cleaner:
         for again in range(4):
             spans = find(text, strict=self.strict)
             if self.also and not again:
-                spans += self._known(text)
+                # The secret "act" is not quoted by "[redacted]".
+                spans += self.also(text.replace(REDACTED, "\0" * len(REDACTED)))
             if not spans:
                 break
             parts: list[str] = []
@@ -111,11 +112,6 @@ class _Cleaner:
             if text == before or (len(spans) > _MANY and not _BARED.search(text)):
                 break
         return text
-
-    def _known(self, text: str) -> list[Span]:
-        # The secret "act" is not quoted by "[redacted]".
-        text = text.replace(REDACTED, "\0" * len(REDACTED))
-        return [match.span() for pattern in self.also for match in pattern.finditer(text)]
 
     def _spend(self, work: int) -> None:
         self.work_left -= work

@@ -1,6 +1,7 @@
 """What is secret in a call's arguments stays out of the errors that quote it."""
 
 import html
+import itertools
 import json
 import logging
 import shlex
@@ -187,3 +188,102 @@ def test_a_trace_loses_it_and_keeps_its_cause(sqlite_store, together):
         sqlite_store.events(tracing.run_id, type=kind) for kind in ("tool.failed", "run.failed")
     )
     assert end.caused_by == failure.id
+
+
+KEY = "Zq81LmXw03TbVr55Hc7NdP2k"
+
+
+@pytest.mark.parametrize(
+    ("secret", "quoted", "left"),
+    [
+        (KEY, KEY[:10], "[redacted]"),
+        (KEY, KEY[7:13], "[redacted]"),
+        (KEY, f"{KEY[:4]}...{KEY[-4:]}", "[redacted]...[redacted]"),
+        (KEY, f"****{KEY[-5:]}", "****[redacted]"),
+        (KEY, f"{KEY[:12]}\n  {KEY[12:15]}", "[redacted]"),
+        ("s3cr3t&more+still", "3t%26more%2Bst", "[redacted]"),
+        ("s3cr3t&more+still", "3t&amp;more+st", "[redacted]"),
+        ("пароль-на-вход", json.dumps("пароль-на")[1:-1], "[redacted]"),
+        ("пароль-на-вход", repr("пароль-на".encode())[2:-1], "[redacted]"),
+        ("hunter22", "hunter", "[redacted]"),
+        ("correct horse battery staple", "horse battery", "[redacted]"),
+        ("xkqjwhdbvnmzlporstuvw", "xkqjwhdb...", "[redacted]..."),
+        ("expired-token-4711", "expired", "expired"),
+        (KEY, KEY[5:9], KEY[5:9]),
+    ],
+    ids=range(14),
+)
+def test_a_part_of_a_secret_goes_unless_it_may_be_chance(secret, quoted, left):
+    assert without_echoes(f"got ({quoted}), no", secrets_of({"password": secret})) == f"got ({left}), no"
+
+
+def test_any_of_thousands_of_secrets_is_found_and_the_errors_own_words_stay():
+    keys = [f"k{number:05}-Xw&{number * 7919}" for number in range(5000)]
+    secrets = secrets_of({"secrets": [*keys, "p1n"]})
+    text = f"neither {keys[-1]} nor {quote(keys[-2])} nor p1n is right"
+    assert without_echoes(text, secrets) == "neither [redacted] nor [redacted] nor [redacted] is right"
+
+
+@pytest.mark.parametrize(
+    "secrets", [[f"p{n}" for n in range(10, 1500)], [KEY * 11_000]], ids=["many", "long"]
+)
+def test_with_too_much_to_search_for_the_errors_text_is_hidden_and_it_is_still_stored(sqlite_store, secrets):
+    error = {"http_status": 503, "message": f"{secrets[-1][:30]} is wrong"}
+    story = [run_started(), called("lookup", arguments={"secrets": secrets}), started(), failed(error=error)]
+    sqlite_store.append("run", story)
+    [failure] = sqlite_store.events("run", type="tool.failed", exact=True)
+    assert (failure.category, failure.data["error"]["message"]) == ("unavailable", "[redacted]")
+
+
+@pytest.mark.parametrize("first", [[], [started(name="lookup")]], ids=["unnamed", "named without arguments"])
+@pytest.mark.parametrize(("together", "secret"), [(True, "swordfish"), (False, SECRET)])
+def test_an_error_that_comes_before_the_arguments_loses_it(store, first, together, secret):
+    error = {"code": "E4711x", "message": f"cannot bind with {secret}."}
+    events = [
+        run_started(mode="observed"),
+        *first,
+        failed(error=error),
+        event("run.failed", error=error),
+        called("lookup", arguments={"password": secret}),
+    ]
+    for batch in [events] if together else events:
+        store.append("run", batch)
+    assert secret not in outside_the_arguments(store, "run")
+    [failure] = store.events("run", type="tool.failed", exact=True)
+    assert failure.data["error"] == {"code": "E4711x", "message": "cannot bind with [redacted]."}
+
+
+def test_arguments_count_that_came_between_a_calls_start_and_its_error(store):
+    store.append("run", [run_started(mode="observed"), started(name="lookup")])
+    store.append("run", called("lookup", arguments={"password": "swordfish"}))
+    [failure, _] = store.append("run", failed(error={"message": "swordfish is wrong for order A-4711"}))
+    assert failure.data["error"] == {"message": "[redacted] is wrong for order A-4711"}
+
+
+def test_a_trace_without_content_keeps_its_errors_words(sqlite_store):
+    tracing = traces.Tracing()
+    with suppress(RuntimeError), tracing.agent():
+        with tracing.span("chat", {"gen_ai.operation.name": "chat"}):
+            pass
+        with tracing.span("lookup", {"gen_ai.tool.name": "lookup"}):
+            raise RuntimeError("no order A-4711")
+    for span in tracing.spans:
+        traces.send(sqlite_store, [span])
+    errors = [
+        each.data["error"] for each in sqlite_store.events(tracing.run_id) if each.type.endswith(".failed")
+    ]
+    assert [error["message"] for error in errors] == ["no order A-4711"] * 2
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_trace_loses_it_in_any_order_of_its_spans(sqlite_store, order):
+    tracing = traces.Tracing()
+    with suppress(RuntimeError), tracing.agent():
+        tracing.turn([traces.says("user", "Log in")], traces.calls("c1", **LOGIN))
+        with tracing.span("lookup", {"gen_ai.tool.name": "lookup", "gen_ai.tool.call.id": "c1"}):
+            raise RuntimeError(f"cannot bind with {SECRET}")
+    for number in order:
+        traces.send(sqlite_store, [tracing.spans[number]])
+    assert SECRET not in outside_the_arguments(sqlite_store, tracing.run_id)
+    [failure] = sqlite_store.events(tracing.run_id, type="tool.failed")
+    assert next(sqlite_store.events(tracing.run_id, type="run.failed", last=1)).caused_by == failure.id

@@ -78,7 +78,8 @@ def repeats(outer: dict[str, Any], inner: dict[str, Any]) -> bool:
         return True
     if said:
         message, stack = (redact_text(outer.get(name, "")) for name in ("message", "stack"))
-        return _quotes(message, said) or _quotes(stack, f"{class_of(inner)}: {said}")
+        is_hidden = REDACTED in message and _quotes(said, message) and class_of(outer) == class_of(inner)
+        return is_hidden or _quotes(message, said) or _quotes(stack, f"{class_of(inner)}: {said}")
     return class_of(outer) == class_of(inner) != ""
 
 

@@ -13,6 +13,7 @@ from firstcause.api.importers.otlp.spans import Span
 from firstcause.api.importers.otlp.turns import add_messages, add_turn, is_final_answer, is_reported
 from firstcause.api.importers.otlp.values import as_name, decoded
 from firstcause.projections.drafts import present
+from firstcause.projections.secrets.echoes import error_without_possible_secrets
 
 
 class Translation(Draft):
@@ -44,7 +45,7 @@ class Translation(Draft):
         return event | {"data": note.model_dump(exclude_defaults=True)} if event["type"] == NOTE else event
 
     def _take(self, span: Span) -> None:
-        role, error = self.batch.roles[span.id], error_of(span)
+        role, error = self.batch.roles[span.id], self._error_of(span)
         cause = self._repeated_by(span, error) if error is not None else None
         if role == "plain" and not (cause or self._is_root(span)):
             return
@@ -82,6 +83,13 @@ class Translation(Draft):
         if losses := losses_of(span):
             self.emit(span, "dropped", DROPPED, span.end, losses, step=step)
         self.emit(span, "span", NOTE, span.end, note, step=step)
+
+    def _error_of(self, span: Span) -> dict[str, Any] | None:
+        """An agent's span that has overtaken those within it may quote arguments that are yet to come."""
+        error = error_of(span)
+        if error and self.batch.roles[span.id] == "agent" and not self.known.children[span.id]:
+            error = error_without_possible_secrets("run.failed", {"error": error})["error"]
+        return error
 
     def _repeated_by(self, span: Span, error: dict[str, Any]) -> NotedError | None:
         """The error beneath this span that it only passes on."""
@@ -128,7 +136,7 @@ class Translation(Draft):
             output = None if note.turn else output
             self.emit(root, "end", "run.completed", root.end, present(output=output))
             return
-        error = error_of(self.taken[note.span_id][0]) if note.span_id in self.taken else None
+        error = self._error_of(self.taken[note.span_id][0]) if note.span_id in self.taken else None
         error = error or dict(note.error.signal)
         if is_cancellation(error):
             self.emit(root, "end", "run.cancelled", root.end, {"reason": "cancelled"})
