@@ -179,6 +179,9 @@ class AsyncStore:
     cause_groups = _awaited(Store.cause_groups)
     cause_run_page = _awaited(Store.cause_run_page)
     cause_buckets = _awaited(Store.cause_buckets)
+    usage = _awaited(Store.usage)
+    usage_rows = _awaited(Store.usage_rows)
+    run_usage = _awaited(Store.run_usage)
 
     verify = _awaited(Store.verify)
     seal = _awaited(Store.seal)

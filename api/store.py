@@ -68,6 +68,7 @@ from firstcause.projections.run.views import (
     Status,
 )
 from firstcause.projections.search import Hit, SearchPage, SearchQuery
+from firstcause.projections.usage.views import RunUsage, UsageQuery, UsageRow
 from firstcause.recorder.context import is_inside_a_call_on
 from firstcause.recorder.held_run import close_all
 from firstcause.recorder.opening import Decisions, Opener, Options, StartOptions
@@ -464,6 +465,22 @@ class Store(ABC):
     def cause_chart(self, /, **filters: Any) -> list[CauseBucket]:
         """Runs, and runs with a first cause, over time. The filters are those of `ChartQuery`."""
         return self.cause_buckets(checked(ChartQuery, **filters))
+
+    # Usage and cost
+
+    @operation("GET /v1/usage", "read", "usage", route_name="get_usage", timeout_s=None)
+    @abstractmethod
+    def usage_rows(self, query: UsageQuery) -> list[UsageRow]:
+        """Model requests, their tokens and their cost, in order of time and then the dearest first."""
+
+    def usage(self, /, by: Sequence[str] = (), **filters: Any) -> list[UsageRow]:
+        """Requests, tokens and cost, as in `by=["day", "label:team"]`. The filters are `UsageQuery`'s."""
+        return self.usage_rows(checked(UsageQuery, by=[by] if isinstance(by, str) else by, **filters))
+
+    @operation("GET /v1/runs/{run_id}/usage", "read", "usage", route_name="get_run_usage")
+    @abstractmethod
+    def run_usage(self, run_id: str) -> RunUsage:
+        """What the run used and cost: step by step, in all, and with the runs below it."""
 
     # The feed
 

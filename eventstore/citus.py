@@ -20,6 +20,8 @@ _BY_RUN = (
     "requested_calls",
     "search_terms",
     "restores",
+    "charges",
+    "usage_labels",
 )
 _ON_EVERY_WORKER = ("feed",)
 

@@ -124,6 +124,9 @@ class MessageAddedData(Frozen):
 class HistoryCompactedData(Frozen):
     summary: Annotated[str, StringConstraints(pattern=r"\S")]
     keep_steps: Count = Field(default=0, description="The newest steps, which the model still sees whole.")
+    usage: dict[str, Any] | None = Field(default=None, description="Of the request that wrote the summary.")
+    provider: Name | None = None
+    model: Name | None = None
 
 
 class ModelRequestedData(Frozen):
@@ -314,7 +317,10 @@ class UsageFacts(TypedDict, total=False):
     usage: list[int]
     """Input and output tokens."""
     cached: int
-    """Those of the input tokens that were read from the provider's cache."""
+    """Those of the input tokens that were read from the provider's cache. It is noted even if 0, since
+    version 0.1.0 never noted it, and its `usage` lacks some tokens."""
+    cache_written: list[int]
+    """Those that were written to it, and how many of these are kept for an hour."""
     cost: int
     """In billionths of a dollar, under a budget in dollars."""
     unpriced: bool
@@ -404,7 +410,7 @@ class HistoryCompacted(NewEvent):
     type: Literal["history.compacted"] = "history.compacted"
     data: HistoryCompactedData
 
-    class Facts(TypedDict, total=False):
+    class Facts(UsageFacts, total=False):
         from_step: int
         """The first step that is not replaced."""
 

@@ -64,6 +64,8 @@ class CauseLink(Frozen):
 
 class RunErasedData(AdminData):
     links: list[CauseLink] = []
+    recounts: list[list[int]] = []
+    """For each request whose facts lack tokens that its content had: its seq, and the right counts."""
 
 
 class RestrictedReadData(AdminData):

@@ -1,7 +1,8 @@
-"""What a user adds to the built-in rules: their own codes, retry budgets, and the effects of their tools."""
+"""What a user adds to the built-in rules: their own codes, retry budgets, tools' effects and prices."""
 
 import hashlib
 import os
+from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -28,6 +29,7 @@ Remedy = Literal[
 ]
 Attempts = Annotated[int, Field(ge=1, le=1_000_000, strict=True)]
 Seconds = Annotated[float, Field(ge=0, le=365 * 86400, strict=True)]
+Dollars = Annotated[float, Field(ge=0, le=10_000, strict=True)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -72,6 +74,25 @@ class Rule(Frozen):
 _SIGNALS = ("code", "http_status", "sqlstate", "grpc_status", "jsonrpc_code", "finish_reason")
 
 
+class Price(Frozen):
+    """A model's rates, in dollars for a million tokens."""
+
+    model: Text = Field(description="A name, or a pattern such as `llama-*`.")
+    provider: Text | None = None
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    since: date | None = Field(None, description="The first day, in UTC, on which it holds.")
+    over_tokens: Annotated[int, Field(ge=0, lt=2**31, strict=True)] = Field(
+        0, description="It holds for requests whose input is larger than this."
+    )
+
+    def covers(self, provider: str | None, model: str) -> bool:
+        return self.provider in (None, provider) and (model == self.model or fnmatchcase(model, self.model))
+
+
 class Policy(Frozen):
     """Built from keywords or by `load`. Either refuses a wrong entry as `invalid_policy`."""
 
@@ -83,6 +104,7 @@ class Policy(Frozen):
     tool_attempts: dict[str, Attempts] = {}
     tools: dict[str, Effect] = {}
     rules: list[Rule] = []
+    prices: list[Price] = []
 
     def __init__(self, /, **entries: Any) -> None:
         try:
@@ -108,8 +130,8 @@ class Policy(Frozen):
 
     @property
     def version(self) -> str:
-        """The built-in rules' version and, after a plus sign, a digest of what the user changed."""
-        changes = self.model_dump_json(exclude_defaults=True)
+        """The built-in rules' version and, after a plus sign, a digest of what the user changed in them."""
+        changes = self.model_dump_json(exclude={"prices"}, exclude_defaults=True)
         if changes == "{}":
             return str(RULES_VERSION)
         return f"{RULES_VERSION}+{hashlib.sha256(changes.encode()).hexdigest()[:12]}"

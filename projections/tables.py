@@ -1,4 +1,4 @@
-"""The stored projections. They hold no content, and `rebuild` makes them again from the log."""
+"""The stored projections. An erasure takes content out of them, and `rebuild` makes them from the log."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Table, Text
 
@@ -77,4 +77,30 @@ run_counts = Table(
     *columns(BigInteger, "span", "start"),
     *columns(Text, "tenant", "agent"),
     *columns(Integer, "runs", "with_first_cause"),
+)
+
+charges = Table(
+    "charges",
+    metadata,
+    *columns(BigInteger, "run_no", "at"),
+    *columns(Text, "tenant", "run_id", "agent", "provider", "model"),
+    *columns(Integer, "seq", "failed"),
+    *columns(BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "cost"),
+)
+
+usage_labels = Table(
+    "usage_labels",
+    metadata,
+    Column("run_no", BigInteger),
+    *columns(Text, "tenant", "run_id", "parent_id"),
+    *columns(LargeBinary, "own", "counted"),
+)
+
+usage_counts = Table(
+    "usage_counts",
+    metadata,
+    *columns(Text, "tenant", "agent", "provider", "model"),
+    *columns(LargeBinary, "label_key", "label", "label_text", "kind"),
+    *columns(BigInteger, "span", "start", "size", "requests", "failed"),
+    *columns(BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "cost"),
 )

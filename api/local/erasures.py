@@ -21,6 +21,7 @@ from firstcause.eventstore.queries import checked
 from firstcause.eventstore.records import NO_HASH, Record, read_event
 from firstcause.projections.causes import links_to_keep
 from firstcause.projections.indexes import upkeep
+from firstcause.projections.indexes.usage.reading import recounts_to_keep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
 from firstcause.projections.replay import drop_labels
 from firstcause.projections.run.views import RunSummary
@@ -60,7 +61,7 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
     with store.database.snapshot() as connection:
         row = store.run_row(connection, run.run_id)
         key = RunKey(row.run_no, row.run_id)
-        links = _links(connection, key, row)
+        kept = _to_keep(connection, key, row)
     with store.writer.locked(store.author, run.run_id) as locked:
         change = locked.change
         if change.state.erased:
@@ -68,10 +69,10 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
         if spared := why_spared(change.state):
             return spared
         if locked.row.seq != row.seq:
-            links = _links(locked.connection, key, locked.row)
+            kept = _to_keep(locked.connection, key, locked.row)
         remove_content(locked.connection, store.tenant, key, until=locked.row.seq)
         drop_labels(locked.connection, key)
-        change.append_own(RunErased(data=RunErasedData(actor=data.actor, reason=data.reason, links=links)))
+        change.append_own(RunErased(data=RunErasedData(actor=data.actor, reason=data.reason, **kept)))
         change.columns["salt"] = None
         change.head.salt = b""
     return run
@@ -119,6 +120,11 @@ def _digest_alone(body: bytes) -> bytes:
     except ValueError:
         # A damaged body may still hold text, so it goes too. `verify` goes on naming its event.
         return bodies.withheld(NO_HASH).stored
+
+
+def _to_keep(connection: Connection, run: RunKey, row: Any) -> dict[str, Any]:
+    """What was read from the content, and is no content itself."""
+    return {"links": _links(connection, run, row), "recounts": recounts_to_keep(connection, row.tenant, run)}
 
 
 def _links(connection: Connection, run: RunKey, row: Any) -> list[CauseLink]:

@@ -20,6 +20,7 @@ from firstcause.projections.conversation.fold import Conversation, check_readabl
 from firstcause.projections.conversation.last_steps import events_to_fold
 from firstcause.projections.drafts import check_name
 from firstcause.projections.indexes import consumer, first_causes, requested_calls
+from firstcause.projections.indexes.usage import reading
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.next import call_view, state_view
 from firstcause.projections.run.state import RunState
@@ -102,6 +103,8 @@ def state(store: LocalBase, run_id: str, at_seq: int | None = None) -> State:
                 evolve(state, record)
         else:
             raise Refused("not_found", f"run {run_id} has the events 1 to {row.seq}")
+        if state.undercounted:
+            _recount(connection, store.tenant, run, state)
         return state_view(state, _stop_reason_in_words(connection, run, state))
 
 
@@ -130,6 +133,13 @@ def transcript(
         conversation = Conversation(state, events)
         snapshots.load_calls(connection, run, state, conversation.calls_to_look_up())
         return transcript_of(conversation, format, last_steps)
+
+
+def _recount(connection: Connection, tenant: str, run: RunKey, state: RunState) -> None:
+    requests = reading.requests_in(connection, tenant, [reading.whole(run, state.seq)])
+    charges = [request.charge(state.agent) for request in requests]
+    state.input_tokens = sum(charge.input for charge in charges)
+    state.output_tokens = sum(charge.output for charge in charges)
 
 
 def _stop_reason_in_words(connection: Connection, run: RunKey, state: RunState) -> str | None:

@@ -16,6 +16,7 @@ from firstcause.api.local import (
     restores,
     runs,
     search,
+    usage,
     verification,
     work,
 )
@@ -64,6 +65,9 @@ class LocalStore(LocalBase):
     cause_buckets = first_causes.cause_buckets
 
     search_page = search.search_page
+
+    usage_rows = usage.usage_rows
+    run_usage = usage.run_usage
 
     feed_page = feed.feed_page
 

@@ -144,6 +144,7 @@ def upgrade() -> None:
     if not sqlite:
         _shard_like_runs(connection, "requested_calls")
         _shard_like_runs(connection, "search_terms")
+    _add_usage(connection, sqlite)
 
 
 def _shard_like_runs(connection: Connection, table: str) -> None:
@@ -156,6 +157,51 @@ def _shard_like_runs(connection: Connection, table: str) -> None:
 
 def _has_citus(connection: Connection) -> bool:
     return bool(connection.scalar(text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'")))
+
+
+def _add_usage(connection: Connection, sqlite: bool) -> None:
+    """The index of usage. It fills itself from the feed."""
+    sums = ", ".join(
+        f"{name} {{big}} NOT NULL"
+        for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "cost")
+    )
+    names = "agent {text} NOT NULL, provider {text} NOT NULL, model {text} NOT NULL"
+    words = (
+        SQLITE | {"bytes": "BLOB", "shard": ""}
+        if sqlite
+        else POSTGRESQL | {"bytes": "BYTEA", "shard": "run_id,"}
+    )
+    for statement in (
+        f"""CREATE TABLE {{s}}charges (
+            run_no {{big}} NOT NULL, seq INTEGER NOT NULL, tenant {{text}} NOT NULL, run_id {{text}} NOT NULL,
+            at {{big}} NOT NULL, {names}, failed INTEGER NOT NULL, {sums},
+            PRIMARY KEY ({{shard}} run_no, seq)
+        ) {{clustered}}""",
+        "CREATE INDEX charges_by_time ON {s}charges (tenant, at)",
+        """CREATE TABLE {s}usage_labels (
+            run_id {text} NOT NULL, tenant {text} NOT NULL, run_no {big} NOT NULL, parent_id {text},
+            own {bytes} NOT NULL, counted {bytes} NOT NULL, PRIMARY KEY (run_id, tenant)
+        ) {clustered}""",
+        """CREATE INDEX usage_labels_by_parent ON {s}usage_labels (tenant, parent_id)
+            WHERE parent_id IS NOT NULL""",
+        f"""CREATE TABLE {{s}}usage_counts (
+            tenant {{text}} NOT NULL, label_key {{bytes}} NOT NULL, span {{big}} NOT NULL,
+            start {{big}} NOT NULL, label {{bytes}} NOT NULL, kind {{bytes}} NOT NULL,
+            label_text {{bytes}} NOT NULL, {names},
+            size {{big}} NOT NULL, requests {{big}} NOT NULL, failed {{big}} NOT NULL, {sums},
+            PRIMARY KEY (tenant, label_key, span, start, label, kind)
+        ) {{clustered}}""",
+        "CREATE INDEX usage_counts_by_label ON {s}usage_counts (label, span, start)",
+    ):
+        op.execute(statement.format(**words))
+    if not sqlite:
+        erasable = {"usage_labels": ("own", "counted"), "usage_counts": ("label_key", "label", "label_text")}
+        # The tables have no shards yet, and Citus refuses SET STATISTICS only on one that has.
+        for table, columns in erasable.items():
+            unsampled = ", ".join(f"ALTER {column} SET STATISTICS 0" for column in columns)
+            op.execute(f"ALTER TABLE firstcause.{table} {unsampled}")
+        for table in ("charges", "usage_labels"):
+            _shard_like_runs(connection, table)
 
 
 def _stop_sampling(connection: Connection) -> None:

@@ -11,7 +11,7 @@ from firstcause.eventstore.clock import to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Signal
-from firstcause.projections.prices import cost_of, limits_of
+from firstcause.projections.prices import Tariff, cost_of, limits_of
 from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens
 from firstcause.projections.run import rules
@@ -19,6 +19,7 @@ from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide_tool_events import ToolEventDecider
 from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
+from firstcause.projections.usage.charges import note_tokens
 
 _FORMAT = 2
 _MOST_QUEUED = 1000
@@ -136,6 +137,10 @@ class Decider(ToolEventDecider):
         self, event: sent.HistoryCompacted, record: Record[sent.HistoryCompacted.Facts]
     ) -> None:
         record.note({"from_step": self.state.first_step_to_keep(event.data.keep_steps)})
+        data = event.data
+        if data.usage or data.model:
+            record.provider, record.model = data.provider, data.model
+            self._note_usage(record, count_usage(data.usage), record.model)
 
     def _place_model_event(self, record: Record[Any], provider: str | None, model: str | None) -> int:
         step = record.step = self.state.step_to_request if record.step is None else record.step
@@ -168,10 +173,9 @@ class Decider(ToolEventDecider):
             self._note_effects(record.facts, [call.name for call in data.tool_calls])
 
     def _note_usage(self, record: Record[Any], used: Tokens, model: str | None) -> None:
-        if any(used):
-            record.note({"usage": [used.input, used.output], "cached": used.cache_read})
+        note_tokens(record.facts, used)
         if self.state.priced:
-            cost = cost_of(used, record.provider, model)
+            cost = cost_of(used, Tariff(self.policy.prices, record.provider, model), record.happened_at)
             record.note({"cost": cost or 0, "unpriced": cost is None})
 
     def _model_failed(
@@ -183,6 +187,8 @@ class Decider(ToolEventDecider):
         if isinstance(partial, dict) and any(used := count_usage(partial.get("usage"))):
             model = partial.get("model")
             self._note_usage(record, used, model if model and isinstance(model, str) else record.model)
+        else:
+            note_tokens(record.facts, Tokens())
         if signal.provider is None and record.provider:
             signal = signal.model_copy(update={"provider": record.provider})
         failures = self.state.model_failures + 1 if step == self.state.step else 1

@@ -11,6 +11,7 @@ from firstcause.projections.run import transitions
 from firstcause.projections.run.readiness import ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import begin_step, move_past_calls, wait_until
+from firstcause.projections.usage.charges import REPLIES, needs_recount
 
 # The worker's own events in the middle of a turn, which leave a run as ready as it was.
 _ROUTINE = frozenset({"model.requested", "model.responded", "tool.started", "tool.succeeded"})
@@ -56,6 +57,8 @@ def evolve(state: RunState, event: Record) -> None:
         state.input_tokens += usage[0]
         state.output_tokens += usage[1]
         state.cost += event.facts.get("cost", 0)
+    if event.type in REPLIES and needs_recount(event.facts):
+        state.undercounted = True
     if (event.late or "ignored" in event.facts) and not counts(event):
         return
     if event.type in _ASKING:
@@ -233,6 +236,7 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
 
 def _history_compacted(state: RunState, event: Record[events.HistoryCompacted.Facts]) -> None:
     state.compacted_seq, state.from_step = event.seq, event.facts.get("from_step", 0)
+    state.unpriced |= "unpriced" in event.facts
     unsettled = {*state.steps_with_news, *(call.step for call in state.calls.open())}
     state.spared_steps = sorted(step for step in unsettled if step < state.from_step)
     # The next request is another one than that which was too long.

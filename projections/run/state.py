@@ -107,6 +107,8 @@ class RunState:
     """In billionths of a dollar, of the responses that a budget in dollars covered."""
     priced: bool = False
     unpriced: bool = False
+    undercounted: bool = False
+    """It has requests that version 0.1.0 counted, so its tokens must be counted again to be shown."""
     turn_steps: int = 0
     same_failures: dict[str, list[Any]] = field(default_factory=dict)
     """By a call's fingerprint: that of its newest error, how many steps of this turn had it, the last."""

@@ -75,6 +75,8 @@ ROUTES = {
     "GET /v1/causes": Use(EVERYONE),
     "GET /v1/causes/runs": Use(EVERYONE, query="fingerprint=none"),
     "GET /v1/causes/chart": Use(EVERYONE),
+    "GET /v1/usage": Use(EVERYONE),
+    "GET /v1/runs/{run_id}/usage": Use(EVERYONE),
     "POST /v1/classify": Use(EVERYONE, {"error": {"code": "timeout"}}),
     "GET /v1/feed": Use(EVERYONE),
     "GET /v1/tail": Use(EVERYONE, query="follow=false"),

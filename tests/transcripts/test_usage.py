@@ -3,7 +3,7 @@
 import pytest
 
 from firstcause import Budget, Failed, Paused, Reply
-from firstcause.projections.prices import PER_DOLLAR, cost_of
+from firstcause.projections.prices import PER_DOLLAR, Tariff, cost_of
 from firstcause.projections.providers import count_usage
 
 # Each says that 1,000 tokens went in, 900 of them from the cache, and that 50 came out.
@@ -71,14 +71,19 @@ def test_a_usage_that_makes_no_sense_counts_as_none(usage):
 
 
 def test_a_cache_larger_than_the_input_is_still_priced():
-    assert cost_of(count_usage({"input_tokens": 4, "cached_tokens": 9}), "openai", "gpt-4o") == 5000
+    assert (
+        cost_of(count_usage({"input_tokens": 4, "cached_tokens": 9}), Tariff([], "openai", "gpt-4o"), 0)
+        == 5000
+    )
 
 
 def test_each_kind_of_token_has_its_own_rate():
     usage = {"input_tokens": 10, "cache_read_input_tokens": 90_000, "cache_creation_input_tokens": 2000}
     usage |= {"cache_creation": {"ephemeral_1h_input_tokens": 500}, "output_tokens": 100}
     dollars = (10 * 3 + 90_000 * 0.3 + 1500 * 3.75 + 500 * 6 + 100 * 15) / 1e6
-    assert cost_of(count_usage(usage), "anthropic", "claude-sonnet-4-5") == round(dollars * PER_DOLLAR)
+    assert cost_of(count_usage(usage), Tariff([], "anthropic", "claude-sonnet-4-5"), 0) == round(
+        dollars * PER_DOLLAR
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Select, Table, bindparam, exists, func, liter
 
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.tables import runs
+from firstcause.projections.indexes import counts
 from firstcause.projections.indexes.first_causes.entries import RUNS, SPANS, read_entry
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
@@ -84,9 +85,6 @@ def _due_counts(tenant: str) -> Iterator[tuple[Table, int, Select[Any]]]:
 
 def _by_span(tenant: str, span: int, moment: str) -> Select[Any]:
     entry = first_causes.c
-    # Written out, since PostgreSQL takes an expression with parameters for another in GROUP BY.
-    time, width = entry[moment], literal_column(str(span), entry[moment].type)
-    # SQL's remainder has the sign of the time, and a writer's clock may be before 1970.
-    start = time - (time % width + width) % width
+    width, start = literal_column(str(span), entry[moment].type), counts.start_of(entry[moment], span)
     keys = select(entry.tenant, width.label("span"), start.label("start"), entry.agent)
     return keys.where(entry.tenant == tenant).group_by(entry.tenant, start, entry.agent)

@@ -1,13 +1,12 @@
 """Works out each run's entry in the index of first causes, and keeps the counts in step with the entries."""
 
-import importlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Table, bindparam, select
+from sqlalchemy import Connection, Row, Table, select
 
-from firstcause.eventstore.clock import to_micros
+from firstcause.eventstore.clock import DAY, HOUR, MINUTE, to_micros
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.feed import Stretch, runs_of
 from firstcause.eventstore.log import RunKey, read_run
@@ -16,13 +15,11 @@ from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections.causes.analysis import Tree
 from firstcause.projections.causes.fingerprint import fingerprint, masked
+from firstcause.projections.indexes import counts
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
-MINUTE = 60_000_000
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
 # Each divides the one before it.
-SPANS = (30 * DAY, DAY, HOUR, MINUTE)
+SPANS = (counts.WIDEST_SPAN, DAY, HOUR, MINUTE)
 
 
 class Entry(NamedTuple):
@@ -151,34 +148,10 @@ def _count(connection: Connection, tenant: str, changes: Sequence[Change]) -> No
 
     key_names = ("span", "start", "agent")
     rows = [(dict(zip(key_names, key, strict=True)), added) for key, added in by_start.items()]
-    _add(connection, run_counts, tenant, key_names, ("runs", "with_first_cause"), rows)
+    counts.add(connection, run_counts, tenant, key_names, ("runs", "with_first_cause"), rows)
     cause_names = (*key_names, "fingerprint")
     rows = [
         ({**dict(zip(cause_names, key, strict=True)), **described[key[-1]]}, added)
         for key, added in by_cause.items()
     ]
-    _add(connection, cause_counts, tenant, cause_names, ("runs", "recovered_runs"), rows)
-
-
-def _add(
-    connection: Connection,
-    table: Table,
-    tenant: str,
-    key: Sequence[str],
-    counts: Sequence[str],
-    rows: Sequence[tuple[dict[str, Any], Counter[str]]],
-) -> None:
-    values = [
-        {"tenant": tenant, **columns, **{name: added[name] for name in counts}}
-        for columns, added in rows
-        if any(added.values())
-    ]
-    if not values:
-        return
-    # By name, so that a SQLite store never loads the other dialect.
-    insert = importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
-    sums = {name: table.c[name] + insert.excluded[name] for name in counts}
-    connection.execute(insert.on_conflict_do_update(index_elements=["tenant", *key], set_=sums), values)
-    if lowered := [row for row in values if any(row[name] < 0 for name in counts)]:
-        same_key = (table.c[name] == bindparam(name) for name in ("tenant", *key))
-        connection.execute(table.delete().where(*same_key, *(table.c[name] == 0 for name in counts)), lowered)
+    counts.add(connection, cause_counts, tenant, cause_names, ("runs", "recovered_runs"), rows)

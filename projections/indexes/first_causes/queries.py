@@ -6,25 +6,21 @@ Each query takes `pending`: the changes that are not saved, as on a read-only st
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Table, func, literal, select, tuple_, union_all
 
 from firstcause.eventstore.audit import find_run, unindexed
-from firstcause.eventstore.clock import to_micros, to_time
+from firstcause.eventstore.clock import DAY, HOUR, MINUTE, to_time
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import read_run
 from firstcause.eventstore.queries import bad_cursor, from_cursor, to_cursor
 from firstcause.projections.causes.fingerprint import routed_suffix
 from firstcause.projections.causes.views import CauseBucket, CauseQuery, CauseRunQuery, ChartQuery, RunsQuery
-from firstcause.projections.indexes import consumer
+from firstcause.projections.indexes import consumer, counts
 from firstcause.projections.indexes.first_causes import INDEX
 from firstcause.projections.indexes.first_causes.entries import (
-    DAY,
     ENTRIES,
-    HOUR,
-    MINUTE,
     SPANS,
     Change,
     Entry,
@@ -33,8 +29,6 @@ from firstcause.projections.indexes.first_causes.entries import (
 )
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
-_EARLIEST = to_micros(datetime.min.replace(tzinfo=UTC))
-_LATEST = to_micros(datetime.max.replace(tzinfo=UTC))
 _GROUPS_A_STATEMENT = 100
 _WIDTHS = (
     *(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30)),
@@ -52,9 +46,7 @@ def caught_up(database: Database, tenant: str) -> Iterator[tuple[Connection, lis
 
 
 def _window(query: RunsQuery) -> range:
-    # Open ends lie on the widest span, so that they need no finer counts.
-    start = to_micros(query.since) if query.since else _EARLIEST // SPANS[0] * SPANS[0]
-    return range(start, to_micros(query.until) if query.until else (_LATEST // SPANS[0] + 1) * SPANS[0])
+    return counts.window(query.since, query.until)
 
 
 def _columns(query: RunsQuery) -> dict[str, Any]:
@@ -91,7 +83,7 @@ def totals(connection: Connection, tenant: str, query: CauseQuery, pending: Sequ
     caused: Counter[str] = Counter()
     recovered: Counter[str] = Counter()
     window = _window(query)
-    for span, part in _cover(window, SPANS):
+    for span, part in counts.cover(window, SPANS):
         for fingerprint, runs, recovered_runs in connection.execute(_counts(tenant, query, span, part)):
             caused[fingerprint] += runs
             recovered[fingerprint] += recovered_runs
@@ -100,22 +92,6 @@ def totals(connection: Connection, tenant: str, query: CauseQuery, pending: Sequ
             (recovered if entry.recovered else caused)[entry.fingerprint] += sign
     found = (Total(fingerprint, runs, recovered[fingerprint]) for fingerprint, runs in caused.items() if runs)
     return sorted(found, key=lambda total: (-total.runs, -total.recovered_runs, total.fingerprint))
-
-
-def _cover(window: range, spans: Sequence[int]) -> Iterator[tuple[int | None, range]]:
-    """Splits a time into the fewest whole spans, and the seconds that are left over at each end."""
-    if not window:
-        return
-    if not spans:
-        yield None, window
-        return
-    whole = range(-(-window.start // spans[0]) * spans[0], window.stop // spans[0] * spans[0])
-    if not whole:
-        yield from _cover(window, spans[1:])
-        return
-    yield spans[0], whole
-    yield from _cover(range(window.start, whole.start), spans[1:])
-    yield from _cover(range(whole.stop, window.stop), spans[1:])
 
 
 def _counts(tenant: str, query: CauseQuery, span: int | None, part: range) -> Any:
@@ -216,8 +192,8 @@ def chart(
         caused[start // width] += with_first_cause
     return [
         CauseBucket(
-            start=to_time(max(start, _EARLIEST)),
-            end=to_time(min(start + width, _LATEST)),
+            start=to_time(max(start, counts.EARLIEST)),
+            end=to_time(min(start + width, counts.LATEST)),
             runs=runs[start // width],
             with_first_cause=caused[start // width],
         )

@@ -1,0 +1,106 @@
+"""Finds where the index of usage disagrees with the log."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from sqlalchemy import Connection, func, select, tuple_
+
+from firstcause.eventstore.feed import RUNS_AT_ONCE
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.tables import runs
+from firstcause.projections.indexes.usage import entries, reading
+from firstcause.projections.indexes.usage.labels import Family
+from firstcause.projections.proof.chain import MALFORMED
+from firstcause.projections.proof.views import Problem
+from firstcause.projections.tables import charges, usage_counts, usage_labels
+from firstcause.projections.usage.totals import SUMS
+
+_ADVICE = "not agree with the log: run firstcause rebuild"
+_ROWS_AT_ONCE = 5000
+_KEY = [usage_counts.c[name] for name in ("label_key", "span", "start", "label", "kind")]
+_DESCRIBING = [column.name for column in usage_counts.c if column.name not in (*SUMS, "tenant")]
+
+
+def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
+    if _agrees(connection, tenant, run, consumed_seq):
+        return None
+    return Problem(
+        kind="projection", run_id=run.run_id, detail=f"its entries in the index of usage do {_ADVICE}"
+    )
+
+
+def _agrees(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> bool:
+    # What the index has not reached needs no check: a row that is there too early spoils the totals.
+    for entry in entries.read(connection, tenant, [reading.whole(run, consumed_seq)]) if consumed_seq else ():
+        if set(entry.charges) != set(entries.stored_charges(connection, [run])):
+            return False
+        family = Family(connection, tenant, [run.run_id])
+        family.load_runs_above()
+        if row := family.runs.get(run.run_id):
+            return row == (run, entry.parent_id, entry.labels, family.due(run.run_id))
+        return not (entry.labels or entry.parent_id)
+    return True
+
+
+def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
+    """Rows without a run, and sums that are not those of the charges."""
+    stored = Counter(
+        {
+            table.name: connection.scalar(select(func.count()).where(table.c.tenant == tenant)) or 0
+            for table in (charges, usage_labels)
+        }
+    )
+    try:
+        stored["checksum"] = _checksum(_stored_sums(connection, tenant))
+        agrees = stored == _due(connection, tenant)
+    except MALFORMED:  # a SQLite column may hold anything
+        agrees = False
+    if not agrees:
+        yield Problem(kind="projection", detail=f"the totals of usage do {_ADVICE}")
+
+
+def _due(connection: Connection, tenant: str) -> Counter[str]:
+    due: Counter[str] = Counter()
+    everything = entries.all_runs(tenant)
+    page = select(runs.c.run_no, runs.c.run_id).where(runs.c.tenant == tenant)
+    page = page.order_by(runs.c.run_no).limit(RUNS_AT_ONCE)
+    some = [RunKey(*row) for row in connection.execute(page)]
+    while some:
+        family = Family(connection, tenant, [run.run_id for run in some])
+        postings = [
+            entries.Posting(charge, everything | family.counted(charge.run_id))
+            for charge in entries.stored_charges(connection, some)
+        ]
+        due[charges.name] += len(postings)
+        due[usage_labels.name] += len(family.runs)
+        due["checksum"] += _checksum(entries.rows_of(postings))
+        some = [RunKey(*row) for row in connection.execute(page.where(runs.c.run_no > some[-1].run_no))]
+    return due
+
+
+def _stored_sums(
+    connection: Connection, tenant: str
+) -> Iterator[tuple[Mapping[str, Any], Mapping[str, int]]]:
+    page = select(usage_counts).where(usage_counts.c.tenant == tenant).order_by(*_KEY).limit(_ROWS_AT_ONCE)
+    rows = [row._asdict() for row in connection.execute(page)]
+    while rows:
+        yield from ((row, row) for row in rows)
+        later = tuple_(*_KEY) > tuple(rows[-1][column.name] for column in _KEY)
+        rows = [row._asdict() for row in connection.execute(page.where(later))]
+
+
+def _checksum(rows: Iterable[tuple[Mapping[str, Any], Mapping[str, int]]]) -> int:
+    """It is the same however the sums are split up, so neither side need be held in memory."""
+    total = 0
+    for columns, sums in rows:
+        # As text, since -1 and -2 have one hash, and both are sizes.
+        row = repr([columns[name] for name in _DESCRIBING])
+        total += sum(hash(name + row) * _whole_number(sums[name]) for name in SUMS)
+    return total
+
+
+def _whole_number(value: object) -> int:
+    if not isinstance(value, int):
+        raise TypeError("a sum is a whole number")
+    return value

@@ -1,0 +1,172 @@
+"""Works out what new events add to the index of usage, and keeps the sums in step with the charges."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from firstcause.eventstore import codec
+from firstcause.eventstore.clock import DAY, MINUTE
+from firstcause.eventstore.feed import RUNS_AT_ONCE, Stretch, runs_of
+from firstcause.eventstore.log import RunKey
+from firstcause.projections.indexes import counts
+from firstcause.projections.indexes.usage import reading
+from firstcause.projections.indexes.usage.labels import (
+    Family,
+    Labelled,
+    Labels,
+    key_digest,
+    labels_of,
+    to_row,
+)
+from firstcause.projections.tables import charges, usage_counts, usage_labels
+from firstcause.projections.usage.charges import Charge
+from firstcause.projections.usage.totals import SUMS, Kind, lot_of
+
+# Each divides the one before it. Listed prices change at midnight, or with the time of day on a half hour.
+SPANS = (counts.WIDEST_SPAN, DAY, 30 * MINUTE, MINUTE)
+CHARGES = select(*(charges.c[name] for name in Charge._fields))
+_LABELLING = ("run.started",)
+_KEY = ("label_key", "span", "start", "label", "kind")
+
+
+class Entry(NamedTuple):
+    """What one stretch of a run adds."""
+
+    run: RunKey
+    is_start: bool
+    parent_id: str | None
+    labels: Labels
+    charges: list[Charge]
+
+
+class Posting(NamedTuple):
+    """A charge is added to the sums of these labels, or with a sign of -1, taken from them."""
+
+    charge: Charge
+    labels: Labels
+    sign: int = 1
+
+
+class Changes(NamedTuple):
+    rows: list[Labelled]
+    postings: list[Posting]
+
+
+def all_runs(tenant: str) -> Labels:
+    """The label that every run has."""
+    digest = key_digest(tenant, None).hex()
+    return {digest: [digest, ""]}
+
+
+def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
+    rows = {row.run_no: row for row in connection.execute(reading.RUNS.where(*runs_of(stretches)))}
+    stretches = [stretch for stretch in stretches if stretch.run.run_no in rows]
+    entries = {
+        run: Entry(run, first_seq == 1, rows[run.run_no].parent_id, {}, []) for run, first_seq, _ in stretches
+    }
+    for request in reading.requests_in(connection, tenant, stretches):
+        entries[request.run].charges.append(request.charge(rows[request.run.run_no].agent))
+    labelling = reading.with_content(connection, reading.envelopes_in(connection, stretches, _LABELLING))
+    for run, _, data in sorted(labelling, key=lambda each: each[1].seq):
+        if isinstance(data, dict) and isinstance(data.get("labels"), dict):
+            entries[run].labels.update(labels_of(tenant, data["labels"]))
+    return list(entries.values())
+
+
+def changes_for(connection: Connection, tenant: str, entries: Sequence[Entry]) -> Changes:
+    family = Family(connection, tenant, [entry.run.run_id for entry in entries])
+    labelled = [entry for entry in entries if entry.labels or (entry.is_start and entry.parent_id)]
+    for run, _, parent_id, labels, _ in labelled:
+        row = family.runs.get(run.run_id) or Labelled(run, parent_id, {}, {})
+        family.runs[run.run_id] = row._replace(own=row.own | labels)
+    begun = {entry.run for entry in entries if entry.is_start}
+    changes = _relabel(connection, family, {entry.run.run_id for entry in labelled}, begun)
+    everything = all_runs(tenant)
+    for entry in entries:
+        labels = everything | family.counted(entry.run.run_id)
+        changes.postings.extend(Posting(charge, labels) for charge in entry.charges)
+    return changes
+
+
+def _relabel(connection: Connection, family: Family, run_ids: set[str], begun: set[RunKey]) -> Changes:
+    """Moves the stored charges of these runs, and of those below, to the labels that they now have."""
+    affected = family.with_runs_below(run_ids)
+    family.load_runs_above()
+    before = {run_id: family.counted(run_id) for run_id in affected}
+    for run_id in affected:
+        family.runs[run_id] = family.runs[run_id]._replace(counted=family.due(run_id))
+    moved = {run_id for run_id in affected if family.counted(run_id) != before[run_id]}
+    postings: list[Posting] = []
+    for charge in stored_charges(connection, list({family.runs[run_id].run for run_id in moved} - begun)):
+        old, new = before[charge.run_id], family.counted(charge.run_id)
+        postings += (Posting(charge, _without(old, new), -1), Posting(charge, _without(new, old)))
+    return Changes([family.runs[run_id] for run_id in run_ids | moved], postings)
+
+
+def _without(labels: Labels, others: Labels) -> Labels:
+    return {key: label for key, label in labels.items() if others.get(key) != label}
+
+
+def stored_charges(connection: Connection, runs: Sequence[RunKey]) -> Iterator[Charge]:
+    for start in range(0, len(runs), RUNS_AT_ONCE):
+        numbers, ids = zip(*runs[start : start + RUNS_AT_ONCE], strict=True)
+        theirs = CHARGES.where(charges.c.run_id.in_(ids), charges.c.run_no.in_(numbers))
+        yield from map(Charge._make, connection.execute(theirs).all())
+
+
+def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
+    _apply(connection, tenant, changes_for(connection, tenant, entries))
+    if new := [{"tenant": tenant, **charge._asdict()} for entry in entries for charge in entry.charges]:
+        connection.execute(counts.insert_into(connection, charges).on_conflict_do_nothing(), new)
+
+
+def forget(connection: Connection, tenant: str, run: RunKey) -> None:
+    """Labels are content. The charges stay, and count from now on among those of runs without the labels."""
+    family = Family(connection, tenant, [run.run_id])
+    if row := family.runs.get(run.run_id):
+        family.runs[run.run_id] = row._replace(own={})
+        _apply(connection, tenant, _relabel(connection, family, {run.run_id}, set()))
+
+
+def clear(connection: Connection, tenant: str) -> None:
+    for table in (charges, usage_labels, usage_counts):
+        connection.execute(table.delete().where(table.c.tenant == tenant))
+
+
+def _apply(connection: Connection, tenant: str, changes: Changes) -> None:
+    if changes.rows:
+        insert = counts.insert_into(connection, usage_labels)
+        newer = {name: insert.excluded[name] for name in ("own", "counted")}
+        replace = insert.on_conflict_do_update(index_elements=["run_id", "tenant"], set_=newer)
+        connection.execute(replace, [to_row(tenant, row) for row in changes.rows])
+    counts.add(connection, usage_counts, tenant, _KEY, SUMS, list(rows_of(changes.postings)))
+
+
+def rows_of(postings: Iterable[Posting]) -> Iterator[tuple[dict[str, Any], Counter[str]]]:
+    """The columns of each row of sums that changes, and what is added to it."""
+    added: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    for charge, labels, sign in postings:
+        kind, _, _, sums = lot_of(charge)
+        amounts = [(name, sign * amount) for name, amount in sums.items() if amount]
+        for key, (digest, text) in labels.items():
+            for span in SPANS:
+                total = added[key, digest, text, kind, span, charge.at // span * span]
+                for name, amount in amounts:
+                    total[name] += amount
+    for (key, digest, text, kind, span, start), total in added.items():
+        label = {
+            "label_key": bytes.fromhex(key),
+            "label": bytes.fromhex(digest),
+            "label_text": codec.dumps(text),
+        }
+        yield {**label, "span": span, "start": start, "kind": _digest(kind), **kind._asdict()}, total
+
+
+@lru_cache(maxsize=1024)
+def _digest(kind: Kind) -> bytes:
+    """Three names may be too long for a key of PostgreSQL's."""
+    return hashlib.sha256(repr(tuple(kind)).encode()).digest()[:12]

@@ -1,0 +1,1 @@
+"""What model requests used and cost."""

@@ -1,0 +1,75 @@
+"""A charge is what one model request used. It is read from the event that tells how the request ended."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from firstcause.eventstore.events import UsageFacts
+from firstcause.projections.providers import count_usage
+from firstcause.projections.providers.provider import Tokens, tokens
+
+REPLIES = ("model.responded", "model.failed")
+CHARGED_TYPES = (*REPLIES, "history.compacted")
+COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+"""The fields of `Tokens` that have a rate, in the order in which they are stored."""
+
+
+class Charge(NamedTuple):
+    """No content. A name that is not known is empty."""
+
+    run_no: int
+    run_id: str
+    seq: int
+    at: int
+    agent: str
+    provider: str
+    model: str
+    failed: int
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    cost: int
+    """What a budget in dollars was charged for it, or 0."""
+
+
+def note_tokens(facts: UsageFacts, used: Tokens) -> None:
+    facts["cached"] = used.cache_read
+    if used.input or used.output:
+        facts["usage"] = [used.input, used.output]
+    if used.cache_write:
+        facts["cache_written"] = [used.cache_write, used.cache_write_1h]
+
+
+def needs_recount(facts: Mapping[str, Any]) -> bool:
+    """Version 0.1.0 left out cached, thinking and cut-off tokens, and its facts are hashed."""
+    return "cached" not in facts
+
+
+def noted_counts(facts: Mapping[str, Any]) -> list[int]:
+    usage, written = (_padded(facts.get(name), 2) for name in ("usage", "cache_written"))
+    return _safe([*usage, facts.get("cached"), *written])
+
+
+def kept_recounts(erasure_facts: Mapping[str, Any]) -> dict[int, list[int]]:
+    """By seq, from the facts of `run.erased`."""
+    kept = erasure_facts["data"].get("recounts")
+    rows = (_padded(each, 1 + len(COUNTS)) for each in (kept if isinstance(kept, list) else ()))
+    return {seq: _safe(counts) for seq, *counts in rows if isinstance(seq, int)}
+
+
+def recounted(event_type: str, data: Any) -> list[int] | None:
+    """From the content of one of the `REPLIES`. None if that holds no usage."""
+    reply = data.get("partial") if event_type == "model.failed" and isinstance(data, dict) else data
+    used = count_usage(reply.get("usage")) if isinstance(reply, dict) else Tokens()
+    return [getattr(used, name) for name in COUNTS] if any(used) else None
+
+
+def _padded(numbers: Any, length: int) -> list[Any]:
+    return [*(numbers if isinstance(numbers, list) else ()), *[0] * length][:length]
+
+
+def _safe(numbers: list[Any]) -> list[int]:
+    """A restored run's facts are another writer's, and one bad number must not hold up the whole index."""
+    named = dict(zip(COUNTS, numbers, strict=True))
+    return [tokens(named, name) for name in COUNTS]
