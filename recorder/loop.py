@@ -4,7 +4,7 @@ A step takes two commits: the response with its tool's start, and the result wit
 """
 
 import contextvars
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from firstcause.recorder.turns import Asking, record_response, response_event, s
 MOST_STEPS_A_TURN = 200
 MOST_SAME_FAILURES = 5
 
-Summarize = Callable[[dict[str, Any]], str | Awaitable[str]]
+Summarize = Callable[[dict[str, Any]], Any]
 
 
 def loop(
@@ -41,7 +41,7 @@ def loop(
     """Asks and runs tools until the model has answered, completes the run, and returns its output.
 
     It takes the keywords of `ask` and `run_tools`, and raises what they raise. If the history is too long
-    for the model, `summarize` gets its earlier part as request fields, and returns the text to replace it.
+    for the model, `summarize` gets its earlier part as request fields, and returns what `compact` takes.
     At most `keep_steps` steps then stay whole.
     """
     if not (summarize is None or callable(summarize)):

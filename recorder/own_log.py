@@ -7,9 +7,11 @@ from firstcause.eventstore import codec
 from firstcause.eventstore.catalog import INTENTS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
-from firstcause.projections.drafts import Batch, each_of, message_event, plain
+from firstcause.projections.drafts import Batch, each_of, message_event, plain, present
+from firstcause.projections.providers.parts import text_of
 from firstcause.projections.run.views import State
 from firstcause.recorder.held_run import HeldRun
+from firstcause.recorder.replies import Reply, is_whole, reply_of
 
 _MESSAGES_LOOKED_AT = 20
 
@@ -29,16 +31,19 @@ def say(held: HeldRun, content: Any, *, role: str = "user", message_id: str | No
     return _own_copies(held.record(message_event(content, role, message_id, repeats=repeats)))[0]
 
 
-def compact(held: HeldRun, summary: str, *, keep_steps: int = 0) -> Event:
+def compact(held: HeldRun, summary: Any, *, keep_steps: int = 0) -> Event:
     """From now on the model is sent the summary in place of all but the newest steps.
 
-    It also replaces any earlier summary. The log keeps everything.
+    It also replaces any earlier summary. The log keeps everything. Given as a model's response, in place
+    of its text, the summary counts in the run's usage and against its budget.
     """
-    if not (isinstance(summary, str) and summary.strip()):
-        raise Refused("invalid_request", "a summary is text, and is not blank")
+    reply = reply_of(summary) if is_whole(summary) else Reply()
+    if not (text := text_of(reply.content) if reply.content else "").strip():
+        raise Refused("invalid_request", "a summary is text or a model's response, and is not blank")
     check_keep_steps(keep_steps)
     held.check()
-    event = {"type": "history.compacted", "data": {"summary": summary, "keep_steps": keep_steps}}
+    spent = present(usage=reply.usage, provider=reply.provider, model=reply.model)
+    event = {"type": "history.compacted", "data": {"summary": text, "keep_steps": keep_steps, **spent}}
     return _own_copies(held.record(event))[0]
 
 

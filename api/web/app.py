@@ -22,7 +22,7 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
 from firstcause.api.http.bodies import read_body
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, search, signin
+from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, search, signin, usage
 from firstcause.api.web.links import ROOT, url
 from firstcause.api.web.sessions import Sessions, TokenSessions
 from firstcause.api.web.visit import Visit, redirect
@@ -75,6 +75,7 @@ PAGES = (
     Page("GET", "/answered", outcomes.show_outcome),
     Page("GET", "/causes", causes.list_causes),
     Page("GET", "/cause", causes.show_cause),
+    Page("GET", "/usage", usage.show_usage),
     Page("GET", "/signin", signin.show_form, public=True),
     Page("POST", "/signin", signin.submit_form, public=True, if_outdated=signin.show_form),
     Page("GET", "/enter", signin.enter_by_link, public=True),

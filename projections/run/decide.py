@@ -19,7 +19,6 @@ from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide_tool_events import ToolEventDecider
 from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
-from firstcause.projections.usage.charges import note_tokens
 
 _FORMAT = 2
 _MOST_QUEUED = 1000
@@ -173,7 +172,11 @@ class Decider(ToolEventDecider):
             self._note_effects(record.facts, [call.name for call in data.tool_calls])
 
     def _note_usage(self, record: Record[Any], used: Tokens, model: str | None) -> None:
-        note_tokens(record.facts, used)
+        record.facts["cached"] = used.cache_read
+        if any(used):
+            record.facts["usage"] = [used.input, used.output]
+        if used.cache_write:
+            record.facts["cache_written"] = [used.cache_write, used.cache_write_1h]
         if self.state.priced:
             cost = cost_of(used, Tariff(self.policy.prices, record.provider, model), record.happened_at)
             record.note({"cost": cost or 0, "unpriced": cost is None})
@@ -188,7 +191,7 @@ class Decider(ToolEventDecider):
             model = partial.get("model")
             self._note_usage(record, used, model if model and isinstance(model, str) else record.model)
         else:
-            note_tokens(record.facts, Tokens())
+            record.facts["cached"] = 0
         if signal.provider is None and record.provider:
             signal = signal.model_copy(update={"provider": record.provider})
         failures = self.state.model_failures + 1 if step == self.state.step else 1

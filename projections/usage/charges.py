@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from firstcause.eventstore.events import UsageFacts
 from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens, tokens
 
@@ -31,14 +30,6 @@ class Charge(NamedTuple):
     cache_write_1h: int
     cost: int
     """What a budget in dollars was charged for it, or 0."""
-
-
-def note_tokens(facts: UsageFacts, used: Tokens) -> None:
-    facts["cached"] = used.cache_read
-    if used.input or used.output:
-        facts["usage"] = [used.input, used.output]
-    if used.cache_write:
-        facts["cache_written"] = [used.cache_write, used.cache_write_1h]
 
 
 def needs_recount(facts: Mapping[str, Any]) -> bool:

@@ -1,10 +1,11 @@
 """What can be asked about usage, and the answers."""
 
 from datetime import date, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Moment, Name
 from firstcause.eventstore.signals import Frozen
 from firstcause.eventstore.stored import View
@@ -30,18 +31,12 @@ class UsageQuery(Frozen):
     model: Name | None = None
     labels: dict[Name, str | int | float | bool] = {}
 
-    @model_validator(mode="after")
-    def _has_one_label(self) -> Self:
-        if len(self._label_keys()) > 1:
-            raise ValueError("usage is counted for each label alone, so `by` and `labels` may name one key")
-        return self
-
-    def _label_keys(self) -> set[str]:
-        return {*self.labels, *(key.removeprefix(LABEL) for key in self.by if key not in KEYS)}
-
-    @property
     def label_key(self) -> str | None:
-        return next(iter(self._label_keys()), None)
+        keys = {*self.labels, *(key.removeprefix(LABEL) for key in self.by if key not in KEYS)}
+        if len(keys) > 1:
+            detail = "usage is counted for each label alone, so `by` and `labels` may name one key"
+            raise Refused("invalid_request", detail)
+        return next(iter(keys), None)
 
     @property
     def fields(self) -> list[str]:

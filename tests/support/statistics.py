@@ -10,7 +10,7 @@ import firstcause
 from firstcause.eventstore import tables
 from firstcause.eventstore.tables import runs
 from firstcause.projections.run_index import SINCE_FORMAT_0002
-from firstcause.projections.tables import checkpoints
+from firstcause.projections.tables import charges, checkpoints, usage_counts, usage_labels
 from tests.support.story import called, event, failed, run_started, said, started
 
 WORDS = ("ledger", "printer", "mailbox")
@@ -23,8 +23,9 @@ def first_format(url):
     with patch.object(command, "upgrade", lambda config, _: upgrade(config, "0001")):
         store = firstcause.open(url)
     with store:
-        # Today's code fills it, and needs this table and these columns for as long as it does.
-        checkpoints.create(store.database.engine)
+        # Today's code fills it, and needs these tables and these columns for as long as it does.
+        later = [checkpoints, charges, usage_labels, usage_counts]
+        tables.metadata.create_all(store.database.engine, later)
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:
                 connection.exec_driver_sql(f"ALTER TABLE firstcause.runs ADD {name} {runs.c[name].type}")
@@ -32,7 +33,7 @@ def first_format(url):
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:
                 connection.exec_driver_sql(f"ALTER TABLE firstcause.runs DROP {name}")
-        checkpoints.drop(store.database.engine)
+        tables.metadata.drop_all(store.database.engine, later)
 
 
 def fill(store):

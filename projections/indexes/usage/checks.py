@@ -10,7 +10,7 @@ from firstcause.eventstore.feed import RUNS_AT_ONCE
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.tables import runs
 from firstcause.projections.indexes.usage import entries, reading
-from firstcause.projections.indexes.usage.labels import Family
+from firstcause.projections.indexes.usage.labels import Family, all_runs
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import Problem
 from firstcause.projections.tables import charges, usage_counts, usage_labels
@@ -62,7 +62,7 @@ def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
 
 def _due(connection: Connection, tenant: str) -> Counter[str]:
     due: Counter[str] = Counter()
-    everything = entries.all_runs(tenant)
+    everything = all_runs(tenant)
     page = select(runs.c.run_no, runs.c.run_id).where(runs.c.tenant == tenant)
     page = page.order_by(runs.c.run_no).limit(RUNS_AT_ONCE)
     some = [RunKey(*row) for row in connection.execute(page)]

@@ -15,13 +15,15 @@ from firstcause.eventstore.log import RunKey
 from firstcause.projections.indexes import counts
 from firstcause.projections.indexes.usage import reading
 from firstcause.projections.indexes.usage.labels import (
+    NO_LABELS,
     Family,
     Labelled,
     Labels,
-    key_digest,
+    all_runs,
     labels_of,
     to_row,
 )
+from firstcause.projections.run_index import LABELLING
 from firstcause.projections.tables import charges, usage_counts, usage_labels
 from firstcause.projections.usage.charges import Charge
 from firstcause.projections.usage.totals import SUMS, Kind, lot_of
@@ -29,7 +31,6 @@ from firstcause.projections.usage.totals import SUMS, Kind, lot_of
 # Each divides the one before it. Listed prices change at midnight, or with the time of day on a half hour.
 SPANS = (counts.WIDEST_SPAN, DAY, 30 * MINUTE, MINUTE)
 CHARGES = select(*(charges.c[name] for name in Charge._fields))
-_LABELLING = ("run.started",)
 _KEY = ("label_key", "span", "start", "label", "kind")
 
 
@@ -56,32 +57,29 @@ class Changes(NamedTuple):
     postings: list[Posting]
 
 
-def all_runs(tenant: str) -> Labels:
-    """The label that every run has."""
-    digest = key_digest(tenant, None).hex()
-    return {digest: [digest, ""]}
-
-
 def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
     rows = {row.run_no: row for row in connection.execute(reading.RUNS.where(*runs_of(stretches)))}
     stretches = [stretch for stretch in stretches if stretch.run.run_no in rows]
-    entries = {
-        run: Entry(run, first_seq == 1, rows[run.run_no].parent_id, {}, []) for run, first_seq, _ in stretches
-    }
+    new_charges: defaultdict[RunKey, list[Charge]] = defaultdict(list)
     for request in reading.requests_in(connection, tenant, stretches):
-        entries[request.run].charges.append(request.charge(rows[request.run.run_no].agent))
-    labelling = reading.with_content(connection, reading.envelopes_in(connection, stretches, _LABELLING))
-    for run, _, data in sorted(labelling, key=lambda each: each[1].seq):
+        new_charges[request.run].append(request.charge(rows[request.run.run_no].agent))
+    labels: defaultdict[RunKey, Labels] = defaultdict(frozenset)
+    for run, _, data in reading.with_content(
+        connection, reading.envelopes_in(connection, stretches, LABELLING)
+    ):
         if isinstance(data, dict) and isinstance(data.get("labels"), dict):
-            entries[run].labels.update(labels_of(tenant, data["labels"]))
-    return list(entries.values())
+            labels[run] |= labels_of(tenant, data["labels"])
+    return [
+        Entry(run, first_seq == 1, rows[run.run_no].parent_id, labels[run], new_charges[run])
+        for run, first_seq, _ in stretches
+    ]
 
 
 def changes_for(connection: Connection, tenant: str, entries: Sequence[Entry]) -> Changes:
     family = Family(connection, tenant, [entry.run.run_id for entry in entries])
     labelled = [entry for entry in entries if entry.labels or (entry.is_start and entry.parent_id)]
     for run, _, parent_id, labels, _ in labelled:
-        row = family.runs.get(run.run_id) or Labelled(run, parent_id, {}, {})
+        row = family.runs.get(run.run_id) or Labelled(run, parent_id, NO_LABELS, NO_LABELS)
         family.runs[run.run_id] = row._replace(own=row.own | labels)
     begun = {entry.run for entry in entries if entry.is_start}
     changes = _relabel(connection, family, {entry.run.run_id for entry in labelled}, begun)
@@ -103,12 +101,8 @@ def _relabel(connection: Connection, family: Family, run_ids: set[str], begun: s
     postings: list[Posting] = []
     for charge in stored_charges(connection, list({family.runs[run_id].run for run_id in moved} - begun)):
         old, new = before[charge.run_id], family.counted(charge.run_id)
-        postings += (Posting(charge, _without(old, new), -1), Posting(charge, _without(new, old)))
+        postings += (Posting(charge, old - new, -1), Posting(charge, new - old))
     return Changes([family.runs[run_id] for run_id in run_ids | moved], postings)
-
-
-def _without(labels: Labels, others: Labels) -> Labels:
-    return {key: label for key, label in labels.items() if others.get(key) != label}
 
 
 def stored_charges(connection: Connection, runs: Sequence[RunKey]) -> Iterator[Charge]:
@@ -128,7 +122,7 @@ def forget(connection: Connection, tenant: str, run: RunKey) -> None:
     """Labels are content. The charges stay, and count from now on among those of runs without the labels."""
     family = Family(connection, tenant, [run.run_id])
     if row := family.runs.get(run.run_id):
-        family.runs[run.run_id] = row._replace(own={})
+        family.runs[run.run_id] = row._replace(own=NO_LABELS)
         _apply(connection, tenant, _relabel(connection, family, {run.run_id}, set()))
 
 
@@ -152,7 +146,7 @@ def rows_of(postings: Iterable[Posting]) -> Iterator[tuple[dict[str, Any], Count
     for charge, labels, sign in postings:
         kind, _, _, sums = lot_of(charge)
         amounts = [(name, sign * amount) for name, amount in sums.items() if amount]
-        for key, (digest, text) in labels.items():
+        for key, digest, text in labels:
             for span in SPANS:
                 total = added[key, digest, text, kind, span, charge.at // span * span]
                 for name, amount in amounts:

@@ -5,6 +5,7 @@ also takes a run's labels from the runs below it.
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,8 +20,17 @@ from firstcause.projections.tables import usage_labels
 _LONGEST_TEXT = 256
 _IDS_A_STATEMENT = 500
 
-Labels = dict[str, list[str]]
-"""By the digest of a key: the digest of the label, both in hex, and the value as it is shown."""
+
+class Label(NamedTuple):
+    key: str
+    digest: str
+    """Both are digests, in hex."""
+    text: str | None
+    """The value as it is shown. None for a surplus, which `_with_surpluses` explains."""
+
+
+Labels = frozenset[Label]
+NO_LABELS: Labels = frozenset()
 
 
 class Labelled(NamedTuple):
@@ -38,10 +48,25 @@ def key_digest(tenant: str, key: str | None) -> bytes:
 
 
 def labels_of(tenant: str, given: Mapping[str, Any]) -> Labels:
-    return {
-        key_digest(tenant, key).hex(): [label_digest(tenant, key, value).hex(), _shown(key, value)]
+    return frozenset(
+        Label(key_digest(tenant, key).hex(), label_digest(tenant, key, value).hex(), _shown(key, value))
         for key, value in given.items()
-    }
+    )
+
+
+def all_runs(tenant: str) -> Labels:
+    """The label that every run has."""
+    digest = key_digest(tenant, None).hex()
+    return frozenset([Label(digest, digest, "")])
+
+
+def _with_surpluses(labels: Labels) -> Labels:
+    """A run with several values of a key counts under each, and under a surplus for each but the first.
+
+    The usage of the runs without the key is then that of all runs, less the values', plus the surpluses'.
+    """
+    values = Counter(label.key for label in labels)
+    return labels | {Label(key, f"{n:08x}", None) for key, count in values.items() for n in range(1, count)}
 
 
 def _shown(key: str, value: Any) -> str:
@@ -50,7 +75,7 @@ def _shown(key: str, value: Any) -> str:
 
 
 def to_row(tenant: str, labelled: Labelled) -> dict[str, Any]:
-    encoded = {"own": codec.dumps(labelled.own), "counted": codec.dumps(labelled.counted)}
+    encoded = {name: codec.dumps(list(map(list, getattr(labelled, name)))) for name in ("own", "counted")}
     return {"tenant": tenant, **labelled.run._asdict(), "parent_id": labelled.parent_id, **encoded}
 
 
@@ -64,7 +89,7 @@ class Family:
         self.runs = {each.run.run_id: each for each in self._rows(usage_labels.c.run_id, run_ids)}
 
     def counted(self, run_id: str) -> Labels:
-        return self.runs[run_id].counted if run_id in self.runs else {}
+        return self.runs[run_id].counted if run_id in self.runs else NO_LABELS
 
     def with_runs_below(self, run_ids: Collection[str]) -> set[str]:
         found, parents = set(run_ids), set(run_ids)
@@ -81,14 +106,14 @@ class Family:
             self.runs |= {each.run.run_id: each for each in self._rows(usage_labels.c.run_id, wanted)}
 
     def due(self, run_id: str) -> Labels:
-        """For each key, the value of the nearest run that has one. Needs the runs above."""
-        labels: Labels = {}
+        """Needs the runs above."""
+        labels = NO_LABELS
         seen = set()
         above: str | None = run_id
         while above is not None and above in self.runs and above not in seen:
             seen.add(above)
             labels, above = self.runs[above].own | labels, self.runs[above].parent_id
-        return labels
+        return _with_surpluses(labels)
 
     def _missing_parents(self) -> set[str]:
         parents = {each.parent_id for each in self.runs.values() if each.parent_id}
@@ -110,6 +135,6 @@ class Family:
 def _read(stored: Any) -> Labels:
     """A damaged row must not stop an erasure. It then disagrees with the log, which `verify` reports."""
     try:
-        return {key: [digest, text] for key, (digest, text) in codec.loads(stored).items()}
-    except (ValueError, TypeError, AttributeError):
-        return {}
+        return frozenset(map(Label._make, codec.loads(stored)))
+    except (ValueError, TypeError):
+        return NO_LABELS

@@ -12,8 +12,8 @@ from firstcause.eventstore.clock import DAY, HOUR, to_time
 from firstcause.eventstore.database import Database
 from firstcause.projections.indexes import consumer, counts
 from firstcause.projections.indexes.usage import INDEX
-from firstcause.projections.indexes.usage.entries import CHARGES, SPANS, Posting, all_runs, changes_for
-from firstcause.projections.indexes.usage.labels import Family, key_digest
+from firstcause.projections.indexes.usage.entries import CHARGES, SPANS, Posting, changes_for
+from firstcause.projections.indexes.usage.labels import Family, Label, all_runs, key_digest
 from firstcause.projections.policy import Price
 from firstcause.projections.run_index import label_digest
 from firstcause.projections.tables import charges, usage_counts
@@ -32,8 +32,7 @@ class Group(NamedTuple):
     agent: str | None
     provider: str | None
     model: str | None
-    label: tuple[str, str] | None
-    """Its digest and its text, since two values may be shown alike."""
+    label: Label | None
 
 
 Totals = defaultdict[Group, Counter[str]]
@@ -41,15 +40,13 @@ Totals = defaultdict[Group, Counter[str]]
 
 def usage(database: Database, tenant: str, query: UsageQuery, prices: Sequence[Price]) -> list[UsageRow]:
     """In order of time, and then the dearest first."""
-    pricer = Pricer(prices)
+    pricer, label_key = Pricer(prices), query.label_key()
     with consumer.caught_up(database, tenant, INDEX) as (connection, unsaved):
         pending = changes_for(connection, tenant, [entry for batch in unsaved for entry in batch]).postings
-        totals = _Sums(connection, tenant, query, query.label_key, pricer).totals(pending)
-        if query.label_key and not query.labels:
-            unlabelled = _Sums(connection, tenant, query, None, pricer).totals(pending)
-            for group, total in totals.items():
-                unlabelled[group._replace(label=None)].subtract(total)
-            totals |= unlabelled
+        totals = _Sums(connection, tenant, query, label_key, pricer).totals(pending)
+        if label_key and not query.labels:
+            everything = _Sums(connection, tenant, query, None, pricer).totals(pending)
+            totals = _with_the_unlabelled(totals, everything)
 
     def place(group: Group) -> tuple[Any, ...]:
         total = totals[group]
@@ -60,8 +57,19 @@ def usage(database: Database, tenant: str, query: UsageQuery, prices: Sequence[P
     ]
 
 
+def _with_the_unlabelled(labelled: Totals, everything: Totals) -> Totals:
+    for group, total in labelled.items():
+        rest = everything[group._replace(label=None)]
+        if group.label and group.label.text is None:  # a surplus
+            rest.update(total)
+        else:
+            rest.subtract(total)
+            everything[group] = total
+    return everything
+
+
 def _row(query: UsageQuery, group: Group, total: Counter[str]) -> UsageRow:
-    keys: dict[str, Any] = group._asdict() | {"label": group.label and group.label[1]}
+    keys: dict[str, Any] = group._asdict() | {"label": group.label and group.label.text}
     if group.start is not None:
         keys |= {"day": to_time(group.start).date(), "hour": to_time(group.start)}
     return UsageRow(**{name: keys[name] for name in query.fields}, **spent_fields(total))
@@ -115,7 +123,7 @@ class _Sums:
 
     def _lots(
         self, span: int, part: range, width: int | None, models: set[str] | None
-    ) -> Iterator[tuple[Lot, tuple[str, str]]]:
+    ) -> Iterator[tuple[Lot, Label]]:
         row = usage_counts.c
         keys = [*(row[name] for name in Kind._fields), row.label, row.label_text]
         summed = select(
@@ -135,7 +143,7 @@ class _Sums:
                 kind = Kind(agent, provider, model, size)
                 times = range(max(first, counts.EARLIEST), last + span)
                 lot = Lot(kind, times, sizes_of(kind), dict(zip(SUMS, map(int, sums), strict=True)))
-                yield lot, (label.hex(), codec.loads(text))
+                yield lot, Label(self._key.hex(), label.hex(), codec.loads(text))
 
     def _add_charges(self, part: range, models: set[str] | None = None) -> None:
         row = charges.c
@@ -153,12 +161,14 @@ class _Sums:
 
     def _add_postings(self, postings: Iterable[Posting]) -> None:
         for charge, labels, sign in postings:
-            digest, text = labels.get(self._key.hex(), ("", ""))
-            is_named = all(getattr(charge, name) == value for name, value in self._names.items())
-            if digest and is_named and self._label in (None, bytes.fromhex(digest)):
-                self._add(lot_of(charge), (digest, text), sign)
+            if all(getattr(charge, name) == value for name, value in self._names.items()):
+                for label in filter(self._is_wanted, labels):
+                    self._add(lot_of(charge), label, sign)
 
-    def _add(self, lot: Lot, label: tuple[str, str], sign: int = 1) -> None:
+    def _is_wanted(self, label: Label) -> bool:
+        return label.digest == self._label.hex() if self._label else label.key == self._key.hex()
+
+    def _add(self, lot: Lot, label: Label, sign: int = 1) -> None:
         start = None if self._width is None else lot.times.start // self._width * self._width
         agent, provider, model = (
             getattr(lot.kind, name) or None if name in self._by else None for name in _NAMES

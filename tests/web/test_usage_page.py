@@ -1,0 +1,33 @@
+from datetime import timedelta
+
+from firstcause.api.web.links import url
+from tests.support.console import HOSTILE
+from tests.support.spending import NOON, observed, reply
+
+
+def test_it_totals_charts_and_marks_what_is_unknown(runs, person):
+    someone = person("auditor")
+    assert "No model requests yet" in someone.get("/ui/usage").text
+    later = NOON + timedelta(days=200)
+    runs.append("a", [observed(labels={"team": "billing"}), reply(), reply(model="home-made", at=later)])
+    runs.append("b", [observed(), reply(2000)])
+    page = someone.get("/ui/usage")
+    assert "$0.0095known cost" in page.text and "1 request of unknown cost" in page.text
+    assert "home-made 1 0 1,000 0 100 unknown" in page.text and "$0.0095 + unknown" in page.text
+    first_bar, last_bar = page.links("/ui/usage?since")
+    assert "Total2 0 3,000 0 200 $0.0095 " in someone.get(first_bar).text + " "
+    assert "$" not in someone.get(last_bar).text
+    assert "billing 2 0 2,000" in someone.get(url("usage", label="team")).text
+    assert "gpt-4o 1 0 1,000" in someone.get(url("usage", label="team=billing")).text
+    assert "No model request matches" in someone.get(url("usage", within="1h")).text
+    assert someone.get(url("usage", by="colour")).status == 400
+
+
+def test_names_stay_text_and_any_date_can_be_charted(runs, person):
+    h = HOSTILE
+    replies = [reply(model=h, provider=h, at=at) for at in ("0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z")]
+    runs.append("a", [observed(agent=h, labels={"k": h}), *replies])
+    for query in ({"by": "agent,model", "label": "k"}, {"label": f"k={h}", "model": h}, {"by": "day"}):
+        page = person().get(url("usage", **query))
+        assert page.status == 200 and "Total2" in page.text
+        assert [tag for tag, attributes in page.elements if "onerror" in attributes] == []
