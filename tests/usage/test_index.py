@@ -104,7 +104,7 @@ def test_runs_of_the_first_release_are_counted_again_and_stay_right_once_erased(
     rebuild_the_index(store)
     assert_right(store)
     with firstcause.open(new_db()) as copy:
-        copy.restore(store.export("old", exact=True))
+        copy.restore(store.export("old"))
         assert_right(copy)
 
 
