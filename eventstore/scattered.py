@@ -36,8 +36,10 @@ class SeqRange(NamedTuple):
         return events.c.event_key.between(event_key(run_no, self.first), event_key(run_no, self.last))
 
 
-def envelopes_in(connection: Connection, ranges: Sequence[SeqRange]) -> ByRun:
-    return _by_run(_rows(connection, ENVELOPES, [(each.run, each.holds_event()) for each in ranges]))
+def envelopes_in(connection: Connection, ranges: Sequence[SeqRange], types: Collection[str] = ()) -> ByRun:
+    """Of these types, or else of all."""
+    source = ENVELOPES.where(unindexed(events.c.type).in_(types)) if types else ENVELOPES
+    return _by_run(_rows(connection, source, [(each.run, each.holds_event()) for each in ranges]))
 
 
 def of_types_in(connection: Connection, ranges: Sequence[SeqRange], types: Collection[str]) -> ByRun:

@@ -14,6 +14,7 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RestrictedRead, RestrictedReadData
 from firstcause.eventstore.queries import EventQuery, Page, check_limit, checked, to_cursor
 from firstcause.eventstore.records import Record, content_of, to_event
+from firstcause.eventstore.scattered import SeqRange
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.conversation.fold import Conversation, check_readable
@@ -136,7 +137,7 @@ def transcript(
 
 
 def _recount(connection: Connection, tenant: str, run: RunKey, state: RunState) -> None:
-    requests = reading.requests_in(connection, tenant, [reading.whole(run, state.seq)])
+    requests = reading.requests_in(connection, tenant, [SeqRange(run, last=state.seq)])
     charges = [request.charge(state.agent) for request in requests]
     state.input_tokens = sum(charge.input for charge in charges)
     state.output_tokens = sum(charge.output for charge in charges)

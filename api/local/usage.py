@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 from firstcause.api.local.base import LocalBase
 from firstcause.eventstore.feed import RUNS_AT_ONCE
 from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.scattered import SeqRange
 from firstcause.eventstore.tables import runs
 from firstcause.projections.indexes.usage import queries, reading
 from firstcause.projections.usage.totals import Pricer, lot_of, spent_fields
@@ -21,7 +22,7 @@ def run_usage(store: LocalBase, run_id: str) -> RunUsage:
     """From the log, so that looking at one run never waits for the index of all."""
     with store.database.snapshot() as connection:
         run = store.run_key(connection, run_id)
-        family = [reading.whole(each) for each in _with_runs_below(connection, store.tenant, run)]
+        family = [SeqRange(each) for each in _with_runs_below(connection, store.tenant, run)]
         requests = reading.requests_in(connection, store.tenant, family)
     pricer = Pricer(store.policy.prices)
     total: Counter[str] = Counter()

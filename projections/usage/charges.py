@@ -49,9 +49,9 @@ def kept_recounts(erasure_facts: Mapping[str, Any]) -> dict[int, list[int]]:
     return {seq: _safe(counts) for seq, *counts in rows if isinstance(seq, int)}
 
 
-def recounted(event_type: str, data: Any) -> list[int] | None:
+def recounted(event_type: str, data: Mapping[str, Any]) -> list[int] | None:
     """From the content of one of the `REPLIES`. None if that holds no usage."""
-    reply = data.get("partial") if event_type == "model.failed" and isinstance(data, dict) else data
+    reply = data.get("partial") if event_type == "model.failed" else data
     used = count_usage(reply.get("usage")) if isinstance(reply, dict) else Tokens()
     return [getattr(used, name) for name in COUNTS] if any(used) else None
 

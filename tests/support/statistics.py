@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 import psycopg
 from alembic import command
+from sqlalchemy import inspect
 
 import firstcause
 from firstcause.eventstore import tables
 from firstcause.eventstore.tables import runs
 from firstcause.projections.run_index import SINCE_FORMAT_0002
-from firstcause.projections.tables import charges, checkpoints, usage_counts, usage_labels
 from tests.support.story import called, event, failed, run_started, said, started
 
 WORDS = ("ledger", "printer", "mailbox")
@@ -24,7 +24,8 @@ def first_format(url):
         store = firstcause.open(url)
     with store:
         # Today's code fills it, and needs these tables and these columns for as long as it does.
-        later = [checkpoints, charges, usage_labels, usage_counts]
+        first = inspect(store.database.engine).get_table_names(tables.SCHEMA)
+        later = [table for table in tables.metadata.tables.values() if table.name not in first]
         tables.metadata.create_all(store.database.engine, later)
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:

@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select, tuple_
 
-from firstcause.eventstore.feed import RUNS_AT_ONCE
+from firstcause.eventstore.feed import RUNS_AT_ONCE, Stretch
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.tables import runs
-from firstcause.projections.indexes.usage import entries, reading
-from firstcause.projections.indexes.usage.labels import Family, all_runs
+from firstcause.projections.indexes.usage import entries
+from firstcause.projections.indexes.usage.labels import NO_LABELS, Family, all_runs
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import Problem
 from firstcause.projections.tables import charges, usage_counts, usage_labels
@@ -23,7 +23,8 @@ _DESCRIBING = [column.name for column in usage_counts.c if column.name not in (*
 
 
 def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
-    if _agrees(connection, tenant, run, consumed_seq):
+    # A row that is there before its time is found once the index has reached the run.
+    if not consumed_seq or _agrees(connection, tenant, run, consumed_seq):
         return None
     return Problem(
         kind="projection", run_id=run.run_id, detail=f"its entries in the index of usage do {_ADVICE}"
@@ -31,16 +32,15 @@ def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: in
 
 
 def _agrees(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> bool:
-    # What the index has not reached needs no check: a row that is there too early spoils the totals.
-    for entry in entries.read(connection, tenant, [reading.whole(run, consumed_seq)]) if consumed_seq else ():
-        if set(entry.charges) != set(entries.stored_charges(connection, [run])):
-            return False
-        family = Family(connection, tenant, [run.run_id])
-        family.load_runs_above()
-        if row := family.runs.get(run.run_id):
-            return row == (run, entry.parent_id, entry.labels, family.due(run.run_id))
-        return not (entry.labels or entry.parent_id)
-    return True
+    found = entries.read(connection, tenant, [Stretch(run, 1, consumed_seq)])
+    entry = found[0] if found else entries.Entry(run, True, None, NO_LABELS, [])
+    if set(entry.charges) != set(entries.stored_charges(connection, [run])):
+        return False
+    family = Family(connection, tenant, [run.run_id])
+    family.load_runs_above()
+    if row := family.runs.get(run.run_id):
+        return row == (run, entry.parent_id, entry.labels, family.due(run.run_id))
+    return not (entry.labels or entry.parent_id)
 
 
 def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from firstcause.eventstore import codec
+from firstcause.eventstore import codec, scattered
 from firstcause.eventstore.clock import DAY, MINUTE
 from firstcause.eventstore.feed import RUNS_AT_ONCE, Stretch, runs_of
 from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.records import Record
+from firstcause.eventstore.scattered import SeqRange
+from firstcause.eventstore.tables import runs
 from firstcause.projections.indexes import counts
 from firstcause.projections.indexes.usage import reading
 from firstcause.projections.indexes.usage.labels import (
@@ -31,6 +34,7 @@ from firstcause.projections.usage.totals import SUMS, Kind, lot_of
 # Each divides the one before it. Listed prices change at midnight, or with the time of day on a half hour.
 SPANS = (counts.WIDEST_SPAN, DAY, 30 * MINUTE, MINUTE)
 CHARGES = select(*(charges.c[name] for name in Charge._fields))
+_RUNS = select(*runs.c["run_no", "agent", "parent_id"])
 _KEY = ("label_key", "span", "start", "label", "kind")
 
 
@@ -58,21 +62,27 @@ class Changes(NamedTuple):
 
 
 def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
-    rows = {row.run_no: row for row in connection.execute(reading.RUNS.where(*runs_of(stretches)))}
-    stretches = [stretch for stretch in stretches if stretch.run.run_no in rows]
+    rows = {row.run_no: row for row in connection.execute(_RUNS.where(*runs_of(stretches)))}
+    ranges = [SeqRange(*stretch) for stretch in stretches if stretch.run.run_no in rows]
     new_charges: defaultdict[RunKey, list[Charge]] = defaultdict(list)
-    for request in reading.requests_in(connection, tenant, stretches):
+    for request in reading.requests_in(connection, tenant, ranges):
         new_charges[request.run].append(request.charge(rows[request.run.run_no].agent))
-    labels: defaultdict[RunKey, Labels] = defaultdict(frozenset)
-    for run, _, data in reading.with_content(
-        connection, reading.envelopes_in(connection, stretches, LABELLING)
-    ):
-        if isinstance(data, dict) and isinstance(data.get("labels"), dict):
-            labels[run] |= labels_of(tenant, data["labels"])
+    labelling = scattered.of_types_in(connection, ranges, LABELLING)
     return [
-        Entry(run, first_seq == 1, rows[run.run_no].parent_id, labels[run], new_charges[run])
-        for run, first_seq, _ in stretches
+        Entry(
+            run,
+            first == 1,
+            rows[run.run_no].parent_id,
+            _labels_in(tenant, labelling[run.run_id]),
+            new_charges[run],
+        )
+        for run, first, _ in ranges
     ]
+
+
+def _labels_in(tenant: str, records: Iterable[Record]) -> Labels:
+    given = ((reading.data_of(record) or {}).get("labels") for record in records)
+    return NO_LABELS.union(*(labels_of(tenant, labels) for labels in given if isinstance(labels, dict)))
 
 
 def changes_for(connection: Connection, tenant: str, entries: Sequence[Entry]) -> Changes:
@@ -105,9 +115,9 @@ def _relabel(connection: Connection, family: Family, run_ids: set[str], begun: s
     return Changes([family.runs[run_id] for run_id in run_ids | moved], postings)
 
 
-def stored_charges(connection: Connection, runs: Sequence[RunKey]) -> Iterator[Charge]:
-    for start in range(0, len(runs), RUNS_AT_ONCE):
-        numbers, ids = zip(*runs[start : start + RUNS_AT_ONCE], strict=True)
+def stored_charges(connection: Connection, of_runs: Sequence[RunKey]) -> Iterator[Charge]:
+    for start in range(0, len(of_runs), RUNS_AT_ONCE):
+        numbers, ids = zip(*of_runs[start : start + RUNS_AT_ONCE], strict=True)
         theirs = CHARGES.where(charges.c.run_id.in_(ids), charges.c.run_no.in_(numbers))
         yield from map(Charge._make, connection.execute(theirs).all())
 
