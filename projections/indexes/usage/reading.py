@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -84,8 +85,9 @@ def _recounts(
         seqs: dict[RunKey, list[int]] = {}
         for run, seq in events[start : start + _BODIES_AT_ONCE]:
             seqs.setdefault(run, []).append(seq)
-        records = scattered.at_seqs(connection, seqs)
-        for run, record in ((run, record) for run in seqs for record in records[run.run_id]):
+        runs = {run.run_id: run for run in seqs}
+        for record in chain.from_iterable(scattered.at_seqs(connection, seqs).values()):
+            run = runs[record.run_id]
             if (data := data_of(record)) is None:
                 erased.add(run)
             else:
