@@ -23,6 +23,7 @@ PARTS = (
     "disk",
     "growth",
     "large",
+    "usage",
     "search",
     "service",
     "memory",

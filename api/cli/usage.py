@@ -8,9 +8,9 @@ import typer
 
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
+from firstcause.api.cli.indexing import catch_up
 from firstcause.api.cli.options import Labels, Since, Until, labels_of, text_option
 from firstcause.api.cli.output import Part, Span, clock_time
-from firstcause.api.cli.progress import progress
 from firstcause.eventstore.queries import checked
 from firstcause.projections.usage.views import KEYS, RunUsage, Spent, UsageQuery, UsageRow
 
@@ -40,8 +40,7 @@ def usage(
         return
     keys = [key.strip() for listed in by or () for key in listed.split(",")]
     query = checked(UsageQuery, by=keys, labels=labels_of(label), **filters)
-    if not cli.on_server:
-        _catch_up(cli)
+    catch_up(cli, "usage")
     store = cli.open()
     rows = store.usage_rows(query)
 
@@ -51,16 +50,6 @@ def usage(
         _print_rows(cli, query, rows, totals)
 
     cli.print_all(rows, readable)
-
-
-def _catch_up(cli: Cli) -> None:
-    """The query would do this itself, but in silence."""
-    from firstcause.projections.indexes import consumer
-    from firstcause.projections.indexes.usage import INDEX
-
-    store = cli.open_local()
-    with progress(cli.err, "Indexing") as report:
-        consumer.catch_up(store.database, store.tenant, INDEX, report)
 
 
 def _print_rows(cli: Cli, query: UsageQuery, rows: list[UsageRow], totals: list[UsageRow]) -> None:

@@ -8,10 +8,10 @@ import typer
 from firstcause.api import narration
 from firstcause.api.cli.cause_tree import print_causes
 from firstcause.api.cli.context import Cli
+from firstcause.api.cli.indexing import catch_up
 from firstcause.api.cli.next_steps import print_next, print_writes
 from firstcause.api.cli.options import Since, Until, text_option
 from firstcause.api.cli.output import Span, clock_time
-from firstcause.api.cli.progress import progress
 from firstcause.api.cli.runs import print_heading
 from firstcause.api.pages import LISTED
 from firstcause.api.store import Store
@@ -48,21 +48,11 @@ def why(
         cli.print(store.causes(run), lambda causes: print_why(cli, store, causes, every=every))
         return
     limit = limit or (MAX_PAGE if every else LISTED)
-    if not cli.on_server:
-        _catch_up(cli)
+    catch_up(cli, "first_causes")
     groups = cli.open().first_causes(limit=limit, **given)
     cli.print_all(groups, lambda _: _print_groups(cli, groups, filtered=bool(given)))
     if len(groups) == limit:
         cli.err.line(f"These are the {limit} most common. There may be more: raise --limit, or filter.")
-
-
-def _catch_up(cli: Cli) -> None:
-    """The query would do this itself, but in silence, and after a large import it takes a while."""
-    from firstcause.projections.indexes import consumer, first_causes
-
-    store = cli.open_local()
-    with progress(cli.err, "Indexing") as report:
-        consumer.catch_up(store.database, store.tenant, first_causes.INDEX, report)
 
 
 def print_why(cli: Cli, store: Store, causes: Causes, *, every: bool = False) -> None:
