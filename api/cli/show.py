@@ -24,9 +24,10 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.history import classified
 from firstcause.projections.causes.views import Causes
 from firstcause.projections.run.views import RunSummary
+from firstcause.projections.usage.views import RunUsage, StepUsage
 
 _MOST_UNSHOWN = 100
-"""Linking errors takes the whole run. `--last` reads at most so many further events for that."""
+"""Linking errors and adding up usage take the whole run. `--last` reads at most so many further events."""
 
 
 def show(
@@ -44,7 +45,8 @@ def show(
     def readable(events: Iterable[Event]) -> None:
         notes: dict[str, Span] = {}
         causes = None
-        if summary.errors and last and summary.seq > last + _MOST_UNSHOWN:
+        is_only_the_end = last and summary.seq > last + _MOST_UNSHOWN
+        if summary.errors and is_only_the_end:
             events = list(events)
             notes = _classifications(events)
         elif summary.errors:
@@ -52,7 +54,11 @@ def show(
         print_heading(cli, summary)
         counts = [narration.counted(summary.seq, "event"), narration.counted(summary.errors, "error")]
         cli.out.wrapped([], Span(", ".join([f"Started {clock_time(summary.started_at)}", *counts]), "dim"))
-        print_timeline(cli.out, store, summary, events, notes, None if full or exact else BRIEF, exact=exact)
+        usage = None if is_only_the_end else store.run_usage(run)
+        for line in _usage_lines(usage) if usage else ():
+            cli.out.wrapped([], Span(line, "dim"))
+        limit, steps = None if full or exact else BRIEF, usage.steps if usage else []
+        print_timeline(cli.out, store, summary, events, notes, limit, exact=exact, usage=steps)
         state = store.state(run)
         print_writes(cli, store, summary, state, causes)
         if summary.mode == "guarded":
@@ -73,9 +79,11 @@ def print_timeline(
     limit: int | None = BRIEF,
     *,
     exact: bool = False,
+    usage: Iterable[StepUsage] = (),
 ) -> None:
     """`notes` has what to say below an event, by its id."""
     printer = _Printer(out, store, run, notes, limit, exact)
+    spent: dict[int | None, str] = {each.step: narration.spent_words(each) for each in usage}
     step = None
     shown = (event for event in events if limit is None or not is_bookkeeping(event))
     for number, passage in enumerate(narration.passages(shown)):
@@ -84,7 +92,7 @@ def print_timeline(
             out.line()
         if begins_step:
             step = passage.step
-            out.line(Span(f"Step {step}", "bold"), Span(_step_notes(passage.first), "dim"))
+            out.line(Span(f"Step {step}", "bold"), Span(_step_notes(passage.first, spent.get(step)), "dim"))
         printer.print_items(passage.items)
 
 
@@ -185,7 +193,14 @@ def _classifications(events: Sequence[Event]) -> dict[str, Span]:
     return notes
 
 
-def _step_notes(event: Event) -> str:
+def _usage_lines(usage: RunUsage) -> Iterable[str]:
+    if own := narration.spent_words(usage.own):
+        yield f"Used {own}"
+    if usage.total != usage.own and (total := narration.spent_words(usage.total)):
+        yield f"With child runs: {total}"
+
+
+def _step_notes(event: Event, spent: str | None) -> str:
     # An event with no time of its own has that of its import, which says nothing of the run.
-    notes = [event.provider, event.model, event.at != event.recorded_at and clock_time(event.at)]
+    notes = [event.provider, event.model, event.at != event.recorded_at and clock_time(event.at), spent]
     return "".join(f"  {note}" for note in notes if note)

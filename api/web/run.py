@@ -56,6 +56,7 @@ def show_run(visit: Visit) -> Response:
     tree = list(islice(nodes(store, causes), NODES_BESIDE_THE_TIMELINE + 1))
     durations = (entry.took for step in timeline.steps for entry in step.entries if entry.took)
     pages = page_of(run.seq)
+    usage = store.run_usage(run.run_id)
     return visit.render(
         "run",
         run=run,
@@ -77,6 +78,8 @@ def show_run(visit: Visit) -> Response:
         tree_goes_on=len(tree) > NODES_BESIDE_THE_TIMELINE,
         children=store.run_page(RunQuery(parent_id=run.run_id), limit=_CHILDREN),
         steps=timeline.steps,
+        usage=usage,
+        spent={each.step: each for each in usage.steps},
         lacks_events=timeline.lacks_events,
         longest=max(durations, default=None),
         seqs=seqs,

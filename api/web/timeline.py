@@ -26,6 +26,7 @@ from firstcause.projections.causes.failures import parsed
 from firstcause.projections.run.calls import Call, CallKey
 from firstcause.projections.run.next import standing_of
 from firstcause.projections.run.views import RunSummary
+from firstcause.projections.usage.charges import counts_in
 
 EVENTS_A_PAGE = 200
 _MOST_FROM_OTHER_PAGES = 2000
@@ -80,7 +81,6 @@ class Step:
     seq: int
     items: list[Entry | ShownCall] = field(default_factory=list)
     model: str | None = None
-    tokens: int = 0
     first: datetime | None = None
     last: datetime | None = None
 
@@ -132,7 +132,6 @@ class Timeline:
         step = Step(passage.step, passage.first.seq)
         for event in passage.events:
             step.model = step.model or event.model
-            step.tokens += sum(event.facts.get("usage", ()))
             # The store's own events carry its clock, not the writer's.
             if has_clock(self._run.summary, event) and event.type not in OWN_EVENTS:
                 step.first = min(step.first or event.at, event.at)
@@ -258,7 +257,7 @@ def _notes(event: Event) -> Iterator[str]:
         yield f"{clock(event.at)} UTC"
     if (attempt := event.facts.get("attempt") or 1) > 1:
         yield f"attempt {attempt}"
-    if usage := event.facts.get("usage"):
+    if any(usage := counts_in(event)):
         yield f"{usage[0]:,} → {usage[1]:,} tokens"
     if event.facts.get("no_call"):
         yield NO_CALL

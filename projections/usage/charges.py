@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from firstcause.eventstore.stored import Event
 from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens, tokens
 
@@ -54,6 +55,13 @@ def recounted(event_type: str, data: Mapping[str, Any]) -> list[int] | None:
     reply = data.get("partial") if event_type == "model.failed" else data
     used = count_usage(reply.get("usage")) if isinstance(reply, dict) else Tokens()
     return [getattr(used, name) for name in COUNTS] if any(used) else None
+
+
+def counts_in(event: Event) -> list[int]:
+    """As far as the event alone tells. Once it is erased, only its run knows what 0.1.0 left out."""
+    if event.type in REPLIES and needs_recount(event.facts):
+        return [] if event.erased else recounted(event.type, event.data) or noted_counts(event.facts)
+    return noted_counts(event.facts)
 
 
 def _padded(numbers: Any, length: int) -> list[Any]:

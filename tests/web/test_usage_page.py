@@ -1,8 +1,9 @@
 from datetime import timedelta
 
 from firstcause.api.web.links import url
+from tests.support.cli import run
 from tests.support.console import HOSTILE
-from tests.support.spending import NOON, observed, reply
+from tests.support.spending import CACHED, CLAUDE, NOON, append_as_first_released, observed, reply
 
 
 def test_it_totals_charts_and_marks_what_is_unknown(runs, person):
@@ -31,3 +32,18 @@ def test_names_stay_text_and_any_date_can_be_charted(runs, person):
         page = person().get(url("usage", **query))
         assert page.status == 200 and "Total2" in page.text
         assert [tag for tag, attributes in page.elements if "onerror" in attributes] == []
+
+
+def test_a_run_and_its_steps_show_their_cost_there_and_in_show(runs, person, service, tenant):
+    append_as_first_released(runs, "old", [observed(), reply(usage=CACHED, **CLAUDE), reply(model="own")])
+    runs.append("child", [observed("old"), reply()])
+    page = person().get(url("run", id="old")).text
+    shown = run("show", "old", "--db", service.db, "--tenant", tenant).out
+    assert "92,110 tokens $0.0372" in page and "1,100 tokens cost unknown" in page
+    assert "92,010 tokens in (90,000 cached), 100 out, $0.0372" in shown
+    assert "1,000 tokens in, 100 out, cost unknown" in shown
+    for text in (page, shown):
+        assert "$0.0372 + unknown" in text
+        assert "94,010 tokens in (90,000 cached), 300 out, $0.0407 + unknown" in text
+    assert "92,010 → 100 tokens" in page
+    assert "93,010 in" in person().get(url("event", run="old", seq=3)).text
