@@ -1,5 +1,6 @@
 """Imports files, run by run. A broken record is reported, and stops nothing."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +8,7 @@ from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
+import zstandard
 from pydantic import Field
 
 from firstcause.api.importers.folders import files_in
@@ -113,10 +115,17 @@ class _File:
         self.formats = [format(lambda tool: store.policy.effect_of(tool) or "write") for format in FORMATS]
 
     def results(self) -> Iterator[Outcome]:
-        if self.source.head.startswith(_ARCHIVES):
-            yield self._broken(_WHOLE, "the file is compressed: unpack it first")
-        else:
-            yield from self._once_recognised(self._outcomes())
+        try:
+            if self.name.endswith(".zst"):  # as Codex keeps its older sessions
+                unpacker = zstandard.ZstdDecompressor()
+                unpacked = unpacker.stream_reader(io.BufferedReader(self.source), read_across_frames=True)
+                yield from self._once_recognised(self._outcomes(CountedBytes(unpacked)))
+            elif self.source.head.startswith(_ARCHIVES):
+                yield self._broken(_WHOLE, "the file is compressed: unpack it first")
+            else:
+                yield from self._once_recognised(self._outcomes(self.source))
+        except zstandard.ZstdError:
+            yield self._broken(f"near byte {self.source.count}", "not valid Zstandard data")
         self._reach(self.source.count)
 
     def _once_recognised(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
@@ -147,8 +156,8 @@ class _File:
             return Skipped(file=self.name, cause=first.cause)
         return self._broken(first.position, f"{first.cause}. Import reads {FORMAT_NAMES}")
 
-    def _outcomes(self) -> Iterator[Outcome]:
-        for found in values_in(self.source, is_one_record=lambda head: self._format_of(head) is not None):
+    def _outcomes(self, text: CountedBytes) -> Iterator[Outcome]:
+        for found in values_in(text, is_one_record=lambda head: self._format_of(head) is not None):
             if isinstance(found, Value):
                 yield from self._value(found)
             elif not (isinstance(found, CutShort) and any(each.is_reading_a_log for each in self.formats)):

@@ -272,6 +272,23 @@ def test_a_broken_line_is_named_and_the_rest_of_the_session_is_stored(sqlite_sto
     assert (result.calls, result.errors) == (2, 1)
 
 
+def test_a_call_in_a_line_of_an_unknown_type_is_not_dropped_in_silence(sqlite_store, tmp_path):
+    for log in (ClaudeCodeLog().user("Go").calls(1, "t1", "Read"), CodexLog().user("Go").calls("c1")):
+        log.lines[-1]["type"] = "newer"
+        broken, _ = import_files(sqlite_store, [written(tmp_path / "a", log.lines)])
+        assert broken.position == f"line {len(log.lines)}"
+
+
+def test_sub_agents_with_one_prompt_take_a_call_each(sqlite_store, tmp_path):
+    log = (
+        ClaudeCodeLog().user("Go").calls(1, "t1", "Task", prompt="Look").calls(1, "t2", "Task", prompt="Look")
+    )
+    for start in (10, 20):
+        log.lines += ClaudeCodeLog(start=start, isSidechain=True).user("Look").lines
+    _, *children = load(sqlite_store, tmp_path, log)
+    assert [sqlite_store.run(child).parent.tool_call_id for child in children] == ["t1", "t2"]
+
+
 def test_a_folder_is_imported_and_explained_without_a_word_of_its_other_files(sqlite_store, tmp_path):
     folder, db = tmp_path / "projects", tmp_path / "first.db"
     original = written(folder / f"shop/{'f' * 36}.jsonl", claude_code().lines)

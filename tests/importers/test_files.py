@@ -4,6 +4,7 @@ import json
 import tracemalloc
 
 import pytest
+import zstandard
 
 from firstcause.api.importers import arrays, records
 from firstcause.api.importers.files import import_files
@@ -92,10 +93,14 @@ def test_a_file_of_an_unknown_format_gets_one_line_and_stores_nothing(tmp_path, 
     assert run("runs", "--json", "--db", tmp_path / "a.db").values == []
 
 
-def test_a_compressed_file_is_named_as_that(sqlite_store, tmp_path):
-    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(json.dumps(history("hi")).encode()))
-    [broken] = import_files(sqlite_store, [tmp_path])
-    assert "compressed" in broken.cause
+def test_zstandard_is_unpacked_and_any_other_compressed_file_is_named_as_that(sqlite_store, tmp_path):
+    text = json.dumps(history("hi")).encode()
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(text))
+    (tmp_path / "b.jsonl.zst").write_bytes(zstandard.compress(text))
+    (tmp_path / "c.jsonl.zst").write_bytes(text)
+    gzipped, unpacked, damaged = import_files(sqlite_store, [tmp_path])
+    assert "compressed" in gzipped.cause and "Zstandard" in damaged.cause
+    assert unpacked.events == 2
 
 
 def test_only_the_first_faults_of_a_file_are_printed(tmp_path):

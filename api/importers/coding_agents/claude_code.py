@@ -165,6 +165,8 @@ class ClaudeCode(Format):
         elif line.type == "attachment":
             if line.attachment.get("type") == "queued_command":
                 session.add(Message("user", line.attachment.get("prompt"), is_request=False))
+        elif message and line.type != "system":
+            raise Unreadable("it holds a message, and its type is neither user nor assistant")
         elif line.type != "system":
             session.add(Note("x.line", record))
         elif line.subtype == "api_error":

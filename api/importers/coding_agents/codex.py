@@ -199,6 +199,8 @@ class _Rollout:
             self._reply += 1
         elif line.type == "inter_agent_communication":
             self._say("user", payload.get("content"))
+        elif "call_id" in payload:
+            raise Unreadable("it holds a call or a result, in a type of line that import does not read")
 
     def _is_copied(self, line: _Line) -> bool:
         first_own = self._header.subagent_history_start_ordinal

@@ -23,6 +23,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import present
 from firstcause.projections.providers.calls import CallIds
 from firstcause.projections.providers.parts import Text, parts_of, text_of
+from firstcause.projections.secrets.redaction import redact
 
 
 @dataclass(slots=True)
@@ -132,7 +133,7 @@ class Steps:
             case Compaction(summary):
                 self._add(entry, "history.compacted", {"summary": summary})
             case Note(kind, data) as note:
-                self._add(entry, kind, data)
+                self._add(entry, kind, redact(data))  # it may quote an error
                 if note is INTERRUPTED:
                     self._ending = {"type": "run.cancelled", "data": {"reason": "user"}, "at": entry.at}
         self._previous_at = entry.at
