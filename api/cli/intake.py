@@ -66,6 +66,8 @@ def import_(
     is_all_skipped = skipped and not (example or broken)
     if is_all_skipped:
         cli.err.line("firstcause: ", f"{skipped[0].file}: {skipped[0].cause}. Import reads {FORMAT_NAMES}")
+    elif skipped and cli.json:
+        cli.err.line("firstcause: ", _passed_over(len(skipped)))
     if not cli.json:
         cli.out.line(_in_words(totals, len(skipped)))
         if example:
@@ -95,8 +97,12 @@ def _in_words(totals: Counter[str], skipped: int) -> str:
     if totals["broken"]:
         words += f" Left out {narration.counted(totals['broken'], 'broken record')}."
     if skipped:
-        words += f" Passed over {narration.counted(skipped, 'file')} with nothing to import."
+        words += f" {_passed_over(skipped)}"
     return words
+
+
+def _passed_over(count: int) -> str:
+    return f"Passed over {narration.counted(count, 'file')} with nothing that import reads."
 
 
 def append(

@@ -302,6 +302,7 @@ def test_a_folder_is_imported_and_explained_without_a_word_of_its_other_files(sq
     result = run("import", folder, "--db", db)
     assert (result.status, result.err) == (0, "")
     assert "Imported 1 run with 2 calls and 1 error. Passed over 4 files" in result.out
+    assert "Passed over 4 files" in run("import", folder, "--json", "--db", db).err
     assert "Bash: Exit code" in run("why", "--db", db).out
     assert list(import_files(sqlite_store, [folder]))[-1] == Skipped(
         file=str(folder / f"shop/{'a' * 36}.jsonl"), cause="all of it is a copy of run s1"

@@ -118,7 +118,7 @@ class SessionRun:
             and not (began and start.at and start.at > began)
         ]
         if len(calls) > 1:
-            taken = {child.parent.tool_call_id for child in store.runs(parent=parent_id)}
+            taken = {child.parent.tool_call_id for child in store.runs(parent_id=parent_id)}
             calls = [call for call in calls if call.tool_call_id not in taken] or calls
         newest = max(calls, key=lambda call: call.step or 0, default=None)
         return {"step": newest.step, "tool_call_id": newest.tool_call_id} if newest else {}
