@@ -218,6 +218,24 @@ def test_a_damaged_history_is_either_refused_or_gives_every_transcript(sqlite_st
     assert runs and all(sqlite_store.transcript(run.run_id, format) for run in runs for format in FORMATS)
 
 
+@pytest.mark.parametrize("count", [100.0, "100"])
+def test_a_count_that_was_saved_as_another_type_still_counts(sqlite_store, load, count):
+    [run_id] = load(ui(SORRY, metadata={"usage": {**USAGE_6, "inputTokens": count}}))
+    assert of_type(sqlite_store, run_id, "model.responded")[0].facts["usage"] == [100, 10]
+
+
+@pytest.mark.parametrize("name", ["call", "result", "error"])
+def test_a_tool_may_be_named_like_one_of_vercels_parts(sqlite_store, load, name):
+    [run_id] = load(ui(tool_part(name, "a", "output-error", errorText="No")))
+    assert [each.tool for each in of_type(sqlite_store, run_id, "tool.failed")] == [name]
+
+
+def test_a_request_that_an_adk_session_logged_is_no_further_run(load):
+    events = adk_events()
+    contents = [each["content"] for each in events[:3]]
+    assert len(load({"events": events, "event_logs": [{"model_request": {"contents": contents}}]})) == 1
+
+
 def test_langchains_attachments_and_system_prompt_reach_a_transcript(sqlite_store, load):
     image = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
     [run_id] = load(dumpd([SystemMessage("Be brief"), HumanMessage([image])]))

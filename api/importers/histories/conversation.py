@@ -1,6 +1,7 @@
 """Turns the messages, replies and results of any history into an observed run's events."""
 
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,12 +20,16 @@ from firstcause.projections.providers.parts import as_text, text_of
 from firstcause.projections.providers.sent import BrokenHistory, SentCall, SentResult
 from firstcause.projections.secrets.redaction import redact
 
+_MADE_UP_ID = re.compile(r"call_\d+_\d+")
+
 
 @dataclass
 class LoggedCall:
     step: int
     id: str
     name: str
+    identity: str
+    """The same in every copy of the history, even if its readers had to make the id up."""
     is_started: bool = False
     is_answered: bool = False
 
@@ -59,6 +64,7 @@ class Conversation:
         self._ids = CallIds(MAX_NAME_LENGTH)
         # Providers reuse ids, so a result belongs to the newest step that has its id.
         self._by_id: dict[str, deque[LoggedCall]] = {}
+        self._calls_of: Counter[str] = Counter()
         self._newest: list[LoggedCall] = []
 
     @property
@@ -147,7 +153,10 @@ class Conversation:
         if not isinstance(call.name, str) or not call.name:
             raise BrokenHistory(f"call {number} names no tool")
         sent_id = _id_text(call.id)
-        logged = LoggedCall(self._step, self._ids.take(sent_id or f"call_{self._step}_{number}"), call.name)
+        call_id = self._ids.take(sent_id or f"call_{self._step}_{number}")
+        self._calls_of[call.name] += 1
+        identity = str(self._calls_of[call.name]) if _MADE_UP_ID.fullmatch(call_id) else call_id
+        logged = LoggedCall(self._step, call_id, call.name, f"{call.name} {identity}")
         self._newest.append(logged)
         same_id = self._by_id.get(sent_id)
         if same_id is None or same_id[0].step != self._step:
@@ -155,8 +164,8 @@ class Conversation:
         same_id.append(logged)
         self.tools[call.name] = None
         self.taken.call(sent_id, call.name)
-        self.gist.add(("call", logged.id, call.name))
-        self.outputs.add((logged.id, as_text(call.arguments)))
+        self.gist.add(("call", logged.identity))
+        self.outputs.add((logged.identity, as_text(call.arguments)))
         return logged
 
     def _add_hosted(self, saved: Any) -> None:
@@ -210,8 +219,9 @@ class Conversation:
         self._events.append(present(type=type, **where, data=data, at=self._at))
         self._ending = None
         self.taken.result(sent_id, name or (call and call.name), error is not None)
-        self.gist.add((type, where["tool_call_id"]))
-        self.outputs.add((where["tool_call_id"], as_text(content)))
+        identity = call.identity if call else sent_id
+        self.gist.add((type, identity))
+        self.outputs.add((identity, as_text(content)))
 
     def add_sub_agent(self, call_id: Any, messages: list[Any]) -> None:
         """Before the result of the call that ran it."""

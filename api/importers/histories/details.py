@@ -19,6 +19,7 @@ _VERCEL_USAGE = frozenset({"promptTokens", "cachedInputTokens", "inputTokenDetai
 # A small number is an offset or a counter, and no time.
 _EARLIEST = datetime(2010, 1, 1, tzinfo=UTC)
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC)
+_COUNT = TypeAdapter(int)
 _MOMENT = TypeAdapter(datetime)
 
 
@@ -41,7 +42,7 @@ def time_in(saved: Any) -> datetime | None:
 def reply_details(saved: Any) -> dict[str, Any]:
     """The `model`, `usage` and `finish_reason` of a `model.responded`, as far as they are given."""
     places = _places(saved)
-    usage = next((each for each in _values(places, _USAGES) if isinstance(each, dict)), None)
+    usage = next((_with_counts(each) for each in _values(places, _USAGES) if isinstance(each, dict)), None)
     return present(
         model=next(filter(as_name, _values(places, _MODELS)), None),
         usage=usage if usage is None or _VERCEL_USAGE.isdisjoint(usage) else _from_vercel(usage),
@@ -61,6 +62,18 @@ def _places(saved: Any) -> list[dict[str, Any]]:
 
 def _values(places: list[dict[str, Any]], keys: tuple[str, ...]) -> list[Any]:
     return [place[key] for place in places for key in keys if place.get(key)]
+
+
+def _with_counts(usage: dict[str, Any]) -> dict[str, Any]:
+    """pandas and Protocol Buffers save a whole number as `100.0` or as `"100"`."""
+    counts = dict(usage)
+    for name, value in usage.items():
+        if isinstance(value, dict):
+            counts[name] = _with_counts(value)
+        elif isinstance(value, float | str):
+            with suppress(ValidationError):
+                counts[name] = _COUNT.validate_python(value)
+    return counts
 
 
 def _from_vercel(usage: dict[str, Any]) -> dict[str, Any]:

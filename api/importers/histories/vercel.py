@@ -67,12 +67,12 @@ class Vercel(Framework):
         text = "".join(str(part.get("text") or "") for part in parts if part.get("type") == "text")
         calls = [_call(part) for part in parts if _is_call(part)]
         # The tools' outputs stay out of the reply, since credentials are taken only out of errors.
-        rest = [part for part in parts if not (_is_call(part) or part.get("type") in _OUTCOMES)]
+        rest = [part for part in parts if not (_is_call(part) or _is_outcome(part))]
         self.conversation.add_step(text, calls, self.raw({**details, "parts": rest}), saved=details)
         for part in parts:
-            if part.get("type") in _OUTCOMES:
+            if _is_outcome(part):
                 self._outcome(part)
-            elif _is_call(part) and part["type"] != "tool-call":
+            elif _is_call(part):
                 self._ui_outcome(part)
         # The provider ran these calls within the step, and then answered.
         if calls and parts[-1].get("type") == "text" and all(map(_is_hosted, filter(_is_call, parts))):
@@ -193,7 +193,12 @@ def _flattened(part: Saved) -> Saved:
 
 def _is_call(part: Saved) -> bool:
     kind = str(part.get("type"))
-    return kind == "dynamic-tool" or (kind.startswith("tool-") and kind not in _OUTCOMES)
+    return kind == "dynamic-tool" or (kind.startswith("tool-") and not _is_outcome(part))
+
+
+def _is_outcome(part: Saved) -> bool:
+    """With a state, `tool-result` is the UI part of a tool that is named `result`."""
+    return part.get("type") in _OUTCOMES and "state" not in part
 
 
 def _is_hosted(part: Saved) -> bool:
