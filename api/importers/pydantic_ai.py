@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from firstcause.api.importers.failures import failure_in
 from firstcause.api.importers.foreign import Foreign
 from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable, run_id_of
-from firstcause.api.importers.histories.failures import failure_in
 from firstcause.api.importers.histories.finding import has_history
 from firstcause.api.importers.histories.unread import Taken, check_all_taken, path_text
 from firstcause.api.importers.results import REJECTED, outcome_of

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firstcause.api.importers.histories.failures import failure_in
+from firstcause.api.importers.failures import failure_in
 
 REJECTED = {"code": "declined", "message": "This call was rejected, and did not run."}
 

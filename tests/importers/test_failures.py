@@ -3,7 +3,7 @@ import json
 import pytest
 from mcp.types import CallToolResult, TextContent
 
-from firstcause.api.importers.histories.failures import failure_in
+from firstcause.api.importers.failures import failure_in
 
 FLAGGED = {"content": [{"type": "text", "text": "It's gone"}], "isError": True}
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from firstcause.api.importers.failures import failure_in, reported_error, reports_failure
 from firstcause.api.importers.histories.details import as_name, reply_details, time_in
-from firstcause.api.importers.histories.failures import failure_in, reported_error, reports_failure
 from firstcause.api.importers.histories.hosted import hosted_in
 from firstcause.api.importers.histories.unread import Taken
 from firstcause.eventstore.events import MAX_NAME_LENGTH

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from firstcause.api.importers.histories.failures import reports_failure
+from firstcause.api.importers.failures import reports_failure
 from firstcause.projections.providers.sent import SentCall, SentResult
 
 _ARGUMENTS = ("arguments", "input", "args", "action", "code", "queries")

@@ -5,7 +5,7 @@ Benchmarks and evaluation tools write them: τ²-bench in `tool_calls`, and Azur
 
 from typing import Any
 
-from firstcause.api.importers.histories.failures import reports_failure
+from firstcause.api.importers.failures import reports_failure
 from firstcause.api.importers.histories.framework import Framework, Saved, objects_in
 from firstcause.projections.providers import call_in
 from firstcause.projections.providers.raw import said_in

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from firstcause.api.importers.failures import has_error, reported_error
 from firstcause.api.importers.format import Format, Importable, ObservedRun, Unreadable, run_id_of
 from firstcause.api.importers.histories.adk import Adk
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.details import as_name, reply_details
-from firstcause.api.importers.histories.failures import has_error, reported_error
 from firstcause.api.importers.histories.finding import HALVES, Found, find_histories, has_history
 from firstcause.api.importers.histories.readers import read_history
 from firstcause.api.importers.histories.unread import Taken, check_all_taken, path_text

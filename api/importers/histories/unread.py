@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
+from firstcause.api.importers.failures import reports_failure
 from firstcause.api.importers.format import Unreadable
-from firstcause.api.importers.histories.failures import reports_failure
 from firstcause.eventstore.codec import parse
 from firstcause.eventstore.errors import Refused
 

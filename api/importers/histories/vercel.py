@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from firstcause.api.importers.failures import reports_failure
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.details import reply_details
-from firstcause.api.importers.histories.failures import reports_failure
 from firstcause.api.importers.histories.framework import Framework, Saved, attachment, objects_in
 from firstcause.api.importers.results import REJECTED
 from firstcause.projections.drafts import present
