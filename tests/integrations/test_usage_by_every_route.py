@@ -4,7 +4,7 @@
 
 import pydantic_ai
 import pytest
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessageChunk, HumanMessage, messages_to_dict
 from langchain_core.messages.ai import InputTokenDetails, OutputTokenDetails, UsageMetadata
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
@@ -12,6 +12,7 @@ from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens
 from tests.integrations.test_finishes import Agents, each_client
 from tests.recorder.test_gemini_and_bedrock import asks, server  # noqa: F401
+from tests.support.imports import imported, saved
 from tests.support.providers import Turn
 from tests.support.traces import Tracing, send
 
@@ -52,7 +53,8 @@ def test_by_a_framework(sqlite_store, server, framework, api):
     assert counted(sqlite_store) == COUNTS
 
 
-def test_by_langgraph(sqlite_store, server):
+@pytest.fixture
+def langchain_reply():
     usage = UsageMetadata(
         input_tokens=1000,
         output_tokens=50,
@@ -60,9 +62,20 @@ def test_by_langgraph(sqlite_store, server):
         input_token_details=InputTokenDetails(cache_read=900),
         output_token_details=OutputTokenDetails(reasoning=30),
     )
-    reply = AIMessageChunk("Done.", usage_metadata=usage, response_metadata={"finish_reason": "stop"})
-    Agents(sqlite_store, server, stream=True).langgraph([reply])
+    return AIMessageChunk("Done.", usage_metadata=usage, response_metadata={"finish_reason": "stop"})
+
+
+def test_by_langgraph(sqlite_store, server, langchain_reply):
+    Agents(sqlite_store, server, stream=True).langgraph([langchain_reply])
     assert counted(sqlite_store) == COUNTS
+
+
+def test_by_import(sqlite_store, tmp_path, langchain_reply):
+    langchain = messages_to_dict([HumanMessage("Go."), langchain_reply])
+    event = {"author": "a", "invocationId": "i", "content": {"role": "model", "parts": [{"text": "Done."}]}}
+    adk = {"events": [event | {"usageMetadata": USAGES["gemini"]}]}
+    runs = imported(sqlite_store, saved(tmp_path, langchain, adk))
+    assert [counted(sqlite_store, run_id) for run_id in runs] == [COUNTS, COUNTS]
 
 
 @pytest.mark.parametrize("api", ["openai", "openai-responses", "anthropic"])
