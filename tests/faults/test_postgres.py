@@ -101,6 +101,16 @@ def test_behind_a_pooler_readers_keep_the_index_of_causes_together(pooled):
         assert store.verify().ok
 
 
+def test_behind_a_pooler_each_search_sees_what_was_stored_before_it(pooled):
+    def say_and_find(number):
+        store.append(f"run-{number}", [run_started(), said(f"Order A-{number}")])
+        return [hit.run_id for hit in store.search(f"a-{number}")]
+
+    with firstcause.open(pooled) as store, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(say_and_find, range(12))) == [[f"run-{number}"] for number in range(12)]
+        assert len(list(store.search("order"))) == 12 and store.verify().ok
+
+
 def test_behind_a_pooler_an_append_still_needs_no_lock(pooled, monkeypatch):
     with firstcause.open(pooled) as store:
         store.append("run", run_started())

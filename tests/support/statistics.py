@@ -8,8 +8,9 @@ from alembic import command
 from sqlalchemy import inspect
 
 import firstcause
-from firstcause.eventstore import tables
+from firstcause.eventstore import citus, tables
 from firstcause.eventstore.tables import runs
+from firstcause.projections.indexes import search, upkeep
 from firstcause.projections.run_index import SINCE_FORMAT_0002
 from tests.support.story import called, event, failed, run_started, said, started
 
@@ -30,7 +31,12 @@ def first_format(url):
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:
                 connection.exec_driver_sql(f"ALTER TABLE firstcause.runs ADD {name} {runs.c[name].type}")
-        yield store
+        present = _tables_of(store)
+        with (
+            patch.object(upkeep, "INDEXES", [index for index in upkeep.INDEXES if index is not search.INDEX]),
+            patch.object(citus, "_BY_RUN", [name for name in citus._BY_RUN if name in present]),
+        ):
+            yield store
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:
                 connection.exec_driver_sql(f"ALTER TABLE firstcause.runs DROP {name}")
@@ -65,11 +71,17 @@ def erasable_values(store, keep=None):
     return {value: column for value, column in before.items() if len(value) >= 16 and value not in after}
 
 
+def _tables_of(store):
+    return inspect(store.database.engine).get_table_names(tables.SCHEMA)
+
+
 def _values(store):
+    present = _tables_of(store)
     with store.database.reading() as connection:
         return {
             cell.hex() if isinstance(cell, bytes) else cell: f"{table.name}.{name}"
             for table in tables.metadata.tables.values()
+            if table.name in present
             for row in connection.execute(table.select())
             for name, cell in row._asdict().items()
             if isinstance(cell, bytes | str)

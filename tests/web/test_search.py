@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 from firstcause.api.local import search as local_search
 from firstcause.api.web import search
 from firstcause.api.web.links import run_url, url
@@ -79,3 +81,15 @@ def test_a_long_catch_up_shows_progress_and_goes_on_by_itself(person, runs, monk
     assert someone.get(waiting.headers["refresh"].partition("url=")[2]).links("/ui/run") == [
         run_url("long", 4)
     ]
+
+
+def test_in_a_browser_the_results_follow_the_progress_and_lead_to_the_event(open_page, runs, monkeypatch):
+    monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 3)
+    monkeypatch.setattr(local_search, "INDEXING_S", 0)
+    runs.append("chat", [run_started(), said(), said(), said("👍 <b>请给订单A-1退款</b>")])
+    page = open_page("/ui/inbox")
+    page.keyboard.type("/订单 a-1\n")
+    expect(page.locator(".found mark")).to_have_text("订单A-1")
+    expect(page.locator(".found p")).to_have_text("👍 <b>请给订单A-1退款</b>")
+    page.get_by_role("link", name="chat").click()
+    expect(page.locator("#e4")).to_be_in_viewport()
