@@ -1,7 +1,7 @@
 """The row that sums a run up, and the lists of runs that it serves."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -41,7 +41,9 @@ SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at"} | {
 }
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
 _UNTIMED = ("labels", "category", "tool")
-_RUNS_AT_ONCE = 500
+_RUNS_AT_ONCE = 200
+_LAST_RUN_NO = 2 ** (63 - SEQ_BITS) - 1
+_Entries = tuple[Select[Any], ColumnElement[int]]
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"), key=("run_no", "digest"))
 LABELLING = ("run.started", "run.labelled")
 """The types of event whose data has `labels`."""
@@ -148,8 +150,8 @@ def read_page(
     index = _best_index(query)
     matching = summaries(now).where(*conditions(now, tenant, query, not_saved, index))
     if index in _UNTIMED:
-        candidates = _runs_with(connection, tenant, query, not_saved.asked, index, _counts(limit))
-        return _by_two_searches(connection, matching, tenant, query, candidates, place, limit)
+        sources = _entries_for(tenant, query, index)
+        return _through_entries(connection, matching, query, sources, not_saved.asked, place, limit)
     page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
     return list(connection.execute(page))
 
@@ -165,53 +167,49 @@ def _in_order(
     return found.order_by(*(column.desc() if query.newest_first else column for column in order))
 
 
-def _by_two_searches(
+def _through_entries(
     connection: Connection,
     matching: Select[Any],
-    tenant: str,
     query: RunQuery,
-    candidates: Iterator[tuple[list[RunKey], bool]],
+    sources: Sequence[_Entries],
+    also: Sequence[RunKey],
     place: Row[Any] | None,
     limit: int,
 ) -> list[Row[Any]]:
-    """A label's or an event's index is not in order of time, so two searches take turns until one is done.
+    """A label's or an event's index has runs in the order of storing, which is mostly that of time.
 
-    One gathers all the runs that the index names, which is quick for a rare value. The other tries the runs
-    in order of time until the page is full, which is quick for a common one.
+    So the page is filled from there, and then corrected from the index of time: a run with a number outside
+    the stretch that was read belongs on the page if it began before the page's last.
     """
     page = _in_order(matching, query, place, by_index=False).limit(limit)
 
-    def among(keys: Sequence[Any]) -> list[Row[Any]]:
-        ids, numbers = [key.run_id for key in keys], [key.run_no for key in keys]
-        listed = (runs.c.run_id.in_(ids), unindexed(runs.c.run_no).in_(numbers))
-        return list(connection.execute(page.where(*listed))) if keys else []
+    def best(rows: Iterable[Row[Any]]) -> list[Row[Any]]:
+        by_place = {(row.started_at, row.run_no): row for row in rows}
+        return [by_place[each] for each in sorted(by_place, reverse=query.newest_first)[:limit]]
 
-    timed = select(runs.c.run_id, runs.c.run_no, runs.c.started_at)
-    timed = timed.where(runs.c.tenant == tenant, *_within(runs.c.started_at, query))
-    gathered: set[RunKey] = set()
-    found: list[Row[Any]] = []
-    for (keys, is_last), count in zip(candidates, _counts(limit), strict=False):
-        gathered.update(keys)
-        if is_last:
-            break
-        tried = connection.execute(_in_order(timed, query, place).limit(count)).all()
-        found += among(tried)
-        if len(found) >= limit or len(tried) < count:
-            return found[:limit]
-        place = tried[-1]
-    all_named = list(gathered)
-    starts = range(0, len(all_named), _RUNS_AT_ONCE)
-    found = [row for start in starts for row in among(all_named[start : start + _RUNS_AT_ONCE])]
-    found.sort(key=lambda row: (row.started_at, row.run_no), reverse=query.newest_first)
-    return found[:limit]
+    def among(keys: Sequence[RunKey]) -> Iterator[Row[Any]]:
+        for start in range(0, len(keys), _RUNS_AT_ONCE):
+            numbers, ids = zip(*keys[start : start + _RUNS_AT_ONCE], strict=True)
+            yield from connection.execute(
+                page.where(runs.c.run_id.in_(ids), unindexed(runs.c.run_no).in_(numbers))
+            )
 
-
-def _counts(limit: int) -> Iterator[int]:
-    """How many runs a search takes at each turn."""
-    count = limit
-    while True:
+    open_end, far_end = (_LAST_RUN_NO, 0) if query.newest_first else (0, _LAST_RUN_NO)
+    keys, reached = _runs_with(connection, sources, open_end, far_end, _RUNS_AT_ONCE)
+    if reached == far_end:  # so few that all are read
+        return best(among([*keys, *also]))
+    found, count = best(among(also)), limit
+    began = reached = place.run_no if place else open_end
+    while reached != far_end and (len(found) < limit or reached == began):
         count = min(2 * count, _RUNS_AT_ONCE)
-        yield count
+        keys, reached = _runs_with(connection, sources, reached, far_end, count)
+        found = best([*found, *among(keys)])
+    unread = ~unindexed(runs.c.run_no).between(min(began, reached), max(began, reached))
+    others = _in_order(matching.where(unread, *_within(runs.c.started_at, query)), query, place)
+    if len(found) == limit:
+        last = found[-1].started_at
+        others = others.where(runs.c.started_at >= last if query.newest_first else runs.c.started_at <= last)
+    return best([*found, *connection.execute(others.limit(limit))])
 
 
 def _within(started_at: ColumnElement[int], query: RunQuery) -> Iterator[ColumnElement[bool]]:
@@ -299,31 +297,27 @@ def _has_event(tenant: str, column: str, value: str) -> ColumnElement[bool]:
 
 
 def _runs_with(
-    connection: Connection,
-    tenant: str,
-    query: RunQuery,
-    asked: Sequence[RunKey],
-    index: str,
-    counts: Iterator[int],
-) -> Iterator[tuple[list[RunKey], bool]]:
-    """The runs that a filter's indexes name, some at a time, and whether these are the last."""
-    sources = _entries_for(tenant, query, index)
-    keys, after = list(asked), 0
-    for count in counts:
-        while sources:
-            entries, key = sources[0]
-            edge = event_key(after, MAX_SEQ) if key is events.c.event_key else after
-            rows = connection.execute(entries.where(key > edge).order_by(key).limit(count)).all()
-            keys += map(RunKey._make, rows)
-            if len(rows) == count:
-                after = rows[-1].run_no
-                break
-            sources, after = sources[1:], 0
-        yield keys, not sources
-        keys = []
+    connection: Connection, sources: Sequence[_Entries], after: int, far_end: int, count: int
+) -> tuple[list[RunKey], int]:
+    """The runs of the next entries in each index, and the run's number up to which none is missing."""
+    backwards = far_end < after
+    keys: set[RunKey] = set()
+    reached = [far_end]
+    for entries, key in sources:
+        edge = event_key(after, 0 if backwards else MAX_SEQ) if key is events.c.event_key else after
+        ahead = (
+            entries.where(key < edge).order_by(key.desc())
+            if backwards
+            else entries.where(key > edge).order_by(key)
+        )
+        rows = connection.execute(ahead.limit(count)).all()
+        keys.update(map(RunKey._make, rows))
+        if len(rows) == count:
+            reached.append(rows[-1].run_no)
+    return list(keys), max(reached) if backwards else min(reached)
 
 
-def _entries_for(tenant: str, query: RunQuery, index: str) -> list[tuple[Select[Any], ColumnElement[int]]]:
+def _entries_for(tenant: str, query: RunQuery, index: str) -> list[_Entries]:
     """Each index that serves the filter, with the column by which it is ordered."""
     if index == "labels":
         digest = label_digest(tenant, *next(iter(query.labels.items())))

@@ -5,9 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+import firstcause
 from firstcause.api.pages import each_item
 from firstcause.eventstore.queries import EventQuery
+from firstcause.eventstore.tables import runs
+from firstcause.projections import run_index
 from firstcause.projections.run.views import RunQuery
+from tests.support.cli import run
+from tests.support.statistics import first_format
 from tests.support.story import called, event, failed, run_started, started
 
 BEGAN = datetime(2024, 3, 1, tzinfo=UTC)
@@ -19,8 +24,8 @@ def observe(store, run_id, at, tool="wire", **start):
     store.append(run_id, [{**each, "at": at} if at else each for each in story])
 
 
-def ids(runs):
-    return [run.run_id for run in runs]
+def ids(found):
+    return [each.run_id for each in found]
 
 
 def test_runs_events_and_the_chart_go_by_when_it_happened(store):
@@ -54,17 +59,19 @@ def test_pages_of_events_follow_the_chosen_clock(store, recorded):
     assert set(ids(early)) == (set() if recorded else {"run-2", "run-4"})
 
 
-def test_every_filter_pages_in_order_of_time(store):
-    chance, runs = random.Random(1), []
+@pytest.mark.parametrize("at_once", [2, 200], ids=["of many runs", "of few"])
+def test_every_filter_pages_in_order_of_time(store, monkeypatch, at_once):
+    monkeypatch.setattr(run_index, "_RUNS_AT_ONCE", at_once)
+    chance, stored = random.Random(1), []
     for number in range(40):
         at = BEGAN + chance.randrange(20) * DAY
         kind = "rare" if number % 13 == 0 else "common"
         observe(store, f"run-{number}", at, kind, agent=kind, labels={"kind": kind})
-        runs.append((at, number, kind))
+        stored.append((at, number, kind))
 
     for kind in ("rare", "common"):
         for since in (None, BEGAN + 7 * DAY):
-            expected = [f"run-{n}" for at, n, its in sorted(runs) if its == kind and at >= (since or BEGAN)]
+            expected = [f"run-{n}" for at, n, its in sorted(stored) if its == kind and at >= (since or BEGAN)]
             for chosen in (
                 {"tool": kind},
                 {"labels": {"kind": kind}},
@@ -92,3 +99,18 @@ def test_erasure_by_age_counts_from_when_a_run_was_stored(store):
     assert not store.run("imported").erased
     store.erase(before=datetime.now(UTC) + DAY, reason="old")
     assert store.run("imported").erased
+
+
+@pytest.mark.undistributed
+def test_the_migration_dates_the_runs_that_were_stored_before(postgres_db):
+    with first_format(postgres_db) as old:
+        observe(old, "live", None)
+        observe(old, "imported", BEGAN)
+        with old.database.writing() as connection:
+            connection.execute(runs.update().values(started_at=runs.c.updated_at))  # as 0.1.0 wrote it
+    assert run("migrate", "--db", postgres_db).status == 0
+
+    with firstcause.open(postgres_db) as store:
+        assert ids(store.runs()) == ["imported", "live"]
+        assert ids(store.runs(until=BEGAN + DAY)) == ["imported"]
+        assert store.verify().ok

@@ -165,3 +165,12 @@ def test_an_inbox_is_worked_in_place_behind_serve_on_either_database(browser, db
         expect(page.locator(".who b")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         page.close()
+
+
+def test_an_observed_run_without_an_end_is_followed_only_once_it_grows(open_page, runs):
+    runs.append("run", [run_started(mode="observed"), said()])
+    page = open_page(run_url("run"))
+    expect(page.locator("#head .pill")).to_have_text("no end recorded")
+    expect(page.locator("#following")).to_have_text("")
+    runs.append("run", said())
+    expect(page.locator("#following")).to_have_text("Following")
