@@ -26,6 +26,7 @@ from firstcause.projections.causes.views import Causes
 from firstcause.projections.run.views import RunSummary
 from firstcause.projections.usage.views import RunUsage, StepUsage
 
+_EVENTS_HELD_BACK = 1000
 _MOST_UNSHOWN = 100
 """Linking errors and adding up usage take the whole run. `--last` reads at most so many further events."""
 
@@ -86,7 +87,7 @@ def print_timeline(
     spent: dict[int | None, str] = {each.step: narration.spent_words(each) for each in usage}
     step = None
     shown = (event for event in events if limit is None or not is_bookkeeping(event))
-    for number, passage in enumerate(narration.passages(shown)):
+    for number, passage in enumerate(narration.passages(shown, wait=_EVENTS_HELD_BACK)):
         begins_step = passage.step is not None and passage.step != step
         if begins_step or not number:
             out.line()

@@ -1,5 +1,6 @@
 """A run's events by step, with all that belongs to one call together, in whatever order it was logged."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ from firstcause.projections.run.evolve import counts
 # They are told within the call that goes on after them.
 _OF_A_WORKER = ("run.parked", "run.woken", "run.resumed")
 _NAMING = ("tool.started", "approval.requested")
-_EVENTS_HELD_BACK = 5000
 
 
 @dataclass(eq=False)
@@ -42,12 +42,12 @@ class Passage:
             yield from item.events if isinstance(item, CallStory) else [item]
 
 
-def passages(events: Iterable[Event]) -> Iterator[Passage]:
-    """Lazy. An event that comes thousands after its step began starts a second story of its call."""
+def passages(events: Iterable[Event], *, wait: float = math.inf) -> Iterator[Passage]:
+    """A passage is given up `wait` events after its end. A later event of its calls starts a new story."""
     sorter = _Sorter()
     for event in events:
         sorter.add(event)
-        while len(sorter.open) > 1 and event.seq - sorter.open[1].first.seq > _EVENTS_HELD_BACK:
+        while len(sorter.open) > 1 and event.seq - sorter.open[1].first.seq > wait:
             yield sorter.close_oldest()
     sorter.place_worker_events()
     yield from sorter.open

@@ -45,7 +45,8 @@ def show_run(visit: Visit) -> Response:
         seqs = range((page - 1) * EVENTS_A_PAGE + 1, min(last_page * EVENTS_A_PAGE, run.seq) + 1)
         every, wanted = bool(visit.query.get("all")), visit.number("event")
         timeline = Timeline(connection, store.tenant, read, seqs, every=every, wanted=wanted)
-        shown = cards(connection, store.tenant, list(islice(asks.open((*REQUIRED, *OPTIONAL)), ASKS_A_PAGE)))
+        actions = (*REQUIRED, *OPTIONAL) if visit.caller.may("decide") else REQUIRED
+        shown = cards(connection, store.tenant, list(islice(asks.open(actions), ASKS_A_PAGE)))
         answers = history.latest_answers(connection, store.tenant, read.key, _ANSWERS)
         withdrawable = _withdrawable(visit, asks, answers)
         queued = queued_messages(connection, {read.key: [each.seq for each in asks.state.queued]})[run.run_id]

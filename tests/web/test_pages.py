@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -337,3 +338,14 @@ def test_real_imports_show_on_every_page(person, runs, shared):
     imported = {each.run_id for each in import_files(runs, files, lambda *_: None)}
     opened = {page.url.params.get("id") for page in crawl(person(), limit=70)}
     assert imported <= opened
+
+
+def test_a_result_that_comes_pages_later_is_shown_with_its_arguments_on_both_pages(person, runs):
+    first, second = (called("refund", name, {"order": f"of {name}"}) for name in ("one", "two"))
+    runs.append("run", [run_started(mode="observed"), first, started("one"), second, started("two")])
+    runs.append("run", [event("x.note") for _ in range(1200)])
+    runs.append("run", [succeeded("two", "paid two"), succeeded("one", "paid one")])
+    someone = person()
+    for seq in (1, 1207):
+        told = re.findall(r"(?:of|paid) (?:one|two)", someone.get(run_url("run", seq)).text)
+        assert told == ["of one", "paid one", "of two", "paid two"]
