@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import BigInteger, Connection, create_engine, literal_column
+from sqlalchemy import BigInteger, Connection, create_engine, event, exc, literal_column
 from sqlalchemy.dialects import postgresql
 
 from firstcause.eventstore import postgres_writes
@@ -32,6 +32,16 @@ _DEFAULTS = {
     "keepalives_interval": 5,
     "fallback_application_name": "firstcause",
 }
+
+
+def _check_open(session: Session, *_: object) -> None:
+    """Has the pool replace a connection that the server has closed. A ping would cost a round trip."""
+    try:
+        # Neither waits. The first may get the server's last message, and only the second the stream's end.
+        session.pgconn.consume_input()
+        session.pgconn.consume_input()
+    except psycopg.OperationalError:
+        raise exc.InvalidatePoolError from None
 
 
 class PostgreSQL(Database):
@@ -65,11 +75,12 @@ class PostgreSQL(Database):
             creator=self._connect,
             pool_size=8,
             max_overflow=8,
-            pool_pre_ping=True,
+            pool_use_lifo=True,  # the session that was used last has the warmest caches
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
             use_native_hstore=False,
         )
+        event.listen(engine, "checkout", _check_open)
         super().__init__(engine, psycopg.Error)
 
     def __str__(self) -> str:
