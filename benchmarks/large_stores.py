@@ -88,6 +88,8 @@ def _copy(connection: Connection, copy: int) -> None:
             f"INSERT INTO {name} ({', '.join(values)}) "
             f"SELECT {', '.join(values.values())} FROM {name} WHERE {original}"
         )
+    if schema:  # or the next run that is appended would get the number of a copy
+        connection.exec_driver_sql(f"SELECT setval('{schema}.runs_run_no_seq', {(copy + 1) * RUNS})")
 
 
 class _KeptPostgres(Postgres):
