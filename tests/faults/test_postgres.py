@@ -11,6 +11,7 @@ import firstcause
 from tests.faults.load import Load, wait_for
 from tests.support.postgres import Postgres, free_port, unprivileged
 from tests.support.programs import require_program
+from tests.support.spending import observed, reply, requests_by
 from tests.support.story import called, event, run_started, said, started
 
 OURS = "FROM pg_stat_activity WHERE application_name = 'firstcause' AND datname = current_database()"
@@ -109,6 +110,19 @@ def test_behind_a_pooler_each_search_sees_what_was_stored_before_it(pooled):
     with firstcause.open(pooled) as store, ThreadPoolExecutor(4) as pool:
         assert list(pool.map(say_and_find, range(12))) == [[f"run-{number}"] for number in range(12)]
         assert len(list(store.search("order"))) == 12 and store.verify().ok
+
+
+def test_behind_a_pooler_usage_is_counted_once_while_runs_are_erased(pooled):
+    def spend_and_count(number):
+        store.append(f"run-{number}", [observed(labels={"odd": number % 2}), reply()])
+        store.usage()
+        if number % 2:
+            store.erase(f"run-{number}", reason="asked")
+
+    with firstcause.open(pooled) as store, ThreadPoolExecutor(3) as pool:
+        list(pool.map(spend_and_count, range(12)))
+        assert requests_by(store, "label:odd") == {"0": 6, None: 6}
+        assert store.verify().ok
 
 
 def test_behind_a_pooler_an_append_still_needs_no_lock(pooled, monkeypatch):

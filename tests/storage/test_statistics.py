@@ -16,7 +16,7 @@ pytestmark = pytest.mark.undistributed
 
 def test_nothing_that_an_erasure_removes_is_sampled(postgres_db):
     with firstcause.open(postgres_db) as store:
-        fill(store)
+        fill(store, with_usage=True)
         sql(postgres_db, "ANALYZE")
         removed = erasable_values(store)
     assert len(removed) > 100

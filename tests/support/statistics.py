@@ -44,7 +44,7 @@ def first_format(url):
         tables.metadata.drop_all(store.database.engine, later)
 
 
-def fill(store):
+def fill(store, with_usage=False):
     for number in range(30):
         error = {"message": f"the {WORDS[number % 3]} is down", "stack": f"File pay.py, line {number}"}
         store.append(
@@ -52,13 +52,15 @@ def fill(store):
             [
                 run_started(labels={"customer": f"c-{number}"}),
                 said(f"I live at {number} Main Street"),
-                called("lookup"),
+                called("lookup", usage={"input_tokens": 9}),
                 started(),
                 failed(error=error),
                 event("run.failed", error=error),
             ],
         )
     store.first_causes()
+    if with_usage:
+        store.usage()
 
 
 def erasable_values(store, keep=None):
