@@ -1,6 +1,7 @@
 """What model requests used and cost, in one run and across runs."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from sqlalchemy import Connection, select
 
@@ -23,12 +24,16 @@ def run_usage(store: LocalBase, run_id: str) -> RunUsage:
     with store.database.snapshot() as connection:
         run = store.run_key(connection, run_id)
         family = [SeqRange(each) for each in _with_runs_below(connection, store.tenant, run)]
-        requests = reading.requests_in(connection, store.tenant, family)
+        return usage_in(store, connection, run, family)
+
+
+def usage_in(store: LocalBase, connection: Connection, run: RunKey, ranges: Sequence[SeqRange]) -> RunUsage:
+    """Of just these events, which may be the run's or those of runs below it."""
     pricer = Pricer(store.policy.prices)
     total: Counter[str] = Counter()
     own: Counter[str] = Counter()
     steps: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for request in requests:
+    for request in reading.requests_in(connection, store.tenant, ranges):
         priced = pricer.priced(lot_of(request.charge(agent=None)))
         total.update(priced)
         if request.run == run:
@@ -36,7 +41,7 @@ def run_usage(store: LocalBase, run_id: str) -> RunUsage:
             if request.record.step is not None:
                 steps[request.record.step].update(priced)
     return RunUsage(
-        run_id=run_id,
+        run_id=run.run_id,
         total=Spent(**spent_fields(total)),
         own=Spent(**spent_fields(own)),
         steps=[StepUsage(step=step, **spent_fields(steps[step])) for step in sorted(steps)],

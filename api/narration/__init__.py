@@ -4,7 +4,7 @@ from firstcause.api.narration.calls import asks_for_a_result, has_expired, is_be
 from firstcause.api.narration.events import Tone, arguments_of, brief, call_words, summary, tone
 from firstcause.api.narration.steps import CallStory, Passage, passages
 from firstcause.api.narration.tree import Branch, CauseTree, Origin, Row, cause_tree, rows, trace_origin
-from firstcause.api.narration.usage import cost_words, dollars, spent_words
+from firstcause.api.narration.usage import cost_words, dollars, rounded, spent_words
 from firstcause.api.narration.words import (
     advice,
     counted,
@@ -38,6 +38,7 @@ __all__ = [
     "is_being_run",
     "next_words",
     "passages",
+    "rounded",
     "rows",
     "spent_words",
     "status_tone",

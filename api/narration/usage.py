@@ -12,6 +12,14 @@ def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
 
 
+def rounded(count: int) -> str:
+    """Short enough for a chart's margin, as in 28.5M."""
+    for unit, letter in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if count >= 10 * unit or (count >= unit and letter != "k"):
+            return f"{count / unit:,.1f}{letter}"
+    return f"{count:,}"
+
+
 def cost_words(spent: Spent) -> str:
     if spent.usd is not None:
         return dollars(spent.usd)

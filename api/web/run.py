@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from starlette.responses import PlainTextResponse, Response
 
 from firstcause.api import narration
+from firstcause.api.local.usage import usage_in
 from firstcause.api.web import control, history
 from firstcause.api.web.asks import OPTIONAL, REQUIRED, Asks, asks_of, cards
 from firstcause.api.web.evidence import queued_messages
@@ -33,6 +34,8 @@ _CHILDREN = 20
 _PASSAGES = 10
 _PAGES_FOLLOWED = 3
 _ANSWERS = 8
+_MOST_ADDED_UP = 2000
+"""The cost of a run with more events is added up only when asked for, since that reads the whole run."""
 _QUIET_AFTER = timedelta(minutes=5)
 _A_WORKER_COMES_WITHIN = timedelta(seconds=30)
 
@@ -53,11 +56,14 @@ def show_run(visit: Visit) -> Response:
         cut_off = _cut_off_writes(connection, store.tenant, asks)
         stop = scattered.at_seqs(connection, {read.key: [read.state.stop_seq] if _has_stopped(run) else []})
         tasks = tasks_of(connection, store.tenant, [read.key])
+        is_long = run.seq > _MOST_ADDED_UP and not visit.query.get("total")
+        within = scattered.SeqRange(read.key, seqs.start, seqs.stop - 1)
+        usage = usage_in(store, connection, read.key, [within]) if is_long else None
     causes = causes_of(store, run)
     tree = list(islice(nodes(store, causes), NODES_BESIDE_THE_TIMELINE + 1))
     durations = (entry.took for step in timeline.steps for entry in step.entries if entry.took)
     pages = page_of(run.seq)
-    usage = store.run_usage(run.run_id)
+    usage = usage or store.run_usage(run.run_id)
     return visit.render(
         "run",
         run=run,
@@ -79,7 +85,8 @@ def show_run(visit: Visit) -> Response:
         tree_goes_on=len(tree) > NODES_BESIDE_THE_TIMELINE,
         children=store.run_page(RunQuery(parent_id=run.run_id), limit=_CHILDREN),
         steps=timeline.steps,
-        usage=usage,
+        usage=None if is_long else usage,
+        has_right_tokens=not read.state.undercounted,
         spent={each.step: each for each in usage.steps},
         lacks_events=timeline.lacks_events,
         longest=max(durations, default=None),

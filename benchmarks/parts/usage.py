@@ -1,4 +1,4 @@
-"""Totals of usage in a store, against one with a hundredth of its requests in the same year."""
+"""Totals of usage in a store, against one with a hundredth of its requests on the same days."""
 
 import functools
 import random
@@ -9,22 +9,21 @@ from typing import Any
 import firstcause
 from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
 
-RUNS, GROWTH, REQUESTS_A_RUN = 200, 100, 10
+DAYS, RUNS_A_DAY, GROWTH, REQUESTS_A_RUN = 40, 6, 100, 8
 _END = datetime(2026, 7, 1, tzinfo=UTC)
-_YEAR = timedelta(days=365)
 _MODELS = (("openai", "gpt-4o"), ("anthropic", "claude-sonnet-4-5"), ("google", "gemini-2.5-pro"))
-_ODD_WINDOW = {"since": _END - timedelta(days=200.123456), "until": _END - timedelta(days=20.654321)}
 _QUESTIONS: dict[str, dict[str, Any]] = {
     "All time, by agent and model": {"by": ["agent", "model"]},
-    "All time, by a label with five values": {"by": ["label:team"]},
+    "All time, by a label with three values": {"by": ["label:team"]},
     "All time, of one order": {"labels": {"order": 0}},
     "30 days, by day": {"by": ["day"], "since": _END - timedelta(days=30)},
-    "Between two odd times, by model": {"by": ["model"], **_ODD_WINDOW},
+    "Since an odd time, by model": {"by": ["model"], "since": _END - timedelta(days=1.654321)},
 }
 
 
 def measure(setting: Setting) -> Figures:
-    sizes = (setting.scaled(RUNS, 2), setting.scaled(RUNS, 2) * GROWTH)
+    days = setting.scaled(DAYS, 2)
+    sizes = (days * RUNS_A_DAY, days * RUNS_A_DAY * GROWTH)
     few, many = (f"{runs * REQUESTS_A_RUN:,}" for runs in sizes)
     figures = Figures(table=Table(subject="Milliseconds, by the requests in the store"))
     for database in setting.databases:
@@ -36,7 +35,7 @@ def measure(setting: Setting) -> Figures:
         ):
             stores = {few: small, many: large}
             for (size, store), runs in zip(stores.items(), sizes, strict=True):
-                indexing = _fill(store, runs) / (runs * REQUESTS_A_RUN)
+                indexing = _fill(store, runs, days) / (runs * REQUESTS_A_RUN)
                 figures.table.put("The first query, for each request", f"{database}, {size}", indexing * 1000)
             settle_heap()
             growth = []
@@ -58,12 +57,12 @@ def _trial(store: firstcause.Store, query: dict[str, Any]) -> Callable[[], float
     return functools.partial(seconds, functools.partial(store.usage, **query))
 
 
-def _fill(store: Any, runs: int) -> float:
-    """Returns how long the first query took. The runs are spread over a year, and the first is the newest."""
+def _fill(store: Any, runs: int, days: int) -> float:
+    """Returns how long the first query took. Each day has runs of every agent and model."""
     chance = random.Random(1)
     for number in range(runs):
-        began = _END - timedelta(hours=1) - _YEAR * (chance.random() if number > 1 else number / 4)
-        labels = {"team": number % 5, "order": number}
+        began = _END - timedelta(days=number // RUNS_A_DAY % days + 0.01 + 0.98 * chance.random())
+        labels = {"team": number % 3, "order": number}
         events = [{"type": "run.started", "data": {"agent": f"agent-{number % 2}", "labels": labels}}]
         provider, model = _MODELS[number % len(_MODELS)]
         for step in range(REQUESTS_A_RUN):

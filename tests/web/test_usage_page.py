@@ -47,3 +47,14 @@ def test_a_run_and_its_steps_show_their_cost_there_and_in_show(runs, person, ser
         assert "94,010 tokens in (90,000 cached), 300 out, $0.0407 + unknown" in text
     assert "92,010 → 100 tokens" in page
     assert "93,010 in" in person().get(url("event", run="old", seq=3)).text
+
+
+def test_a_long_run_is_added_up_only_on_a_click(runs, person, monkeypatch):
+    monkeypatch.setattr("firstcause.api.web.run._MOST_ADDED_UP", 2)
+    runs.append("long", [observed(), reply(), reply()])
+    someone = person()
+    page = someone.get(url("run", id="long"))
+    assert "2,000 in, 200 out" in page.text and "1,100 tokens $0.0035" in page.text
+    assert "$0.0070" not in page.text
+    [add_up] = (link for link in page.links() if "total=1" in link)
+    assert "Cost$0.0070" in someone.get(add_up).text
