@@ -262,7 +262,7 @@ def take_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
 
 
 def fresh_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
-    """The rows for a state that was replayed from the first event, if the run is long enough to have any."""
+    """The rows for a state that was refolded from the first event, if the run is long enough to have any."""
     return take_snapshot(run, state) if state.seq >= _EVENTS_BETWEEN else {}
 
 
@@ -277,11 +277,11 @@ def saved_at(connection: Connection, run: RunKey) -> int | None:
     return 0 if row is None else row.seq if row.version == VERSION else None
 
 
-def agrees(connection: Connection, run: RunKey, replayed: RunState) -> bool:
-    """Whether the snapshot and the archive hold this state, which was replayed from the first event."""
+def agrees(connection: Connection, run: RunKey, refolded: RunState) -> bool:
+    """Whether the snapshot and the archive hold this state, which was refolded from the first event."""
     stored = load_snapshot(connection, run, lambda: nullcontext(connection))
-    open_calls = replayed.calls.open()
-    if (state_values(stored), stored.calls.open()) != (state_values(replayed), open_calls):
+    open_calls = refolded.calls.open()
+    if (state_values(stored), stored.calls.open()) != (state_values(refolded), open_calls):
         return False
     reopened = {call.key for call in open_calls}
     closed = 0
@@ -295,10 +295,10 @@ def agrees(connection: Connection, run: RunKey, replayed: RunState) -> bool:
                 return False
             # A call that opened again keeps its old row until it closes.
             if call.key not in reopened:
-                if call != replayed.calls.loaded.get(call.key):
+                if call != refolded.calls.loaded.get(call.key):
                     return False
                 closed += 1
-    return closed == len(replayed.calls.loaded) - len(reopened)
+    return closed == len(refolded.calls.loaded) - len(reopened)
 
 
 def state_values(state: RunState) -> list[Any]:

@@ -23,7 +23,7 @@ from firstcause.projections.causes import links_to_keep
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.indexes.usage.reading import recounts_to_keep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
-from firstcause.projections.replay import drop_labels
+from firstcause.projections.refold import drop_labels
 from firstcause.projections.run.views import RunSummary
 from firstcause.projections.secrets.redaction import redact_text
 

@@ -14,7 +14,7 @@ from firstcause.eventstore.tables import events, runs
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof.chain import Damaged, Findings
 from firstcause.projections.proof.views import Rebuilt
-from firstcause.projections.replay import Inspection
+from firstcause.projections.refold import Inspection
 
 _AT_ONCE = 1000
 
@@ -76,7 +76,7 @@ def _rebuild_run(store: LocalBase, run: RunKey, wrong_indexes: set[str], *, has_
             connection.execute(store.database.insert(runs).on_conflict_do_nothing(), row)
         if not connection.execute(runs.update().where(*this).values(hash=NO_HASH)).rowcount:
             raise Damaged(run.run_id, 1, "another run's row has taken this run's id or number")
-        inspection.replay.save(store.database, connection, NO_HASH)
+        inspection.refold.save(store.database, connection, NO_HASH)
         problems = upkeep.check_run(connection, store.tenant, run)
     wrong_indexes.update(problems)
     if inspection.disagreement:

@@ -21,7 +21,7 @@ from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof import lines
 from firstcause.projections.proof.chain import MALFORMED, Damaged
 from firstcause.projections.proof.views import Restored
-from firstcause.projections.replay import Replay
+from firstcause.projections.refold import Refold
 from firstcause.projections.run import rules
 from firstcause.projections.run.next import state_view
 from firstcause.projections.run.state import RunState
@@ -52,14 +52,14 @@ def restore(store: LocalBase, run_lines: Iterable[str | bytes]) -> Restored:
 
 def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[Restored, bool]:
     connection, row, run = locked.connection, locked.row, locked.change.head.run
-    replay = Replay(store.tenant, run, restored_seq=MAX_SEQ)
-    reader = lines.RunLines(replay.chain)
+    refold = Refold(store.tenant, run, restored_seq=MAX_SEQ)
+    reader = lines.RunLines(refold.chain)
     for batch in _batches(map(reader.read, values)):
-        if replay.chain.withheld_content:
+        if refold.chain.withheld_content:
             detail = f"the export leaves out content of run {run.run_id}: restore from an admin's export"
             raise Refused("invalid_event", detail)
         for record in batch:
-            replay.add(record)
+            refold.add(record)
         _check_known(connection, run, [each for each in batch if each.seq <= row.seq])
         if new := [each for each in batch if each.seq > row.seq]:
             if locked.change.held:
@@ -68,24 +68,24 @@ def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[R
             rows = log.rows_for(run.run_no, new)
             store.database.apply(connection, Commit(*run, row.hash, new[-1].seq, {}, rows))
     reader.finish()
-    state = replay.state
+    state = refold.state
     if state.seq <= row.seq:
         return Restored(run_id=run.run_id, seq=row.seq, added=0, needs_adoption=row.needs_adoption), False
 
     _check_readable(state)
-    replay.needs_adoption = _may_have_gone_on(state)
+    refold.needs_adoption = _may_have_gone_on(state)
     if erased_now := bool(row.seq and state.erased and not row.erased):
         remove_content(connection, store.tenant, run, until=row.seq)
-    replay.save(store.database, connection, row.hash)
+    refold.save(store.database, connection, row.hash)
     connection.execute(
         restores.delete().where(restores.c.run_id == run.run_id, restores.c.run_no == run.run_no)
     )
     connection.execute(
-        restores.insert(), {**run._asdict(), "seq": state.seq, "was_open": replay.needs_adoption}
+        restores.insert(), {**run._asdict(), "seq": state.seq, "was_open": refold.needs_adoption}
     )
     added = state.seq - row.seq
     return Restored(
-        run_id=run.run_id, seq=state.seq, added=added, needs_adoption=replay.needs_adoption
+        run_id=run.run_id, seq=state.seq, added=added, needs_adoption=refold.needs_adoption
     ), erased_now
 
 

@@ -21,7 +21,7 @@ from firstcause.projections.proof.chain import MALFORMED, Damaged, Findings
 from firstcause.projections.proof.heads import Head
 from firstcause.projections.proof.seals import SealCheck, make_seal
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem, Seal, Verification
-from firstcause.projections.replay import Inspection
+from firstcause.projections.refold import Inspection
 
 _RUNS_AT_ONCE = 50
 _HEADS_AT_ONCE = 2000
@@ -96,7 +96,7 @@ def _verify_run(
                 findings.add(problem)
     except Damaged as damage:
         findings.add(damage.problem)
-    findings.count(inspection.replay.chain)
+    findings.count(inspection.refold.chain)
 
 
 def seal(store: LocalBase, *run_ids: str) -> Seal:
@@ -121,7 +121,7 @@ def _heads(store: LocalBase, connection: Connection) -> Iterator[Any]:
 
 
 def _strays(tenant: str) -> Executable:
-    """The events that no run's row leads to, and so no replay has seen."""
+    """The events that no run's row leads to, and so no refold has seen."""
     placed = events.c.event_key.op(">>")(literal_column(str(SEQ_BITS))) == events.c.run_no
     has_row = exists().where(*(runs.c[name] == events.c[name] for name in ("run_id", "run_no", "tenant")))
     found = select(events.c.run_id, func.min(events.c.seq), placed.label("placed"))

@@ -25,7 +25,7 @@ _ROW, _RESTORE, _LABELS = (
 )
 
 
-class Replay:
+class Refold:
     """One run's state and projections, built up event by event."""
 
     def __init__(self, tenant: str, run: RunKey, *, restored_seq: int, restored_open: bool = False) -> None:
@@ -74,7 +74,7 @@ def drop_labels(connection: Connection, run: RunKey) -> None:
 
 
 class Inspection:
-    """Replays a stored run. The connection must see one moment, or hold the run's lock."""
+    """Refolds a stored run. The connection must see one moment, or hold the run's lock."""
 
     def __init__(self, connection: Connection, tenant: str, run: RunKey) -> None:
         self._connection = connection
@@ -85,11 +85,11 @@ class Inspection:
         seq, was_open = (
             (restore.seq, restore.was_open) if restore and type(restore.seq) is int else (0, False)
         )
-        self.replay = Replay(tenant, run, restored_seq=seq, restored_open=was_open)
+        self.refold = Refold(tenant, run, restored_seq=seq, restored_open=was_open)
 
     def check(self, see: Callable[[Record], None] | None = None) -> None:
         """Raises `Damaged` for the log. For a projection it sets `disagreement`."""
-        connection, run, chain = self._connection, self._run, self.replay.chain
+        connection, run, chain = self._connection, self._run, self.refold.chain
         row, saved_seq = None, None
         with self._comparing("the run's row"):
             row = connection.execute(_ROW, run._asdict()).one()
@@ -101,7 +101,7 @@ class Inspection:
         with _unreadable(lambda: chain.damaged(chain.seq + 1, "the event's row cannot be read")):
             for record, in_place in log.inspect_run(connection, run):
                 chain.add(record)
-                self.replay.add(record)
+                self.refold.add(record)
                 if not in_place:
                     raise chain.damaged(
                         record.seq, "the event's key, run number or place in an index was changed"
@@ -124,13 +124,13 @@ class Inspection:
 
     def _compare_snapshot(self) -> None:
         with self._comparing("the snapshot"):
-            if not snapshots.agrees(self._connection, self._run, self.replay.state):
+            if not snapshots.agrees(self._connection, self._run, self.refold.state):
                 self._disagree("the snapshot, or a call archived with it,")
 
     def _compare_row(self, row: dict[str, Any]) -> None:
-        expected = {"seq": self.replay.state.seq, **self.replay.columns()}
-        # An older release never wrote these columns, and a newer one knows more than this replay does.
-        is_foreign = row["spent_steps"] is None or self.replay.state.newer_event
+        expected = {"seq": self.refold.state.seq, **self.refold.columns()}
+        # An older release never wrote these columns, and a newer one knows more than this refold does.
+        is_foreign = row["spent_steps"] is None or self.refold.state.newer_event
         compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if is_foreign else set())
         if is_foreign and row["status"] == "cancelled":
             compared.discard("needs_person")  # the migration's guess
@@ -138,7 +138,7 @@ class Inspection:
             self._disagree(f"the run's row ({', '.join(wrong)})")
         with self._comparing("the index of labels"):
             stored = {label.digest for label in self._connection.execute(_LABELS, self._run._asdict())}
-            if stored != self.replay.label_digests():
+            if stored != self.refold.label_digests():
                 self._disagree("the index of labels")
 
     @contextmanager
@@ -153,7 +153,7 @@ class Inspection:
         self.disagreement = self.disagreement or Problem(
             kind="projection",
             run_id=self._run.run_id,
-            seq=self.replay.state.seq or None,
+            seq=self.refold.state.seq or None,
             detail=f"{what} does not agree with the log: run firstcause rebuild",
         )
 
