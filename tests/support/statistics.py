@@ -32,10 +32,9 @@ def first_format(url):
         with store.database.writing() as connection:
             for name in SINCE_FORMAT_0002:
                 connection.exec_driver_sql(f"ALTER TABLE firstcause.runs ADD {name} {runs.c[name].type}")
-        present = _tables_of(store)
         with (
             patch.object(upkeep, "INDEXES", [index for index in upkeep.INDEXES if index is not search.INDEX]),
-            patch.object(citus, "_BY_RUN", [name for name in citus._BY_RUN if name in present]),
+            patch.object(citus, "_BY_RUN", [name for name in citus._BY_RUN if name in first]),
         ):
             yield store
         with store.database.writing() as connection:
