@@ -245,6 +245,10 @@ class RunReopenedData(Frozen):
     )
 
 
+class RunExtendedData(Frozen):
+    pass
+
+
 class RunHaltedData(Frozen):
     reason: HaltReason
 
@@ -611,6 +615,13 @@ class RunFailed(NewEvent):
 
     class Facts(FailureFacts, total=False):
         stop_reason: str | None
+
+
+class RunExtended(NewEvent):
+    """An observed run that had ended goes on. Nothing else says so, since telemetry arrives in any order."""
+
+    type: Literal["run.extended"] = "run.extended"
+    data: RunExtendedData = Field(default_factory=RunExtendedData)
 
 
 class CustomEvent(NewEvent):

@@ -65,6 +65,7 @@ class Signal(Frozen):
     grpc_status: str | int | None = None
     jsonrpc_code: int | None = None
     sqlstate: str | None = None
+    exit_code: int | None = Field(default=None, description="Of a command that the tool ran.")
     finish_reason: str | None = None
     phase: Literal["arguments", "output"] | None = None
     headers: dict[str, Any] | None = None

@@ -11,8 +11,8 @@ from typing import Any
 import zstandard
 from pydantic import Field
 
-from firstcause.api.importers.folders import files_in
-from firstcause.api.importers.format import Format, Importable, NothingToImport, Unreadable
+from firstcause.api.importers.folders import files_in, open_file, size_of
+from firstcause.api.importers.format import Format, IdTaken, Importable, NothingToImport, Unreadable
 from firstcause.api.importers.formats import FORMAT_NAMES, FORMATS
 from firstcause.api.importers.histories.readers import is_message
 from firstcause.api.importers.records import NOT_A_RECORD, CountedBytes, CutShort, Value, values_in
@@ -77,7 +77,7 @@ def import_files(
     progress, found_in_folders = _Progress(files, on_progress), set(files) - set(named)
     for file in files:
         try:
-            opened = nullcontext(sys.stdin.buffer) if file == STDIN else open(file, "rb")  # noqa: SIM115
+            opened = nullcontext(sys.stdin.buffer) if file == STDIN else open_file(file)
         except OSError as error:
             yield Broken(file=file, position=_WHOLE, cause=f"cannot be read: {error.strerror}")
             continue
@@ -89,9 +89,8 @@ class _Progress:
     def __init__(self, files: list[str], report: Callable[[int, int | None], None] | None) -> None:
         self.report = report
         self.done = 0
-        self.total: int | None = None
-        if not any(file == STDIN or (os.path.exists(file) and not os.path.isfile(file)) for file in files):
-            self.total = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
+        sizes = [None if file == STDIN else size_of(file) for file in files]
+        self.total = None if None in sizes else sum(filter(None, sizes))
 
     def advance(self, count: int) -> None:
         self.done += count
@@ -220,6 +219,8 @@ class _File:
         try:
             known = self._last_seq(run.run_id)
             counts = _count(run.save(self.store))
+        except IdTaken:
+            return self._save(run, position)
         except (Unreadable, Refused) as error:
             return self._refused(position, error)
         events, calls, errors, last_seq, parent = counts

@@ -25,6 +25,10 @@ class NothingToImport(Unreadable):
     """The file is sound, and holds no run of its own."""
 
 
+class IdTaken(Exception):
+    """Another run has its id, so it has taken a new one, under which it is to be saved."""
+
+
 class Importable(Protocol):
     """One run, complete, that knows how it is stored."""
 

@@ -8,10 +8,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from firstcause.api.importers.format import EffectOf, Unreadable, run_id_of
+from firstcause.api.importers.format import EffectOf, IdTaken, Unreadable, run_id_of
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import present
+
+_ENDS = ("run.completed", "run.failed", "run.cancelled")
+_TURNS = ("message.added", "model.requested", "model.responded")
 
 
 class Snapshot:
@@ -55,17 +58,21 @@ class Snapshot:
             # The stored run went another way from some message on. Both happened, so both are kept.
             self.labels = {**self.labels, "branch_of": self.run_id}
             self.run_id = run_id_of(self.run_id, [event.get("data") for event in self.events.values()])
-            self._extend(store)
+            raise IdTaken from None
         stored: Iterable[Event] = store.events(self.run_id)
         return stored
 
     def _extend(self, store: Any) -> None:
-        known = {event.id for event in stored_events(store, self.run_id)}
+        stored = stored_events(store, self.run_id)
+        known, is_ended = {event.id for event in stored}, has_ended(stored)
         reached = max((_position(event_id) or 0 for event_id in known), default=0)
         events = [] if known else [self._start()]
         for event_id, event in self.events.items():
             position = _position(event_id)
             if event_id in known or position is None or position >= reached:
+                if is_ended and event["type"] in _TURNS and event_id not in known:
+                    events.append(present(id=f"{event_id}.extended", type="run.extended", at=event.get("at")))
+                    is_ended = False
                 events.append(event)
         if events:
             store.observe(self.run_id, events)
@@ -89,6 +96,11 @@ def stored_events(store: Any, run_id: str, **filters: Any) -> list[Event]:
         if refusal.code != "not_found":
             raise
         return []
+
+
+def has_ended(stored: list[Event]) -> bool:
+    marks = (event.type for event in reversed(stored) if event.type in (*_ENDS, "run.extended"))
+    return next(marks, None) in _ENDS
 
 
 def declared(tools: Iterable[str], effect_of: EffectOf) -> list[dict[str, Any]]:

@@ -122,6 +122,8 @@ def _words(event: Event, limit: int | None) -> str:
             return _joined(
                 "its worker let go", "for a person" if event.facts.get("for_person") else until, by=" "
             )
+        case "run.extended":
+            return "it went on after it had ended"
         case "run.woken":
             return f"woken, as a person acted on {brief(data.get('child_id'), None)}"
         case "history.compacted":

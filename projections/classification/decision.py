@@ -1,7 +1,7 @@
 """Turns the kind of an error, and what the call does, into an action with its parameters."""
 
 from firstcause.eventstore.signals import Action, Classification, Effect, Origin, Signal
-from firstcause.projections.classification import bodies, wording
+from firstcause.projections.classification import bodies, protocols, wording
 from firstcause.projections.classification import kinds as k
 from firstcause.projections.classification.evidence import Judge
 from firstcause.projections.classification.kinds import Kind, Verdict
@@ -32,8 +32,8 @@ def decide(
     verdict, decider = Judge(policy, origin, tool, writes and not signal.not_applied).weigh(signal)
     text = _text(signal, decider)
     if answered and verdict.kind == k.UNKNOWN and not verdict.declared:
-        kind = wording.read(text or signal.message or "")
-        verdict = Verdict(kind._replace(not_applied=False), "text", worded=True)
+        kind, basis = _of_an_answer(text or signal.message or "", signal.exit_code)
+        verdict = Verdict(kind._replace(not_applied=False), basis, worded=True)
     elif verdict.kind == k.UNKNOWN and origin == "tool" and decider.exception in _ABOUT_A_VALUE:
         kind = wording.read(text)
         if not verdict.declared and kind.category in ("input", "data"):
@@ -83,6 +83,17 @@ def decide(
         policy_version=policy.version,
         safe_message=_safe_message(text, kind, verdict, action, signal),
     )
+
+
+def _of_an_answer(text: str, exit_code: int | None) -> tuple[Kind, str]:
+    if not exit_code:
+        return wording.read(text), "text"
+    if kind := protocols.EXIT_CODES.get(str(exit_code)):
+        return kind, f"exit_code {exit_code}"
+    if (kind := wording.read_output(text)) != k.UNKNOWN:
+        return kind, "text"
+    # The command ran and said no, so the model must change it or what it works on.
+    return k.INVALID, f"exit_code {exit_code}"
 
 
 def _is_a_refusal(kind: Kind, decider: Signal) -> bool:

@@ -170,3 +170,8 @@ def read(message: str) -> k.Kind:
     if status := re.search(_STATUS, text) or re.search(_STATUS_FIRST, text) or re.search(_STATUS_OPENS, text):
         return HTTP.get(status[1]) or HTTP[status[1][0]]
     return _first(_AFTER_STATUS, text) or k.UNKNOWN
+
+
+def read_output(message: str) -> k.Kind:
+    """`read` for what a command printed. A path, or a name such as `test_timeout`, says nothing."""
+    return read(" ".join(word for word in message.split() if "/" not in word and "_" not in word))

@@ -27,6 +27,9 @@ NAMES = frozenset(path[0] for paths in _PATHS for path in paths)
 
 def count_usage(usage: Mapping[str, Any]) -> Tokens:
     counted = Tokens(*(max(tokens(usage, *path) for path in paths) for paths in _PATHS))
+    # Version 5 of the AI SDK passes on Anthropic's count, which leaves the cache out.
+    if (cached := tokens(usage, "cachedInputTokens")) > (given := tokens(usage, "inputTokens")):
+        counted = counted._replace(input=counted.input or given + cached)
     # LangChain sets `cache_creation` to 0 where it gives the writes by lifetime.
     by_lifetime = counted.cache_write_1h + tokens(usage, "input_token_details", "ephemeral_5m_input_tokens")
     return counted._replace(cache_write=counted.cache_write or by_lifetime)

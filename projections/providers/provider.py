@@ -1,5 +1,6 @@
 """What a provider's module declares. It knows its API by shape, and imports no SDK."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypedDict
@@ -18,6 +19,7 @@ from firstcause.projections.providers.sent import (
     SentResult,
 )
 
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(?:\.0+)?")
 _MOST_TOKENS = 2**38
 
 
@@ -257,4 +259,6 @@ def tokens(usage: Any, *path: str) -> int:
         usage = usage.get(name) if type(usage) is dict or isinstance(usage, Mapping) else None
         if usage is None:
             return 0
+    if isinstance(usage, float | str):  # pandas and Protocol Buffers save 100 as `100.0` or as `"100"`
+        usage = int(whole[1]) if (whole := _WHOLE_NUMBER.fullmatch(str(usage))) else None
     return usage if type(usage) is int and 0 <= usage < _MOST_TOKENS else 0

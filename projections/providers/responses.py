@@ -51,7 +51,8 @@ _MAX_ID_LENGTH = 64
 _ANSWERED_BY_TEXT = ("function_call", "custom_tool_call")
 _HISTORY_TYPES = (*_ANSWERED_BY_TEXT, "function_call_output", "custom_tool_call_output", "reasoning")
 _PART_TYPES = ("input_text", "output_text", "input_image", "input_file")
-_OUTPUT_TYPES = ("message", "reasoning", "program", "program_output", "tool_search_output")
+_MORE_TOOLS = "additional_tools"
+_OUTPUT_TYPES = ("message", "reasoning", "program", "program_output", "tool_search_output", _MORE_TOOLS)
 _OUTPUT_ENDINGS = ("_call", "_call_output", "_list_tools", "_approval_request")
 
 
@@ -287,7 +288,10 @@ class Responses(Provider):
         return item.get("type") in _HISTORY_TYPES and "parts" not in item and "messages" not in item
 
     def fit(self, history: SentHistory) -> Fit:
-        has_items = any("role" not in item and "type" in item for item in history.objects)
+        has_items = any(
+            ("role" not in item and "type" in item) or item.get("type") == _MORE_TOOLS
+            for item in history.objects
+        )
         if has_items or any(part.get("type") in _PART_TYPES for part in history.parts):
             return Fit.CERTAIN
         return Fit.HINTED if history.key == self.history_field else Fit.NONE
@@ -305,6 +309,8 @@ class Responses(Provider):
                     reply = []
                 if result := self.result_in(item):
                     writer.add_result(result, item)
+                elif item.get("type") == _MORE_TOOLS and not by_model:
+                    writer.add_message("system", "", item)  # it declares tools, and says nothing
                 elif not by_model:
                     add_plain_message(item, writer, "assistant")
 

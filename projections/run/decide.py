@@ -99,6 +99,10 @@ class Decider(ToolEventDecider):
         record.note({"deadline": self._next_deadline(event.data.deadline, record)})
         record.note({"budget": limits_of(event.data.budget)})
 
+    def _run_extended(self, event: sent.RunExtended, record: Record) -> None:
+        if self.state.guarded:
+            raise Refused("invalid_event", f"run {record.run_id} is guarded: reopen it, or send it a message")
+
     def _next_deadline(self, given: datetime | None, record: Record[Any]) -> int | None:
         """Whoever lets a run go on after its deadline means it to go on without."""
         state = self.state
@@ -266,6 +270,7 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {
     "decision.withdrawn": Decider._decision_withdrawn,
     "run.cancelled": Decider._run_cancelled,
     "run.reopened": Decider._run_reopened,
+    "run.extended": Decider._run_extended,
     "run.completed": Decider._run_completed,
     "run.failed": Decider._run_failed,
     "message.added": Decider._message_added,

@@ -135,6 +135,10 @@ def _run_reopened(state: RunState, event: Record[events.RunReopened.Facts]) -> N
         state.phase = "completed"
 
 
+def _run_extended(state: RunState, event: Record) -> None:
+    state.phase, state.stop_reason, state.between_turns = "running", None, False
+
+
 def _go_on(
     state: RunState, event: Record[events.RunReopened.Facts] | Record[own_events.RunResumed.Facts]
 ) -> None:
@@ -350,6 +354,7 @@ _APPLY: dict[str, Callable[[RunState, Record[Any]], None]] = {
     "run.resumed": _run_resumed,
     "run.cancelled": _run_cancelled,
     "run.reopened": _run_reopened,
+    "run.extended": _run_extended,
     "run.failed": _run_failed,
     "run.completed": _run_completed,
     "run.parked": _run_parked,

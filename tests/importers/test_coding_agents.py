@@ -51,7 +51,7 @@ def test_claude_code_keeps_times_models_errors_and_each_response_once(store, tmp
         (1, at(7), "claude-sonnet-4-5", "req_2"),
     ]
     assert tokens(store, "s1") == [200, 49]
-    assert failures(store, "s1") == [{"message": "Exit code 2\n1 failed: café"}]
+    assert failures(store, "s1") == [{"exit_code": 2, "message": "Exit code 2\n1 failed: café"}]
     assert (store.run("s1").status, store.run("s1").started_at) == ("completed", at(0))
     assert first_cause(store, "s1").tool == "Bash"
     reply = store.transcript("s1", "anthropic")["messages"][1]["content"]
@@ -65,7 +65,7 @@ def test_codex_keeps_times_models_errors_and_each_count_once(sqlite_store, tmp_p
         (at(7), "gpt-5-codex", [100, 7], 50),
         (at(13), "gpt-5-codex", [200, 7], 100),
     ]
-    assert failures(sqlite_store, run_id) == [{"message": "Exit code 2\n1 failed"}]
+    assert failures(sqlite_store, run_id) == [{"exit_code": 2, "message": "Exit code 2\n1 failed"}]
     assert chat(sqlite_store, run_id)[:3] == [
         ("system", "Be brief."),
         ("user", "Fix the tests"),
@@ -107,6 +107,27 @@ def test_a_session_that_grows_extends_its_run_and_counts_nothing_twice(sqlite_st
     assert chat(sqlite_store, result.run_id)[-1] == ("assistant", "One test fails.")
     assert sqlite_store.run(result.run_id).status == "completed"
     assert [each.new for each in import_files(sqlite_store, [path, part])] == [False, False]
+
+
+def test_a_session_that_grows_has_the_status_of_its_whole_file(store, tmp_path):
+    log = claude_code()
+    for grow, status in (
+        (lambda: log.user("<command-name>/cost</command-name>"), "completed"),
+        (lambda: log.user("Go on").calls(3, "t3", "Read"), "running"),
+        (lambda: log.result("t3", "ok").says(4, "Done."), "completed"),
+        (lambda: log.user("Again").user("[Request interrupted by user]"), "cancelled"),
+        (lambda: log.user("No, go on"), "running"),
+    ):
+        load(store, tmp_path, log)
+        load(store, tmp_path, grow())
+        assert store.run("s1").status == status
+    assert store.verify().ok
+
+
+def test_a_guarded_run_cannot_be_extended(sqlite_store):
+    sqlite_store.append("r", [{"type": "run.started"}, {"type": "run.cancelled"}])
+    with pytest.raises(firstcause.Refused, match="is guarded"):
+        sqlite_store.append("r", {"type": "run.extended"})
 
 
 def test_over_http_a_session_grows_and_a_changed_past_is_refused(tmp_path):
@@ -307,3 +328,64 @@ def test_a_folder_is_imported_and_explained_without_a_word_of_its_other_files(sq
     assert list(import_files(sqlite_store, [folder]))[-1] == Skipped(
         file=str(folder / f"shop/{'a' * 36}.jsonl"), cause="all of it is a copy of run s1"
     )
+
+
+def test_a_failed_command_is_told_by_its_code_and_the_line_that_says_most(sqlite_store, tmp_path):
+    noise = "=== test session starts ===\n" + "tests/test_rate_limit.py ....\n" * 200
+    key = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7\n" * 3
+    cases = [
+        (1, "E   ModuleNotFoundError: No module named 'shop'", "configuration"),
+        (1, "FAILED tests/test_a.py::test_timeout - assert 1 == 2", "input"),
+        (2, "a.ts(1,2): error TS2322: Type 'a' is not assignable to type 'b'.", "input"),
+        (128, "fatal: Authentication failed", "permission"),
+        (127, "sh: 1: rg: not found", "configuration"),
+        (130, "^C", "cancelled"),
+    ]
+    log = ClaudeCodeLog().user("Go")
+    for number, (code, line, _) in enumerate(cases):
+        output = f"Exit code {code}\n{noise}\x1b[31m{line}\x1b[0m\n" + "1 failed" * (code < 3)
+        log.calls(number, f"t{number}", "Bash", command="make").result(f"t{number}", output, True)
+    load(sqlite_store, tmp_path, log.calls(9, "k", "Bash").result("k", f"Exit code 1\n{key}", True))
+    *failed, leaking = of_type(sqlite_store, "s1", "tool.failed")
+    assert [(event.data["error"], event.category) for event in failed] == [
+        ({"exit_code": code, "message": f"Exit code {code}\n{line}"}, category)
+        for code, line, category in cases
+    ]
+    assert noise in failed[1].data["seen"] and failed[1].facts["action"] == "fix_argument"
+    assert not any("MIIE" in event.model_dump_json() for event in sqlite_store.events("s1", exact=True))
+
+
+def test_a_codex_command_that_fails_after_its_call_returned_is_noted(sqlite_store, tmp_path):
+    log = CodexLog().user("Go").calls("c1").result("c1", "Process running with session ID 4\n")
+    [run_id] = load(sqlite_store, tmp_path, log.event("exec_command_end", call_id="c1", exit_code=3))
+    assert [event.data["error"]["exit_code"] for event in of_type(sqlite_store, run_id, "x.notice")] == [3]
+
+
+@pytest.mark.parametrize("spelt", [float, str])
+def test_counts_that_another_program_has_respelt_still_count(sqlite_store, tmp_path, spelt):
+    log = claude_code()
+    for usage in (line["message"]["usage"] for line in log.lines if line["type"] == "assistant"):
+        usage.update({name: spelt(count) for name, count in usage.items()})
+    imported(sqlite_store, written(tmp_path / "part", log.lines[:3]))
+    load(sqlite_store, tmp_path, log)
+    assert tokens(sqlite_store, "s1") == [200, 49]
+
+
+@pytest.mark.parametrize("cut", [2, 4])
+def test_a_call_that_the_provider_ran_counts_with_its_error(sqlite_store, tmp_path, cut):
+    log = ClaudeCodeLog().user("Go")
+    log.block(1, {"type": "server_tool_use", "id": "w", "name": "web_search", "input": {"query": "a"}})
+    error = {"type": "web_search_tool_result_error", "error_code": "unavailable"}
+    log.block(1, {"type": "web_search_tool_result", "tool_use_id": "w", "content": error}).says(1, "No luck.")
+    imported(sqlite_store, written(tmp_path / "part", log.lines[:cut]))
+    [result] = import_files(sqlite_store, [written(tmp_path / "whole", log.lines)])
+    assert (result.calls, result.errors, sqlite_store.run("s1").status) == (1, 1, "completed")
+    assert first_cause(sqlite_store, "s1").tool == "web_search"
+
+
+def test_other_formats_that_follow_a_session_in_one_file_are_read(sqlite_store, tmp_path):
+    history = {"type": "chat", "messages": [{"role": "user", "content": "Hi"}]}
+    results = import_files(
+        sqlite_store, [written(tmp_path / "a", [*claude_code().lines, *codex().lines, history])]
+    )
+    assert [(each.calls, each.errors) for each in results] == [(0, 0), (2, 1), (2, 1)]

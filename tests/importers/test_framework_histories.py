@@ -172,6 +172,23 @@ RECORDS = DETAILED | {
     ),
     "vercel 4 ui before parts": [ASK, {**DONE, "toolInvocations": INVOCATIONS}],
     "converse": CONVERSE,
+    "openai agents for javascript": [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Refund it"}]},
+        *(
+            {"type": "function_call", "id": f"fc_{id}", "callId": id, "name": name, "arguments": ORDER}
+            for id, name in (("a", "look"), ("b", "refund"))
+        ),
+        *(
+            {
+                "type": "function_call_result",
+                "callId": id,
+                "status": status,
+                "output": {"type": "text", "text": text},
+            }
+            for id, status, text in (("a", "completed", "found"), ("b", "incomplete", "card declined"))
+        ),
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Sorry"}]},
+    ],
     "plain calls": [
         ASK,
         {
@@ -338,17 +355,37 @@ def test_what_cannot_be_read_whole_is_refused(sqlite_store, tmp_path, record, ca
     assert cause in broken.cause and list(sqlite_store.runs()) == []
 
 
+def test_a_strands_session_is_read_from_its_folder_and_grows(sqlite_store, tmp_path):
+    folder = tmp_path / "session_1/agents/agent_a/messages"
+    folder.mkdir(parents=True)
+    seen = []
+    for message in [*STRANDS, {**STRANDS[0], "message_id": 10}]:
+        (folder / f"message_{message['message_id']}.json").write_text(json.dumps(message, indent=2))
+        [run] = import_files(sqlite_store, [tmp_path / "session_1"])
+        seen.append((run.run_id, sqlite_store.run(run.run_id).status))
+    assert seen == [(run.run_id, status) for status in ["running"] * 3 + ["completed", "running"]]
+    assert (run.calls, run.errors) == (2, 1)
+    (folder / "message_1.json").write_text("")
+    assert [type(each) for each in import_files(sqlite_store, [folder])] == [Broken, Broken]
+
+
+def test_version_5_of_the_ai_sdk_may_leave_the_cache_out_of_its_input(sqlite_store, tmp_path):
+    usage = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15, "cachedInputTokens": 90}
+    [run] = import_files(sqlite_store, [saved(tmp_path, ui(SORRY, metadata={"usage": usage}))])
+    [reply] = sqlite_store.events(run.run_id, type="model.responded")
+    assert (reply.facts["usage"], reply.facts["cached"]) == ([100, 5], 90)
+
+
 def test_every_public_history_gives_its_counts_or_is_refused_whole(sqlite_store, shared):
     folder = shared / "data/histories"
     rows = list(csv.DictReader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t"))
     refused = []
     for row in rows:
-        if row["file"] in ("claude-code.jsonl", "codex.jsonl"):
-            continue
         runs = list(import_files(sqlite_store, [folder / row["file"]]))
         if all(isinstance(run, Broken) for run in runs):
             refused.append((row["file"], row["must"], len(runs)))
             continue
-        counts = len(runs), sum(run.calls for run in runs), sum(run.errors for run in runs)
+        tops = [run for run in runs if not run.parent]
+        counts = len(tops), sum(run.calls for run in runs), sum(run.errors for run in runs)
         assert counts == (int(row["runs"]), int(row["calls"]), int(row["errors"])), row["file"]
     assert refused == [("langfuse.json", "read or refuse", 1)]

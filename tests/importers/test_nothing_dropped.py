@@ -18,7 +18,7 @@ from firstcause.api.importers.format import run_id_of
 from firstcause.api.narration.events import NO_CALL
 from firstcause.api.web.timeline import describe
 from tests.importers.test_histories import ANTHROPIC, ASK, CHAT, DONE, function, use
-from tests.support.imports import first_cause, imported, of_type, saved
+from tests.support.imports import chat, first_cause, imported, of_type, saved
 
 KEY = "sk-" + "a1B2" * 10
 CALLING = {"role": "assistant", "tool_calls": [function("a")]}
@@ -122,6 +122,48 @@ def test_a_response_beside_its_request_is_the_last_step(sqlite_store, load):
     assert (run.calls, reply.model, reply.facts["usage"]) == (1, "m1", [9, 2])
 
 
+@pytest.mark.parametrize("key", ["choices", "candidates"])
+def test_each_choice_is_a_run_and_their_usage_counts_once(sqlite_store, load, key):
+    asked = {"role": "user", "parts": [{"text": "Hi"}]} if key == "candidates" else ASK
+    choices = [
+        {"content": {"role": "model", "parts": [{"text": text}]}}
+        if key == "candidates"
+        else {"message": {"role": "assistant", "content": text}}
+        for text in ("Yes", "No")
+    ]
+    response = {"model": "m1", key: choices, "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
+    runs = load({"request": {"messages": [asked]}, "response": response})
+    replies = [reply for run in runs for reply in of_type(sqlite_store, run.run_id, "model.responded")]
+    assert [(each.data["content"], each.model, each.facts.get("usage")) for each in replies] == [
+        ("Yes", "m1", [9, 2]),
+        ("No", "m1", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"input": [ASK], "output": "Done"},
+        {"prompt": "Be brief", "messages": [ASK, CALLING, RESULT], "response": "Done"},
+        {"request": {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]}, "completion": "Done"},
+        {"messages": [ASK, {"role": "assistant", "content": "Done"}], "output": "results.json"},
+    ],
+)
+def test_text_beside_an_unanswered_history_is_its_reply(sqlite_store, load, record):
+    [run] = load(record)
+    assert chat(sqlite_store, run.run_id)[-1] == ("assistant", "Done")
+    assert sqlite_store.run(run.run_id).status == "completed"
+    format = of_type(sqlite_store, run.run_id, "run.started")[0].data["labels"]["firstcause.format"]
+    assert "Done" in str(sqlite_store.transcript(run.run_id, format))
+
+
+def test_an_item_that_declares_more_tools_is_kept(sqlite_store, load):
+    tools = [{"type": "function", "name": "pay", "parameters": {}}]
+    record = {"input": [{"type": "additional_tools", "role": "developer", "tools": tools}, ASK, DONE]}
+    [run] = load(record)
+    assert sqlite_store.transcript(run.run_id, "openai-responses") == record
+
+
 @pytest.mark.parametrize("flag", [{"status": "error"}, {"error": "No"}, {"error": True}, {"success": False}])
 def test_a_results_own_flag_makes_it_an_error(load, flag):
     [run] = load([ASK, CALLING, {**RESULT, **flag}])
@@ -195,6 +237,7 @@ def test_a_record_that_an_earlier_release_misread_becomes_another_run(sqlite_sto
     sqlite_store.observe(misread, [{"id": "e1", "type": "run.started", "data": {"mode": "observed"}}])
     [run], [again] = load(record), load(record)
     assert misread != run.run_id == again.run_id and run.errors == 1
+    assert (run.new, again.new) == (True, False)
     assert of_type(sqlite_store, run.run_id, "run.started")[0].data["labels"]["rereading_of"] == misread
 
 

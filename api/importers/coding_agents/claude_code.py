@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
+from firstcause.api.importers.coding_agents.commands import command_error
 from firstcause.api.importers.coding_agents.saving import runs_of
 from firstcause.api.importers.coding_agents.session import (
     INTERRUPTED,
     REWOUND,
     Agent,
     Compaction,
+    HostedCall,
     Message,
     ModelError,
     Note,
@@ -21,9 +24,13 @@ from firstcause.api.importers.coding_agents.session import (
 )
 from firstcause.api.importers.foreign import Foreign
 from firstcause.api.importers.format import EffectOf, Format, Importable, Unreadable, run_id_of
+from firstcause.api.importers.histories.finding import has_history
+from firstcause.api.importers.histories.hosted import hosted_in
+from firstcause.api.importers.histories.readers import is_message
+from firstcause.api.importers.histories.unread import Taken, check_all_taken
 from firstcause.api.importers.results import REJECTED, error_text
 from firstcause.projections.drafts import present
-from firstcause.projections.providers.parts import text_of
+from firstcause.projections.providers.parts import as_text, text_of
 from firstcause.projections.providers.sent import SentCall
 
 _AGENT = Agent(
@@ -48,6 +55,8 @@ _BAD_CALL = re.compile(
     r"InputValidationError|Error: No such tool available|File has not been read"
     r"|File has been modified|String to replace not found|Found \d+ matches of the string|No changes to make"
 )
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
+_CANCELLED = {"code": "cancelled"}
 _HTTP_STATUS = re.compile(r"API Error:? \(?([45]\d\d)\b")
 
 
@@ -105,7 +114,7 @@ class ClaudeCode(Format):
         if not (isinstance(record, dict) and isinstance(kind := record.get("type"), str)):
             return False
         if self.is_reading_a_log:
-            return "role" not in record
+            return "role" not in record and ("uuid" in record or not _is_of_another_format(record))
         if "sessionId" not in record:
             return kind in _OPENERS and _OPENERS[kind] in record
         if kind in _SPEAKERS:
@@ -124,6 +133,8 @@ class ClaudeCode(Format):
             if line.uuid not in self._by_line:  # a resumed session may log its lines again
                 self._by_line[line.uuid] = session = self._session_of(line)
                 self._read_line(line, record, session)
+        else:
+            check_all_taken(record, Taken())
         return ()
 
     def finish(self) -> Iterable[Importable | Unreadable]:
@@ -198,6 +209,11 @@ class ClaudeCode(Format):
                 session.add(INTERRUPTED)
 
 
+def _is_of_another_format(record: dict[str, Any]) -> bool:
+    """Files may have been joined. Codex's lines have a payload."""
+    return "sessionId" not in record and ("payload" in record or is_message(record) or has_history(record))
+
+
 def _read_assistant(
     line: _Line, message: _Message, blocks: list[tuple[_Block, Any]], session: Session
 ) -> None:
@@ -228,20 +244,32 @@ def _read_assistant(
                 usage=message.usage,
             )
         )
+        for piece in hosted_in([sent for _, sent in blocks]):
+            if isinstance(piece, SentCall):
+                session.add(HostedCall(replace(piece, id=str(piece.id or line.uuid))))
+            else:
+                failure = {"message": error_text(as_text(piece.content))} if piece.is_flagged else None
+                session.add(Result(piece.call_id and str(piece.call_id), piece.content, failure))
 
 
 def _result(block: _Block, *, is_denied: bool) -> Result:
     """Only the flag marks an error: a file that was read may well begin with the word."""
     if not block.is_error:
         return Result(block.tool_use_id, block.content)
-    error = {"message": error_text(_TAGS.sub("", text_of(block.content)))}
+    said = _TAGS.sub("", text_of(block.content))
+    if (exited := _EXIT_CODE.match(said)) and not is_denied:
+        error = command_error(int(exited[1]), said[exited.end() :])
+        return Result(
+            block.tool_use_id, block.content, error | _CANCELLED if _INTERRUPTION in said else error
+        )
+    error = {"message": error_text(said)}
     if is_denied or _REFUSAL.match(error["message"]):
         return Result(block.tool_use_id, block.content, REJECTED | error, has_run=False)
     if _BAD_CALL.match(error["message"]):
         error |= {"code": "bad_argument", "phase": "arguments"}
         return Result(block.tool_use_id, block.content, error, has_run=False)
     if error["message"].startswith(_INTERRUPTION):
-        error["code"] = "cancelled"
+        error |= _CANCELLED
     return Result(block.tool_use_id, block.content, error)
 
 

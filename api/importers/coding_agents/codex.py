@@ -12,6 +12,7 @@ from firstcause.api.importers.coding_agents.session import (
     REWOUND,
     Agent,
     Compaction,
+    HostedCall,
     Message,
     ModelError,
     Note,
@@ -163,7 +164,7 @@ class _Rollout:
         self._reply = 0
         self._total_usage: Any = None
         self._is_between_turns = False
-        self._tools: dict[str | None, str | None] = {}  # by the id of the call
+        self._is_answered: dict[str | None, bool] = {}  # by the id of the call
         self._open_script: str | None = None
         self._failures: dict[str | None, dict[str, Any]] = {}
         self.session.begin_line(header.id, line.timestamp)
@@ -227,12 +228,13 @@ class _Rollout:
         elif item.type.endswith("_output"):
             output = sent.get("output", sent.get("tools"))
             self.session.add(result_of(item.call_id, output, self._failures.pop(item.call_id, None)))
+            self._is_answered[item.call_id] = True
             self._open_script = None if item.call_id == self._open_script else self._open_script
             self._reply += 1
         elif item.type in ("message", "reasoning"):
             self._add_part(text=text_of(item.content) if item.type == "message" else "", blocks=[sent])
         elif call := call_in(sent):
-            self._tools[item.call_id] = item.name
+            self._is_answered[item.call_id] = False
             self._failures.pop(item.call_id, None)
             self._open_script = item.call_id if item.name in _SCRIPT_TOOLS else self._open_script
             self._add_part(calls=[call], blocks=[sent])
@@ -244,7 +246,10 @@ class _Rollout:
     def _read_hosted_call(self, item: _Item, sent: dict[str, Any]) -> None:
         """The provider has run it, and one item is both the call and its result."""
         call_id = item.id or f"hosted_{len(self.session.digests)}"
-        self._add_part(calls=[SentCall(call_id, item.type.removesuffix("_call"), sent.get("action") or {})])
+        self._add_part(blocks=[sent])
+        self.session.add(
+            HostedCall(SentCall(call_id, item.type.removesuffix("_call"), sent.get("action") or {}))
+        )
         error = (
             {"message": "The provider reported that the call failed."} if item.status == "failed" else None
         )
@@ -298,11 +303,12 @@ class _Rollout:
         """An output has no error flag, but the event that comes just before it has."""
         if (failure := failure_reported_by(end)) is None:
             return
-        if str(call_id) in self._tools:
+        is_answered = self._is_answered.get(str(call_id))
+        if is_answered is False:
             self._failures[call_id] = failure
-        elif self._open_script:  # the script made this call
+        elif is_answered is None and self._open_script:  # the script made this call
             self._failures.setdefault(self._open_script, failure)
-        else:
+        else:  # such as a command that ended after its call had returned
             self.session.add(Note("x.notice", {"error": failure}))
 
     def _new_usage(self, info: Any) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from firstcause.api.importers.coding_agents.commands import command_error
 from firstcause.api.importers.coding_agents.session import Result
 from firstcause.api.importers.results import REJECTED, error_text
 from firstcause.projections.causes.failures import parsed
@@ -29,7 +30,7 @@ def result_of(call_id: str | None, output: Any, reported: dict[str, Any] | None)
     """`reported` is the failure that an event has told of."""
     exit_code, text = _exit_code_and_text(text_of(output))
     if exit_code:
-        return Result(call_id, output, _exited(exit_code, text))
+        return Result(call_id, output, command_error(exit_code, text))
     if exit_code is None:
         error = {"message": error_text(text)}
         if _REFUSAL.match(text):
@@ -56,17 +57,13 @@ def _exit_code_and_text(output: str) -> tuple[int | None, str]:
     return None, output
 
 
-def _exited(exit_code: int, output: str) -> dict[str, Any]:
-    return {"message": error_text(f"Exit code {exit_code}\n{output}")}
-
-
 def failure_reported_by(end: dict[str, Any]) -> dict[str, Any] | None:
     """For the event or the item with which a command, a patch or an MCP call ends."""
     match end:
         case {"status": "declined"}:
             return REJECTED
         case {"exit_code": int(exit_code)} if exit_code:
-            return _exited(exit_code, str(end.get("aggregated_output") or end.get("stderr") or ""))
+            return command_error(exit_code, str(end.get("aggregated_output") or end.get("stderr") or ""))
         case {"result": {"Err": said}} | {"error": {"message": said}}:
             return {"message": error_text(text_of(said))}
         case {"result": {"Ok": {"isError": True} as result}} | {"result": {"isError": True} as result}:

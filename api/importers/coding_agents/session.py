@@ -34,6 +34,13 @@ class ReplyPart:
 
 
 @dataclass(slots=True)
+class HostedCall:
+    """One that the provider ran within the response before it."""
+
+    call: SentCall
+
+
+@dataclass(slots=True)
 class Usage:
     """Of the response just before or just after it, in a line of its own."""
 
@@ -70,7 +77,7 @@ class Note:
 INTERRUPTED = Note("x.interrupted", {"text": "The user stopped the turn."})
 REWOUND = Note("x.rewound", {"text": "The user went back to an earlier message."})
 
-Content = Message | ReplyPart | Usage | Result | ModelError | Compaction | Note
+Content = Message | ReplyPart | HostedCall | Usage | Result | ModelError | Compaction | Note
 
 
 class Entry(NamedTuple):

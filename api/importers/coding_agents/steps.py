@@ -10,6 +10,7 @@ from firstcause.api.importers.coding_agents.session import (
     INTERRUPTED,
     Compaction,
     Entry,
+    HostedCall,
     Message,
     ModelError,
     Note,
@@ -18,11 +19,14 @@ from firstcause.api.importers.coding_agents.session import (
     Session,
     Usage,
 )
+from firstcause.api.importers.snapshots import has_ended
 from firstcause.eventstore.events import MAX_NAME_LENGTH
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import present
 from firstcause.projections.providers.calls import CallIds
 from firstcause.projections.providers.parts import Text, parts_of, text_of
+from firstcause.projections.providers.provider import tokens
+from firstcause.projections.providers.sent import SentCall
 from firstcause.projections.secrets.redaction import redact
 
 
@@ -42,7 +46,7 @@ def line_of(event_id: str) -> tuple[int, str] | None:
 
 
 class Steps:
-    def __init__(self, session: Session, stored: Iterable[Event], passed: Iterable[Entry]) -> None:
+    def __init__(self, session: Session, stored: list[Event], passed: Iterable[Entry]) -> None:
         """`passed` are the entries that some run already has."""
         self.tools: set[str] = set()
         self._session = session
@@ -52,6 +56,7 @@ class Steps:
         self._calls: dict[str, _Call] = {}  # an id may be used again, so the newest
         self._previous_at: datetime | None = None
         self._ending: dict[str, Any] | None = None
+        self._has_ended = has_ended(stored)
         # The response that may still get parts, and all that was logged since it began.
         self._parts: list[tuple[Entry, ReplyPart]] = []
         self._meanwhile: list[Entry] = []
@@ -71,6 +76,10 @@ class Steps:
             self._is_usage_owed = "usage" not in event.facts
             for call_id, *_ in event.facts.get("calls", ()):
                 self._calls[call_id] = _Call(self._step, call_id, event.at)
+        elif event.type == "tool.started" and event.tool_call_id and event.data.get("hosted"):
+            self._calls[event.tool_call_id] = _Call(
+                self._step, event.tool_call_id, event.at, has_started=True
+            )
         elif call := self._calls.get(event.tool_call_id or ""):
             call.has_started = True
             call.is_answered |= event.type in ("tool.succeeded", "tool.failed")
@@ -120,9 +129,11 @@ class Steps:
     def _write(self, entry: Entry) -> None:
         match entry.content:
             case Message(role, content, is_request):
-                self._add(entry, "message.added", {"role": role, "content": _plainly(content)})
                 if is_request:
-                    self._ending = None
+                    self._go_on(entry)
+                self._add(entry, "message.added", {"role": role, "content": _plainly(content)})
+            case HostedCall(call):
+                self._start_hosted(entry, call)
             case Result() as result:
                 self._write_result(entry, result)
             case ModelError(error, model, ends_turn):
@@ -138,8 +149,15 @@ class Steps:
                     self._ending = {"type": "run.cancelled", "data": {"reason": "user"}, "at": entry.at}
         self._previous_at = entry.at
 
+    def _go_on(self, entry: Entry) -> None:
+        self._ending = None
+        if self._has_ended:
+            self._add(entry, "run.extended", None)
+            self._has_ended = False
+
     def _request(self, entry: Entry, step: int, model: str | None, request_id: str | None = None) -> None:
         """No request is logged. It is taken to be made as soon as the line before is written."""
+        self._go_on(entry)
         data = present(provider=self._session.agent.provider, model=model)
         at = self._previous_at or entry.at
         self._add(entry, "model.requested", data, step=step, request_id=request_id, at=at)
@@ -173,14 +191,9 @@ class Steps:
         self._add(last, "model.responded", data, step=self._step, request_id=last_part.request_id)
         self._previous_at = last.at
         ending = {"type": "run.completed", "data": {"output": text}, "at": last.at}
-        is_answer = last_part.text and finish_reason != "tool_use" and not self._awaits_model()
+        is_answer = last_part.text and finish_reason != "tool_use" and not calls
         self._ending = ending if is_answer else None
         self._start_delegations(last, calls)
-
-    def _awaits_model(self) -> bool:
-        """A call that the agent carries out is followed by another request. One of the provider's is not."""
-        hosted = {entry.position for entry in self._meanwhile if isinstance(entry.content, Result)}
-        return any(part.calls and entry.position not in hosted for entry, part in self._parts)
 
     def _name_calls(self) -> list[dict[str, Any]]:
         ids = CallIds(MAX_NAME_LENGTH)
@@ -205,6 +218,13 @@ class Steps:
     def _start(self, entry: Entry, call: _Call, data: dict[str, Any] | None = None) -> None:
         self._add(entry, "tool.started", data, step=call.step, tool_call_id=call.id, at=call.at)
         call.has_started = True
+
+    def _start_hosted(self, entry: Entry, sent: SentCall) -> None:
+        """The reply's own blocks hold it, so it is none of the `tool_calls` that a transcript answers."""
+        named = sent.as_logged(CallIds(MAX_NAME_LENGTH).take(sent.id))
+        call = self._calls[sent.id] = _Call(max(self._step, 0), named["id"], entry.at)
+        self.tools.add(named["name"])
+        self._start(entry, call, {"name": named["name"], "arguments": sent.arguments, "hosted": True})
 
     def _uncounted_usage(self, parts: list[ReplyPart]) -> dict[str, Any] | None:
         """Each part repeats the usage, and an earlier import may have stored the first parts as a step."""
@@ -248,11 +268,10 @@ def _plainly(content: Any) -> Any:
 
 
 def _growth(usage: dict[str, Any], before: Any) -> dict[str, Any]:
-    before = before if isinstance(before, dict) else {}
     grown: dict[str, Any] = {}
     for name, value in usage.items():
         if isinstance(value, dict):
-            grown[name] = _growth(value, before.get(name))
-        elif isinstance(value, int):
-            grown[name] = max(0, value - before[name]) if isinstance(before.get(name), int) else value
+            grown[name] = _growth(value, before.get(name) if isinstance(before, dict) else None)
+        elif count := tokens(usage, name):
+            grown[name] = max(0, count - tokens(before, name))
     return grown

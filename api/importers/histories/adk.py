@@ -5,14 +5,21 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from firstcause.api.importers.histories.framework import Framework, Saved, objects_in
+from firstcause.api.importers.format import run_id_of
+from firstcause.api.importers.histories.framework import MessageByMessage, Saved, objects_in
 from firstcause.api.importers.results import REJECTED
 from firstcause.eventstore.codec import parse
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.drafts import present
 from firstcause.projections.providers import provider_of_format
 from firstcause.projections.providers.raw import said_in
-from firstcause.projections.providers.sent import BrokenHistory, SentCall, SentResult, require_object
+from firstcause.projections.providers.sent import (
+    BrokenHistory,
+    SentCall,
+    SentHistory,
+    SentResult,
+    require_object,
+)
 
 _GEMINI = provider_of_format("gemini")
 _CONFIRMATION = "adk_request_confirmation"
@@ -29,7 +36,7 @@ _ACTIONS = (
 )
 
 
-class Adk(Framework):
+class Adk(MessageByMessage):
     format = "adk"
 
     _confirming: dict[str, Any]
@@ -39,6 +46,11 @@ class Adk(Framework):
     def is_message(cls, item: Saved) -> bool:
         is_event = not item.keys().isdisjoint(("invocation_id", "invocationId", "actions"))
         return is_event and isinstance(item.get("author"), str)
+
+    @classmethod
+    def session_id(cls, history: SentHistory, fields: Saved) -> str:
+        first = history.objects[0]
+        return run_id_of("adk", [fields.get("id"), first.get("id") or first, first.get("timestamp")])
 
     def read(self, messages: list[Any]) -> None:
         self._confirming = {}

@@ -54,6 +54,8 @@ class Conversation:
         """What happened, in terms that do not depend on the format."""
         self.outputs: set[tuple[str, str]] = set()
         """The content of the results, which does depend on it."""
+        self.session_id: str | None = None
+        """The id of its run, if it is a session that may grow."""
         self._model = model
         self._agent: str | None = None
         self._at: datetime | None = None
@@ -74,6 +76,11 @@ class Conversation:
     @property
     def is_only_prompts(self) -> bool:
         return all(entry[0] == "user" for entry in self.gist)
+
+    @property
+    def awaits_reply(self) -> bool:
+        last = self._events[-1]["type"]
+        return not self._ending and last in ("message.added", "tool.succeeded", "tool.failed")
 
     def note_time(self, saved: Any) -> None:
         """What follows happened at the time that `saved` gives, if it gives one."""

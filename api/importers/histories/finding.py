@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from firstcause.api.importers.histories.details import reply_details
 from firstcause.api.importers.histories.langchain import fields_of
 from firstcause.api.importers.histories.readers import is_message
 from firstcause.api.importers.histories.unread import Path
@@ -25,6 +26,8 @@ class Found:
     path: Path
     responses: list[Any] = field(default_factory=list)
     """What the last replies came in, if that is saved apart from the messages."""
+    answer: str | None = None
+    """A last reply that is saved beside the messages, as plain text."""
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Half:
     holder: dict[str, Any]
     key: str | None
     responses: list[Any] = field(default_factory=list)
+    other_choices: list["_Half"] = field(default_factory=list)
 
 
 def has_history(record: Any) -> bool:
@@ -77,31 +81,55 @@ def _in_holder(holder: dict[str, Any], path: Path) -> Iterator[Found]:
     used: tuple[str, ...] = ()
     if exchange := _exchange_in(holder, path):
         found, used = exchange
-        yield found
+        yield from found
     for key, value in holder.items():
         if key not in used and isinstance(value, dict | list):
             yield from _within(value, (*path, key), holder)
         elif isinstance(value, dict):  # a half may hold further histories
-            joined = set(map(id, found.history.messages))
+            joined = {id(message) for each in found for message in each.history.messages}
             inner = _within(value, (*path, key), holder)
             yield from (each for each in inner if not joined.issuperset(map(id, each.history.messages)))
 
 
-def _exchange_in(holder: dict[str, Any], path: Path) -> tuple[Found, tuple[str, ...]] | None:
-    """A request and its answer as one history, and the keys that they were under."""
+def _exchange_in(holder: dict[str, Any], path: Path) -> tuple[list[Found], tuple[str, ...]] | None:
+    """A request and its answer as one history for each choice, and the keys that they were under."""
     answers = ((key, _answer_in(holder[key])) for key in _ANSWERS if key in holder)
     answer_key, answer = next((each for each in answers if each[1]), ("", None))
     if steps := _steps_in(holder):
         answer_key, answer = "steps", steps
     if answer is None:
-        return None
-    requests = ((key, _request_in(holder, key)) for key in _REQUESTS if key in holder)
-    request_key, request = next((each for each in requests if each[1]), ("", None))
+        return _answered_in_text(holder, path)
+    request_key, request = next(_requests_in(holder), ("", None))
     if request is None or _repeats(answer.messages, request.messages):
         history = SentHistory(answer.messages, holder, answer_key)
-        return (Found(history, (*path, "steps"), answer.responses), ("steps", "response")) if steps else None
-    history = SentHistory(request.messages + answer.messages, {**holder, **request.holder}, request.key)
-    return Found(history, (*path, request_key), answer.responses), (request_key, answer_key)
+        return (
+            ([Found(history, (*path, "steps"), answer.responses)], ("steps", "response")) if steps else None
+        )
+    found = [
+        Found(
+            SentHistory(request.messages + choice.messages, {**holder, **request.holder}, request.key),
+            (*path, answer_key, "choices", number) if number else (*path, request_key),
+            choice.responses,
+        )
+        for number, choice in enumerate((answer, *answer.other_choices))
+    ]
+    return found, (request_key, answer_key)
+
+
+def _answered_in_text(holder: dict[str, Any], path: Path) -> tuple[list[Found], tuple[str, ...]] | None:
+    """Only a list of messages shows that a model wrote the text. Any record may have two strings."""
+    text = next((holder[key] for key in _ANSWERS if isinstance(holder.get(key), str) and holder[key]), None)
+    for key, request in _requests_in(holder) if text else ():
+        if not isinstance(request.holder[request.key or key], str):
+            history = SentHistory(request.messages, {**holder, **request.holder}, request.key)
+            return [Found(history, (*path, key), answer=text)], (key,)
+    return None
+
+
+def _requests_in(holder: dict[str, Any]) -> Iterator[tuple[str, _Half]]:
+    for key in _REQUESTS:
+        if key in holder and (request := _request_in(holder, key)):
+            yield key, request
 
 
 def _request_in(holder: dict[str, Any], key: str, depth: int = 0) -> _Half | None:
@@ -134,19 +162,30 @@ def _answer_in(value: Any) -> _Half | None:
             return _Half(messages, {}, None, [value])
         case {"output": list(items)} if _is_history(items):
             return _Half(items, {}, None, [value])
-        case (
-            {"choices": [{"message": message}, *_]}
-            | {"candidates": [{"content": message}, *_]}
-            | {"output": {"message": message}}
-            | {"generations": [[{"message": message}, *_]]}
-        ) if is_message(message):
+        case {"output": {"message": message}} if is_message(message):
             return _Half([message], {}, None, [value])
+        case (
+            {"choices": list(choices)} | {"candidates": list(choices)} | {"generations": [list(choices), *_]}
+        ):
+            if chosen := _choices_in(value, choices):
+                return chosen
         case {"body": dict(body)} if "body" not in body:
             return _answer_in(body)
     if is_message(value):
         return _Half([value], {}, None)
     step = message_of_step(value)
     return _Half([step], {}, None, [value]) if step else None
+
+
+def _choices_in(response: dict[str, Any], choices: list[Any]) -> _Half | None:
+    """The response's usage is for all of them, so it goes with the first alone."""
+    model = reply_details(response).get("model")
+    halves = [
+        _Half([message], {}, None, [{"model": model, **choice}])
+        for choice in choices
+        if isinstance(choice, dict) and is_message(message := choice.get("message") or choice.get("content"))
+    ]
+    return _Half(halves[0].messages, {}, None, [response], halves[1:]) if halves else None
 
 
 def _steps_in(result: dict[str, Any]) -> _Half | None:

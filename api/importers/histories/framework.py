@@ -26,6 +26,20 @@ class Framework(ABC):
     def fits(cls, history: SentHistory) -> bool:
         return any(map(cls.is_message, history.objects))
 
+    @classmethod
+    def session_id(cls, history: SentHistory, fields: Saved) -> str | None:
+        """For a session that only grows: the id of its run, which is the same however long it is."""
+        return None
+
+    @abstractmethod
+    def read(self, messages: list[Any]) -> None: ...
+
+    def raw(self, saved: Any) -> Saved:
+        """Under the format's name, so that no rendering takes it for a provider's own blocks."""
+        return {self.format: saved}
+
+
+class MessageByMessage(Framework):
     @abstractmethod
     def read_message(self, message: Saved) -> None: ...
 
@@ -33,10 +47,6 @@ class Framework(ABC):
         for number, message in enumerate(messages, 1):
             with in_message(number):
                 self.read_message(require_object(message, "it"))
-
-    def raw(self, saved: Any) -> Saved:
-        """Under the format's name, so that no rendering takes it for a provider's own blocks."""
-        return {self.format: saved}
 
 
 def objects_in(holder: Saved, key: str) -> list[Saved]:
@@ -57,3 +67,11 @@ def attachment(media_type: Any, *, data: Any = None, url: Any = None, name: Any 
     if address.startswith("data:"):
         return {"type": "file", "file": {"file_data": address, **({"filename": name} if name else {})}}
     return {"type": "input_file", "file_url": address}
+
+
+def attachment_from(media_type: Any, source: Any, name: Any = None) -> Saved | None:
+    """`attachment` where one field holds either an address or Base64."""
+    if isinstance(source, dict):
+        source = source.get("url") or source.get("data")
+    is_address = isinstance(source, str) and ":" in source[:16]
+    return attachment(media_type, data=None if is_address else source, url=source, name=name)

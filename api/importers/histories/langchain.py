@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from firstcause.api.importers.histories.framework import Framework, Saved, attachment, objects_in
+from firstcause.api.importers.histories.framework import MessageByMessage, Saved, attachment, objects_in
 from firstcause.projections.providers import call_in
 from firstcause.projections.providers.sent import BrokenHistory, SentCall, SentResult
 
@@ -25,7 +25,7 @@ def fields_of(item: Saved) -> Saved | None:
     return {**fields, "type": plain, "is_chunk": kind.endswith("Chunk")} if plain in _TYPES else None
 
 
-class LangChain(Framework):
+class LangChain(MessageByMessage):
     format = "langchain"
 
     _last_chunk_id: Any = None

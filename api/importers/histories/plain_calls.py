@@ -6,7 +6,7 @@ Benchmarks and evaluation tools write them: τ²-bench in `tool_calls`, and Azur
 from typing import Any
 
 from firstcause.api.importers.failures import reports_failure
-from firstcause.api.importers.histories.framework import Framework, Saved, objects_in
+from firstcause.api.importers.histories.framework import MessageByMessage, Saved, objects_in
 from firstcause.projections.providers import call_in
 from firstcause.projections.providers.raw import said_in
 from firstcause.projections.providers.sent import SPEAKERS, BrokenHistory, SentCall, SentResult
@@ -14,7 +14,7 @@ from firstcause.projections.providers.sent import SPEAKERS, BrokenHistory, SentC
 _LISTS = ("tool_calls", "toolCalls")
 
 
-class PlainCalls(Framework):
+class PlainCalls(MessageByMessage):
     format = "chat"
 
     @classmethod

@@ -6,6 +6,7 @@ from firstcause.api.importers.histories.adk import Adk
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.framework import Framework
 from firstcause.api.importers.histories.langchain import LangChain
+from firstcause.api.importers.histories.openai_agents import OpenAIAgents
 from firstcause.api.importers.histories.plain_calls import PlainCalls
 from firstcause.api.importers.histories.strands import StrandsSession
 from firstcause.api.importers.histories.vercel import Vercel
@@ -13,7 +14,7 @@ from firstcause.projections import providers
 from firstcause.projections.providers.sent import SentHistory
 
 # The first that fits reads the history. They come before the providers, whose shapes they build on.
-_FRAMEWORKS: tuple[type[Framework], ...] = (Adk, StrandsSession, LangChain, Vercel, PlainCalls)
+_FRAMEWORKS: tuple[type[Framework], ...] = (Adk, StrandsSession, LangChain, Vercel, OpenAIAgents, PlainCalls)
 _SYSTEM_FIELDS = ("system", "system_prompt", "systemPrompt")
 
 
@@ -42,4 +43,5 @@ def read_history(history: SentHistory, fields: dict[str, Any], conversation: Con
         provider.read_history(history.messages, conversation)
         return provider.format
     framework(conversation).read(history.messages)
+    conversation.session_id = framework.session_id(history, fields)
     return framework.format

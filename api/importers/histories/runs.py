@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firstcause.api.importers.failures import has_error, reported_error
-from firstcause.api.importers.format import Format, Importable, ObservedRun, Unreadable, run_id_of
-from firstcause.api.importers.histories.adk import Adk
+from firstcause.api.importers.format import Format, IdTaken, Importable, ObservedRun, Unreadable, run_id_of
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.details import as_name, reply_details
 from firstcause.api.importers.histories.finding import HALVES, Found, find_histories, has_history
@@ -52,7 +51,7 @@ class _History:
         # An earlier release misread the record, and what is stored never changes.
         self.started["labels"] |= {"rereading_of": self.run_id}
         self.run_id = run_id_of("import", [self.run_id, "again"])
-        return self.save(store)
+        raise IdTaken
 
 
 @dataclass
@@ -82,7 +81,7 @@ class Histories(Format):
     def read(self, record: Any) -> Iterable[Importable]:
         record_id = run_id_of("import", record)
         first, *others = find_histories(record)
-        others = [found for found in others if not _has_only_prompts(found.history)]
+        others = [found for found in others if not _has_only_prompts(found)]
         readings = [_read(found, record, is_named=bool(others)) for found in (first, *others)]
         taken = Taken()
         for reading in readings:
@@ -103,8 +102,12 @@ class Histories(Format):
         fields, conversation = reading.fields, reading.conversation
         agent = as_name(fields.get("agent") or fields.get("app_name") or fields.get("appName"))
         labels = {**_labels(fields), **labels, IMPORTED_FROM: reading.format}
-        if reading.format == Adk.format:
-            yield self._session(reading, agent, labels)
+        if conversation.session_id:
+            session = Snapshot(conversation.session_id, self.effect_of, agent, labels)
+            session.tools.update(conversation.tools)
+            for event in conversation.events(_id_in_session):
+                session.add(**event)
+            yield session
         else:
             tools = [{"name": name, "effect": self.effect_of(name)} for name in conversation.tools]
             started = {"mode": "observed", "agent": agent, "tools": tools, "labels": labels}
@@ -116,26 +119,14 @@ class Histories(Format):
             child_id = run_id_of("import", [run_id, call.where])
             yield from self._runs(child_id, inner, {}, {"run_id": run_id, **call.where})
 
-    def _session(self, reading: _Reading, agent: str | None, labels: dict[str, Any]) -> Snapshot:
-        """A session only grows, so it stays one run, which its id and its first event identify."""
-        first = reading.found.history.objects[0]
-        run_id = run_id_of(
-            "adk", [reading.fields.get("id"), first.get("id") or first, first.get("timestamp")]
-        )
-        session = Snapshot(run_id, self.effect_of, agent, labels)
-        session.tools.update(reading.conversation.tools)
-        for event in reading.conversation.events(_id_in_session):
-            session.add(**event)
-        return session
-
 
 def _id_in_session(position: int, type: str) -> str:
     """The end shares the last event's position, and so leaves the next one free."""
     return f"{position - 1}.{type}" if type.startswith("run.") else f"{position}.main"
 
 
-def _has_only_prompts(history: SentHistory) -> bool:
-    return all(message.get("role") in SPEAKERS for message in history.objects)
+def _has_only_prompts(found: Found) -> bool:
+    return not found.answer and all(message.get("role") in SPEAKERS for message in found.history.objects)
 
 
 def _read(found: Found, record: Any, *, is_named: bool) -> _Reading:
@@ -152,6 +143,9 @@ def _read(found: Found, record: Any, *, is_named: bool) -> _Reading:
         raise Unreadable(f"{path_text(found.path)}: {error}" if is_named else str(error)) from None
     if conversation.is_empty:
         raise Unreadable("the history has no whole message")
+    if found.answer and conversation.awaits_reply:
+        conversation.add_step(found.answer, [], None, saved=reply_details(fields))
+        fields = {name: value for name, value in fields.items() if value is not found.answer}
     conversation.detail_last_replies(found.responses)
     for saved in (holder, holder.get("response")):
         if isinstance(saved, dict) and has_error(saved):

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from firstcause.api.importers.histories.framework import Framework, Saved
+from firstcause.api.importers.format import run_id_of
+from firstcause.api.importers.histories.framework import MessageByMessage, Saved
 from firstcause.projections.providers import provider_of_format
-from firstcause.projections.providers.sent import BrokenHistory, require_object
+from firstcause.projections.providers.sent import BrokenHistory, SentHistory, require_object
 
 _CONVERSE = provider_of_format("bedrock")
 
 
-class StrandsSession(Framework):
+class StrandsSession(MessageByMessage):
     format = _CONVERSE.format
 
     @classmethod
@@ -17,14 +18,17 @@ class StrandsSession(Framework):
         message = item.get("message")
         return type(item.get("message_id")) is int and isinstance(message, dict) and "role" in message
 
+    @classmethod
+    def session_id(cls, history: SentHistory, fields: Saved) -> str | None:
+        first = min(history.objects, key=lambda each: each["message_id"])
+        began = first.get("created_at")
+        return run_id_of("strands", [began, first["message"]]) if began else None
+
     def read(self, messages: list[Any]) -> None:
         if not all(isinstance(each, dict) and self.is_message(each) for each in messages):
             raise BrokenHistory("not every message of this Strands session has a message_id and a message")
-        if len(messages) == 1:
-            raise BrokenHistory(
-                "this is one message of a Strands session: give all of its files as one, "
-                "as in `cat messages/*.json | firstcause import -`"
-            )
+        if len(messages) == 1 and messages[0]["message_id"]:
+            raise BrokenHistory("this is one message of a Strands session: import the session's folder")
         super().read(sorted(messages, key=lambda each: each["message_id"]))
 
     def read_message(self, message: Saved) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from firstcause.api.importers.failures import reports_failure
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.details import reply_details
-from firstcause.api.importers.histories.framework import Framework, Saved, attachment, objects_in
+from firstcause.api.importers.histories.framework import MessageByMessage, Saved, attachment_from, objects_in
 from firstcause.api.importers.results import REJECTED
 from firstcause.projections.drafts import present
 from firstcause.projections.providers.parts import as_text
@@ -22,7 +22,7 @@ _OPEN_STATES = ("partial-call", "call", "input-streaming", "input-available", No
 _APPROVAL_STATES = ("approval-requested", "approval-responded")
 
 
-class Vercel(Framework):
+class Vercel(MessageByMessage):
     format = "vercel"
 
     def __init__(self, conversation: Conversation) -> None:
@@ -246,9 +246,5 @@ def _neutral(part: Any) -> Any:
             given = (part.get(key) for key in ("mediaType", "mimeType", "contentType"))
             media_type = next(filter(None, given), "image/*" if kind.startswith("image") else None)
             source = part.get("url") or part.get("image") or part.get("data")
-            if isinstance(source, dict):
-                source = source.get("url") or source.get("data")
-            is_address = isinstance(source, str) and ":" in source[:16]
-            name = part.get("filename") or part.get("name")
-            return attachment(media_type, data=None if is_address else source, url=source, name=name) or part
+            return attachment_from(media_type, source, part.get("filename") or part.get("name")) or part
     return part
