@@ -23,6 +23,7 @@ class RunResumedData(Frozen):
     budget: Budget | None = None
     assigned: bool = False
     after_crash: bool = False
+    after_progress_below: bool = False
 
 
 class RunParkedData(Frozen):
@@ -104,6 +105,8 @@ class RunResumed(OwnEvent):
         """A `Worker` took it."""
         after_crash: bool
         """A `Worker` found that the lease had run out."""
+        after_progress_below: bool
+        """A child run had made progress since the run was last taken, so its earlier crashes do not count."""
 
 
 class RunParked(OwnEvent):

@@ -18,6 +18,7 @@ from firstcause.recorder.steps import (
     Invoke,
     Offer,
     Plan,
+    PutOff,
     Result,
     Step,
     Together,
@@ -176,6 +177,8 @@ async def _caught(function: Callable[[Any], Awaitable[Any]], argument: Any) -> E
 
 
 async def _invoke(step: Invoke) -> Any:
+    if step.unless and step.unless():
+        raise PutOff
     if inspect.iscoroutinefunction(step.function):
         return await step.function()
     thread = on_a_thread(step.function)

@@ -1,5 +1,6 @@
 """Guards one tool call: replays what the log knows of it, and otherwise runs it as the policy allows."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ from firstcause.recorder.receipts import (
 )
 from firstcause.recorder.schemas import Mismatch, arguments_in
 from firstcause.recorder.screening import ambiguity, needs_approval
-from firstcause.recorder.steps import Ended, Invoke, Plan, ended_by
+from firstcause.recorder.steps import Ended, Invoke, Plan, PutOff, ended_by
 
 RUNNABLE = ("run_tool", "retry_read", "retry_write")
 _NEVER_BEGAN = "the worker stopped before it called the tool"
@@ -338,13 +339,7 @@ class _Guarded:
         call = CallContext(
             held.run_id, self.step, self.id, self.name, operation_id, attempt, self.arguments, held
         )
-        held.confirm_lease()
-        until = None if writes else held.stopping
-        if held.cancelled:
-            ended = replace(ended_by(held.check), began=False)
-        else:
-            function = partial(self.function, call)
-            ended = yield Invoke(function, call.entered(), until, in_place=True, writes=writes)
+        ended = yield from _call_if_still_allowed(call, self.function, writes)
         if ended.still_running:
             held.keep_until(ended.still_running)
         if ended.error is None and (reported := error_in(ended.value)):
@@ -388,6 +383,23 @@ class _Guarded:
         data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
         held.journal.record(self.event("receipt.checked", data))
         return False
+
+
+def _call_if_still_allowed(
+    call: CallContext, function: Callable[[CallContext], Any], writes: bool
+) -> Plan[Ended]:
+    held = call.held
+    until = None if writes else held.stopping
+    while True:
+        held.confirm_lease()
+        if held.cancelled:
+            return replace(ended_by(held.check), began=False)
+        unless = partial(held.must_confirm_again, time.monotonic()) if writes else None
+        ended = yield Invoke(
+            partial(function, call), call.entered(), until, in_place=True, writes=writes, unless=unless
+        )
+        if not isinstance(ended.error, PutOff):
+            return ended
 
 
 def seconds_until(held: HeldRun, moment: datetime) -> float:

@@ -75,9 +75,10 @@ class Committer:
         return job.answer
 
     def _see_to_the_work(self) -> None:
+        is_alone = self._leader is None and len(self._waiting) <= 1
         if self._leader is None:
             self._appoint()
-        elif not self._is_watched:
+        if not (is_alone or self._is_watched):
             self.threads.submit(self._stand_by)
             self._is_watched = True
 

@@ -210,6 +210,11 @@ class HeldRun:
         if self.is_gone():
             self.check()
 
+    def must_confirm_again(self, confirmed_at: float) -> bool:
+        # A lease can be shorter than its own renewal takes, and confirming must come to an end.
+        has_waited = time.monotonic() - confirmed_at > GLANCE_S
+        return bool(self.cancelled) or self.is_gone() or (has_waited and self.may_be_lost())
+
     def record_intent(self, *events: Sent) -> list[Event]:
         self.check()
         try:

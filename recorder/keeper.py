@@ -7,12 +7,12 @@ import logging
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from firstcause.recorder.committer import Committer
 from firstcause.recorder.store import RunStore
+from firstcause.recorder.threads import Pool
 
 logger = logging.getLogger("firstcause.recorder")
 
@@ -38,7 +38,7 @@ class Kept(Protocol):
 class Keeper:
     def __init__(self) -> None:
         self.process = os.getpid()
-        self.threads = ThreadPoolExecutor(_WORKING_THREADS, thread_name_prefix="firstcause-store")
+        self.threads = Pool(_WORKING_THREADS)
         """On these, the store's runs talk to it under asyncio."""
         self.committer = Committer(self.threads)
         self._runs: set[Kept] = set()

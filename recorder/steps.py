@@ -46,6 +46,12 @@ class Invoke:
     """Without asyncio, stay on the caller's thread, even though that rules out giving up."""
     writes: bool = False
     """Let it finish if the task is cancelled, for its result is the best receipt."""
+    unless: Callable[[], bool] | None = None
+    """Under asyncio, any time may pass before the call. If this is then true, it ends with `PutOff`."""
+
+
+class PutOff(Exception):
+    """The function of an `Invoke` was not called."""
 
 
 @dataclass(frozen=True)

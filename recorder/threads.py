@@ -7,8 +7,14 @@ The standard library's pool gives neither.
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
 
 _IDLE_S = 10.0
 
@@ -42,3 +48,46 @@ def _serve(inbox: Inbox) -> None:
         deliver(call())
         del call, deliver
         _idle.append(inbox)
+
+
+class Pool(Executor):
+    """At most `size` of these threads at a time.
+
+    The standard library's takes no work once the main thread has ended, not even a finished write's result.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._room = size
+        self._lock = threading.Lock()
+        self._line: deque[Callable[[], None]] = deque()
+
+    def submit(
+        self, function: Callable[Given, Result], /, *args: Given.args, **keywords: Given.kwargs
+    ) -> Future[Result]:
+        future: Future[Result] = Future()
+        with self._lock:
+            if self._room:
+                start(self._work_off_the_line, lambda _: None)
+                self._room -= 1
+            self._line.append(partial(_fulfil, future, partial(function, *args, **keywords)))
+        return future
+
+    def _work_off_the_line(self) -> None:
+        while True:
+            with self._lock:
+                if not self._line:
+                    self._room += 1
+                    return
+                work = self._line.popleft()
+            work()
+            del work  # what it holds may have a finalizer, which must not run under the lock
+
+
+def _fulfil(future: Future[Result], function: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            result = function()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)

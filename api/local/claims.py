@@ -57,7 +57,7 @@ def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
     try:
         while lease is None:
             with store.writer.locked(store.author, run_id) as locked:
-                if family or not (locked.change.state.parent or _has_lapsed(locked, claim)):
+                if family or not _depends_on_its_family(locked, claim):
                     lease = _take(locked, claim, decisions, message, family or _Family())
                     continue
             family = _Family(
@@ -75,6 +75,11 @@ def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
         if is_undecided and (claim.reopen or decisions or is_new_message):
             _note_refusal(store, run_id, claim, refusal)
         raise
+
+
+def _depends_on_its_family(locked: Locked, claim: Claim) -> bool:
+    state = locked.change.state
+    return bool(state.parent or _has_lapsed(locked, claim) or (claim.if_ready and state.crashes))
 
 
 def _has_lapsed(locked: Locked, claim: Claim) -> bool:
@@ -100,11 +105,12 @@ def _take(
     if _is_own_resend(locked, claim.id, claim):
         return _lease(locked, claim, parent_deadline=family.parent_deadline)
     after_crash = _has_lapsed(locked, claim) and not family.has_progressed_below
+    is_cleared = bool(state.crashes) and family.has_progressed_below
     rules.check_resumable(state)
     change.check_adopted()
     if change.enforce_deadline() or change.enforce_expiries():
         return None
-    if claim.if_ready and not _check_ready(locked, claim, after_crash):
+    if claim.if_ready and not _check_ready(locked, claim, after_crash, is_cleared):
         return None
     said = message.drafts_for(change) if message else []
     is_retry = message is not None and not said
@@ -127,6 +133,7 @@ def _take(
     deadline = None if claim.if_ready and not said else claim.deadline
     budget = None if state.budget else claim.budget
     more = present(budget=budget, assigned=claim.if_ready or None, after_crash=after_crash or None)
+    more |= present(after_progress_below=is_cleared or None)
     data = RunResumedData(
         epoch=state.epoch + 1, worker=claim.worker, deadline=deadline, tools=changed, **more
     )
@@ -136,7 +143,7 @@ def _take(
     return _lease(locked, claim, parent_deadline=family.parent_deadline, is_retry=is_retry, events=events)
 
 
-def _check_ready(locked: Locked, claim: Claim, after_crash: bool) -> bool:
+def _check_ready(locked: Locked, claim: Claim, after_crash: bool, is_cleared: bool) -> bool:
     """Refuses a run that has no work now. False after a change, as in `_take`."""
     change, state, row = locked.change, locked.change.state, locked.row
     if change.held:
@@ -154,7 +161,7 @@ def _check_ready(locked: Locked, claim: Claim, after_crash: bool) -> bool:
         change.set_lease(None)
         return False
     # Before any lease, since a worker that died with one would count against the run.
-    if claim.shares_worker and state.crashes + after_crash + 1 >= MOST_CRASHES:
+    if claim.shares_worker and not is_cleared and state.crashes + after_crash + 1 >= MOST_CRASHES:
         detail = f"run {state.run_id} has lost two workers, so it must have the next to itself"
         raise Refused("not_pending", detail, {"not_ready": True, "must_be_alone": True})
     return True

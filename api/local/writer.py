@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cachetools import LRUCache
-from sqlalchemy import Connection, Row, bindparam
+from sqlalchemy import Connection, Row, bindparam, select
 
 from firstcause.api.local.budgets import runs_above
 from firstcause.api.local.change import Change
 from firstcause.api.local.head import Author, Head
 from firstcause.eventstore.bodies import SALT_BYTES
 from firstcause.eventstore.database import Commit, Database
-from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.group_commit import GroupCommit
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RunWoken, RunWokenData
@@ -26,6 +26,10 @@ from firstcause.projections import run_index, snapshots
 from firstcause.projections.run.state import RunState
 
 _HEADS_KEPT = 8192
+_HEADS = select(runs.c.run_no, runs.c.hash).where(
+    runs.c.run_id.in_(bindparam("ids", expanding=True)),
+    runs.c.run_no.in_(bindparam("numbers", expanding=True)),
+)
 
 Make = Callable[[Change], list[Event]]
 
@@ -108,9 +112,26 @@ class Writer:
                     # Whatever went wrong comes again under `locked`, and there to its own caller alone.
                     with suppress(Exception):
                         guesses[-1] = self._guess(slot, author, make)
-            commits = [guess.commit for guess in guesses if guess]
-            committed = bool(commits) and self._group.submit(*commits)
-            return [guess.settle(committed) if guess else None for guess in guesses]
+            committed = self._commit_the_unmoved([guess.commit for guess in guesses if guess])
+            return [guess.settle(guess.commit.run_no in committed) if guess else None for guess in guesses]
+
+    def _commit_the_unmoved(self, commits: list[Commit]) -> set[int]:
+        """Returns the numbers of the runs whose commits are durable.
+
+        One run that has moved fails all. A second try without it spares each of the others its lock.
+        """
+        if commits and not self._group.submit(*commits):
+            commits = self._unmoved(commits) if len(commits) > 1 else []
+            if commits and not self._group.submit(*commits):
+                commits = []
+        return {commit.run_no for commit in commits}
+
+    def _unmoved(self, commits: list[Commit]) -> list[Commit]:
+        named = {"ids": [each.run_id for each in commits], "numbers": [each.run_no for each in commits]}
+        with suppress(Unavailable, Refused), self._database.reading() as connection:
+            heads = {row.run_no: row.hash for row in connection.execute(_HEADS, named)}
+            return [commit for commit in commits if heads.get(commit.run_no) == commit.follows]
+        return []
 
     def _guess(self, slot: _Slot, author: Author, make: Make) -> _Guess | None:
         if slot.head is None or slot.shared:

@@ -68,6 +68,7 @@ class Decider(ToolEventDecider):
         )
         record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
         record.note({"budget": limits_of(data.budget), "assigned": data.assigned})
+        record.note({"after_progress_below": data.after_progress_below})
 
     def _run_parked(self, event: own_events.RunParked, record: Record[own_events.RunParked.Facts]) -> None:
         data = event.data

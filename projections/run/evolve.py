@@ -155,6 +155,8 @@ def _run_resumed(state: RunState, event: Record[own_events.RunResumed.Facts]) ->
     _go_on(state, event)
     state.parked = state.nudged = state.between_turns = False
     state.assigned = event.facts.get("assigned", False)
+    if event.facts.get("after_progress_below"):
+        state.crashes = 0
     state.crashes += event.facts.get("after_crash", False)
     state.requested = state.next_turn = state.request_dropped = False
     _take_over(state, event.facts)

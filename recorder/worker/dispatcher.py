@@ -14,10 +14,11 @@ from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.run.views import ReadyRun
 from firstcause.recorder.assignment import Assignment
 from firstcause.recorder.journal import logger
+from firstcause.recorder.keeper import POLL_S
 from firstcause.recorder.steps import on_a_thread
 from firstcause.recorder.store import RunStore
 from firstcause.recorder.worker.job import Agent, Job
-from firstcause.recorder.worker.trials import Trials
+from firstcause.recorder.worker.trials import LONGEST_SLEEP_ON_TRIAL_S, Trials
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.25
 _SLOWER_IF_TOLD = 2
@@ -26,6 +27,7 @@ _REST_S = 1.0
 """How long a run is left alone after a job that could not work on it."""
 _UNWINDING_S = 2.0
 """How long a shutdown waits for the agents' functions, once their runs are let go."""
+_RENEWING_S = 5 * POLL_S
 _MOST_A_LOOK = 1000
 
 
@@ -63,7 +65,9 @@ class Dispatcher:
                 watching = on_a_thread(partial(database.watch, partial(self._news.put, None), has_ended))
             while not self._is_stopping:
                 try:
-                    if self._start_jobs():
+                    if not is_reachable:
+                        self._let_others_renew()
+                    elif self._start_jobs():
                         active_at = time.monotonic()
                     elif until_idle and not self._jobs:
                         return
@@ -81,6 +85,11 @@ class Dispatcher:
         finally:
             has_ended.set()
             self._shut_down()
+
+    def _let_others_renew(self) -> None:
+        """Raises while the store is away. An outage lets the leases of living workers run out too."""
+        self._store.ready_runs(list(self._agents), 1)
+        time.sleep(_RENEWING_S)
 
     def _hear(self, timeout_s: float) -> None:
         """Waits until a job has ended or the database has news, or for so long."""
@@ -121,7 +130,10 @@ class Dispatcher:
 
     def _start(self, ready: ReadyRun, *, is_alone: bool) -> Assignment:
         agent = self._agents[ready.agent]
-        assignment = Assignment(ready.run_id, agent.options, self._longest_sleep_s, is_alone=is_alone)
+        longest_s = (
+            min(self._longest_sleep_s, LONGEST_SLEEP_ON_TRIAL_S) if is_alone else self._longest_sleep_s
+        )
+        assignment = Assignment(ready.run_id, agent.options, longest_s, is_alone=is_alone)
         job = Job(self._store, agent, assignment)
         ended: futures.Future[bool]
         if agent.is_async:

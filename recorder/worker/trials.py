@@ -13,6 +13,8 @@ from firstcause.recorder.store import RunStore
 
 CLEARING_S = 5.0
 """About how long a worker lets its jobs go on, before it suspends them to make way for a suspect."""
+LONGEST_SLEEP_ON_TRIAL_S = 0.1
+"""Any death of its worker counts against a suspect, so it is held for no wait longer than a claim takes."""
 _LONGEST_CLEARING_S, _LONGEST_TRIAL_S = 15.0, 60.0
 """A job that hangs, in the suspect's way or as its trial, holds the worker up for no longer."""
 _SPELL_S = 10.0

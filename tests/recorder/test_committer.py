@@ -1,14 +1,25 @@
 """Many async runs at once, which share one thread and their commits."""
 
 import asyncio
+import contextvars
+import subprocess
+import sys
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, field_validator
 
 import firstcause
 from firstcause import Tool
-from tests.support.agents import Bank, Model, call, types
+from firstcause.recorder import awaiting
+from firstcause.recorder.committer import Committer
+from firstcause.recorder.keeper import POLL_S
+from firstcause.recorder.steps import Offer
+from firstcause.recorder.store import AppendRequest, Claim
+from firstcause.recorder.threads import Pool
+from tests.support.agents import Bank, Model, call, eventually, types
 
 RUNS = [f"run-{number}" for number in range(20)]
 
@@ -130,3 +141,94 @@ def test_a_task_that_is_cancelled_while_its_result_is_being_stored_keeps_the_res
         asyncio.run(scenario())
     assert len(bank.paid) == types(quick).count("tool.succeeded") == 1
     assert quick.run("r").status == "cancelled"
+
+
+@pytest.mark.parametrize("meanwhile", ["cancelled", "taken over", "taken over unnoticed"])
+def test_a_write_does_not_begin_if_its_run_stopped_while_the_event_loop_stood_still(
+    quick, monkeypatch, meanwhile
+):
+    bank, run = Bank(), quick.start("r", message="Pay.")
+    run.add_tools(bank.tool())
+    held, invoke = run._held, awaiting._invoke
+
+    async def after_standing_still(step):
+        if step.writes and not held.is_gone():
+            if meanwhile == "taken over unnoticed":  # as when the whole process was frozen
+                held.keeper.forget(held)
+                time.sleep(2 * POLL_S)
+                held.renewed_at -= held.lease_s
+            quick.cancel("r") if meanwhile == "cancelled" else quick.claim("r", Claim(take_over=True))
+            eventually(lambda: held.must_stop() or held.may_be_lost())
+        return await invoke(step)
+
+    monkeypatch.setattr(awaiting, "_invoke", after_standing_still)
+    with pytest.raises(firstcause.Cancelled if meanwhile == "cancelled" else firstcause.Refused):
+        asyncio.run(run.aio.loop(Model([call()])))
+    assert (types(quick).count("tool.started"), bank.attempts) == (1, [])
+
+
+def test_a_plan_that_blocks_after_a_slow_commit_holds_up_none_of_its_round():
+    all_wait, may_commit, other_ended = threading.Event(), threading.Event(), threading.Event()
+    committer = Committer(Pool(4))
+
+    def try_appends(requests):
+        may_commit.wait(30)
+        return [None] * len(requests)
+
+    def plan(before=lambda: None, after=lambda: None, offers=True):
+        before()
+        if offers:
+            yield Offer(SimpleNamespace(try_appends=try_appends), None)
+        return after()
+
+    def begin(**parts):
+        return committer.advance(plan(**parts), None, contextvars.copy_context())
+
+    async def scenario():
+        blocked = begin(before=all_wait.wait, after=lambda: other_ended.wait(10))
+        other = begin(after=other_ended.set)
+        all_wait.set()
+        eventually(lambda: not (committer._waiting or committer._offering) and committer._tasks_begun >= 3)
+        await begin(offers=False)
+        eventually(lambda: not committer._is_watched)
+        may_commit.set()
+        return (await asyncio.gather(blocked, other))[0].value
+
+    assert asyncio.run(scenario()) is True
+
+
+def test_a_run_that_another_process_has_moved_costs_its_round_no_lock(db):
+    note = {"type": "message.added", "data": {"role": "user", "content": "Hello."}}
+    with firstcause.open(db) as store, firstcause.open(db) as other:
+        runs = [store.start(run_id, message="Pay.") for run_id in "abc"]
+        other.label("b", {"moved": True})
+        stored = store.try_appends([AppendRequest(run.run_id, [note], None, run.epoch) for run in runs])
+        assert [events and events[0].seq for events in stored] == [3, None, 3]
+        assert [types(store, run_id).count("message.added") for run_id in "abc"] == [2, 1, 2]
+        assert store.verify().ok
+
+
+OUTLASTS_THE_MAIN_THREAD = """
+import asyncio, threading, firstcause
+is_paying = threading.Event()
+
+def pay():
+    is_paying.set()
+    threading.main_thread().join()
+    return "paid"
+
+def model(messages, **_):
+    if messages[-1]["role"] == "tool":
+        return messages[-1]["content"]
+    return firstcause.Reply(tool_calls=[{"id": "c1", "name": "pay", "arguments": {}}])
+
+run = firstcause.open("runs.db").start("r", tools=[firstcause.Tool(pay, effect="write")], message="Pay.")
+threading.Thread(target=lambda: print(asyncio.run(run.aio.loop(model)))).start()
+is_paying.wait()
+"""
+
+
+def test_a_run_goes_on_when_the_main_thread_has_ended(tmp_path):
+    command = [sys.executable, "-c", OUTLASTS_THE_MAIN_THREAD]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert (ended.stdout, ended.stderr) == ("paid\n", "")

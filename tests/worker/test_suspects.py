@@ -3,14 +3,16 @@
 import subprocess
 import sys
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
 import firstcause
 from firstcause import Refused, Reply, Tool
 from firstcause.recorder.store import Claim
-from firstcause.recorder.worker import trials
-from tests.support.agents import call, eventually, types
+from firstcause.recorder.worker import dispatcher, trials
+from tests.support.agents import Bank, Model, ServiceError, call, eventually, types
 from tests.worker.test_work import echo, worker_on
 
 POISONED = """
@@ -37,6 +39,11 @@ def make_a_suspect(store, run_id):
     for _ in range(2):
         store.claim(run_id, Claim(if_ready=True, lease_s=0.001))
         eventually(lambda: store.run(run_id).abandoned)
+
+
+def die(store, run_id="r"):
+    store.heartbeat(run_id, store.run(run_id).epoch, 1e-6)
+    eventually(lambda: store.run(run_id).abandoned)
 
 
 def held(store):
@@ -106,3 +113,56 @@ def test_a_run_that_kills_three_workers_takes_none_of_its_company_with_it(tmp_pa
         assert exits == [9, 9, 9, 0]
         ends = [store.wait(run_id, timeout=0) for run_id in ("a", "poison", "b")]
         assert [end.output or end.halted for end in ends] == ["Fine.", "crashes", "Fine."]
+
+
+@pytest.mark.parametrize("wait_for", ["a retry", "a receipt"])
+def test_a_suspect_is_not_held_while_it_waits(tmp_path, wait_for):
+    with firstcause.open(tmp_path / "runs.db", policy=firstcause.Policy(backoff_s=10)) as store:
+        tool = Bank().tool(settle_s=20)
+        store.send("r", "Pay.", agent="shop")
+        epoch = store.claim("r", Claim(if_ready=True, tools=[tool.spec])).epoch
+        if wait_for == "a receipt":
+            responded = {"type": "model.responded", "data": {"tool_calls": [call()]}}
+            store.append("r", [responded, {"type": "tool.started", "tool_call_id": "c1"}], epoch=epoch)
+        die(store)
+        store.claim("r", Claim(if_ready=True))
+        die(store)
+        busy = ServiceError(429)
+        busy.headers = {"retry-after": "20"}
+        worker_on(store, tool, model=Model(busy), longest_sleep_s=60).run(until_idle=True)
+        assert (types(store)[-1], held(store)) == ("run.parked", set())
+
+
+def test_a_childs_progress_clears_its_parent_of_earlier_deaths(store):
+    store.append("child", {"type": "run.started", "data": {"parent": {"run_id": "r", "tool_call_id": "c"}}})
+    make_a_suspect(store, "r")
+    third = store.claim("r", Claim(if_ready=True))
+    store.append("child", {"type": "model.responded", "data": {"content": "Further."}})
+    store.release("r", third.epoch)
+    crashes = [third.crashes]
+    for _ in range(3):
+        crashes.append(store.claim("r", Claim(if_ready=True)).crashes)
+        die(store)
+    assert crashes == [2, 0, 1, 2]
+    with pytest.raises(Refused):
+        store.claim("r", Claim(if_ready=True))
+    assert store.state("r").halted == "crashes"
+
+
+def test_after_an_outage_a_suspects_worker_may_renew_before_it_counts_as_dead(sqlite_store, monkeypatch):
+    store, looks, ready_runs = sqlite_store, [], sqlite_store.ready_runs
+    make_a_suspect(store, "r")
+    third = store.claim("r", Claim(if_ready=True))
+    die(store)
+
+    def look(*args):
+        looks.append(args)
+        if len(looks) == 1:
+            raise firstcause.Unavailable("the store is away")
+        return ready_runs(*args)
+
+    monkeypatch.setattr(store, "ready_runs", look)
+    renewing = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: store.heartbeat("r", third.epoch))
+    monkeypatch.setattr(dispatcher, "time", renewing)
+    worker_on(store).run(until_idle=True)
+    assert (store.state("r").halted, held(store)) == (None, {"r"})
