@@ -173,6 +173,7 @@ class AsyncStore:
     reclassify = _awaited(Store.reclassify)
 
     causes = _awaited(Store.causes)
+    diff = _awaited(Store.diff)
     first_causes = _awaited(Store.first_causes)
     cause_runs = _awaited(Store.cause_runs)
     cause_chart = _awaited(Store.cause_chart)

@@ -42,6 +42,7 @@ from firstcause.projections.causes.views import (
     Causes,
     ChartQuery,
 )
+from firstcause.projections.diff.views import Diff
 from firstcause.projections.drafts import Batch, present
 from firstcause.projections.policy import Policy
 from firstcause.projections.proof.views import (
@@ -465,6 +466,11 @@ class Store(ABC):
     def cause_chart(self, /, **filters: Any) -> list[CauseBucket]:
         """Runs, and runs with a first cause, over time. The filters are those of `ChartQuery`."""
         return self.cause_buckets(checked(ChartQuery, **filters))
+
+    @operation("GET /v1/runs/{run_id}/diff", "read", "causes", route_name="get_diff")
+    @abstractmethod
+    def diff(self, run_id: str, other_id: Name) -> Diff:
+        """The two runs' calls, aligned and masked, with the first call and the first write that differ."""
 
     # Usage and cost
 

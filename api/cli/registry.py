@@ -14,6 +14,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "search": "search:search",
         "show": "show:show",
         "why": "why:why",
+        "diff": "diff:diff",
         "usage": "usage:usage",
         "state": "runs:state",
         "events": "events:events",

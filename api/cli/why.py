@@ -68,6 +68,9 @@ def print_why(cli: Cli, store: Store, causes: Causes, *, every: bool = False) ->
         cli.out.wrapped(
             [], Span("Only recorded errors are explained. A wrong answer may involve none.", "dim")
         )
+        if not run.erased:
+            command = cli.command("diff", ids=[run.run_id, "OTHER"])
+            cli.out.line("To compare it with a run that went well: ", Span(command, "name"))
     if causes.newer_seqs:
         lacking = narration.counted(len(causes.newer_seqs), "event")
         cli.out.wrapped(

@@ -7,6 +7,7 @@ from firstcause import migrations
 from firstcause.api.local import (
     appends,
     claims,
+    diffs,
     erasures,
     exports,
     feed,
@@ -63,6 +64,8 @@ class LocalStore(LocalBase):
     cause_groups = first_causes.cause_groups
     cause_run_page = first_causes.cause_run_page
     cause_buckets = first_causes.cause_buckets
+
+    diff = diffs.diff
 
     search_page = search.search_page
 

@@ -22,7 +22,7 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
 from firstcause.api.http.bodies import read_body
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import calls, causes, control, inbox, outcomes, run, runs, search, signin, usage
+from firstcause.api.web import calls, causes, control, diff, inbox, outcomes, run, runs, search, signin, usage
 from firstcause.api.web.links import ROOT, url
 from firstcause.api.web.sessions import Sessions, TokenSessions
 from firstcause.api.web.visit import Visit, redirect
@@ -67,6 +67,7 @@ PAGES = (
     Page("GET", "/event", run.show_event),
     Page("POST", "/event", run.show_restricted, if_outdated=run.show_event),
     Page("GET", "/tree", run.show_tree),
+    Page("GET", "/diff", diff.show_diff),
     Page("GET", "/inbox", inbox.show_inbox),
     Page("GET", "/call", calls.show_call),
     Page("POST", "/call", calls.answer_call, if_outdated=_ask_again(calls.show_call)),

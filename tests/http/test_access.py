@@ -72,6 +72,7 @@ ROUTES = {
     "GET /v1/runs/{run_id}/calls/{tool_call_id}": Use(EVERYONE),
     "GET /v1/runs/{run_id}/transcript": Use(EVERYONE),
     "GET /v1/runs/{run_id}/causes": Use(EVERYONE),
+    "GET /v1/runs/{run_id}/diff": Use(EVERYONE, query="other_id={run_id}"),
     "GET /v1/causes": Use(EVERYONE),
     "GET /v1/causes/runs": Use(EVERYONE, query="fingerprint=none"),
     "GET /v1/causes/chart": Use(EVERYONE),

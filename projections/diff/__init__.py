@@ -1,0 +1,1 @@
+"""Compares two runs by their tool calls."""
