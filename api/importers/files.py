@@ -14,7 +14,7 @@ from pydantic import Field
 from firstcause.api.importers.folders import files_in, open_file, size_of
 from firstcause.api.importers.format import Format, IdTaken, Importable, NothingToImport, Unreadable
 from firstcause.api.importers.formats import FORMAT_NAMES, FORMATS
-from firstcause.api.importers.histories.readers import is_message
+from firstcause.api.importers.histories.readers import has_content, is_message
 from firstcause.api.importers.records import NOT_A_RECORD, CountedBytes, CutShort, Value, values_in
 from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
@@ -164,8 +164,6 @@ class _File:
                 yield self._broken(found.position, found.cause)
             self._reach(self.source.count)
         if self.messages:
-            # A few lines of a file in another format may look like messages.
-            self.is_recognised |= len(self.messages) >= self.gaps
             yield from self._history()
         for format in self.formats:
             for run in format.finish():
@@ -193,7 +191,11 @@ class _File:
         first, last = self.messages[0].line, self.messages[-1].line
         position = f"line {first}" if first == last else f"lines {first}-{last}"
         history = [message.value for message in self.messages]
-        if self.gaps:
+        if not any(map(has_content, history)):
+            yield self._broken(position, _UNRECOGNISED)
+        elif self.gaps:
+            # A few lines of a file in another format may look like messages.
+            self.is_recognised |= len(history) >= self.gaps
             yield self._broken(position, "these messages are one history, and a broken line may belong to it")
         else:
             yield from self._record(self._format_of(history), history, position)

@@ -32,7 +32,7 @@ def decide(
     verdict, decider = Judge(policy, origin, tool, writes and not signal.not_applied).weigh(signal)
     text = _text(signal, decider)
     if answered and verdict.kind == k.UNKNOWN and not verdict.declared:
-        kind, basis = _of_an_answer(text or signal.message or "", signal.exit_code)
+        kind, basis = _of_an_answer(text or signal.message or "", signal)
         verdict = Verdict(kind._replace(not_applied=False), basis, worded=True)
     elif verdict.kind == k.UNKNOWN and origin == "tool" and decider.exception in _ABOUT_A_VALUE:
         kind = wording.read(text)
@@ -85,15 +85,16 @@ def decide(
     )
 
 
-def _of_an_answer(text: str, exit_code: int | None) -> tuple[Kind, str]:
-    if not exit_code:
+def _of_an_answer(text: str, signal: Signal) -> tuple[Kind, str]:
+    if not (signal.exit_code or signal.code == "command_failed"):
         return wording.read(text), "text"
-    if kind := protocols.EXIT_CODES.get(str(exit_code)):
-        return kind, f"exit_code {exit_code}"
+    basis = f"exit_code {signal.exit_code}" if signal.exit_code else f"code {signal.code}"
+    if kind := protocols.EXIT_CODES.get(str(signal.exit_code)):
+        return kind, basis
     if (kind := wording.read_output(text)) != k.UNKNOWN:
         return kind, "text"
     # The command ran and said no, so the model must change it or what it works on.
-    return k.INVALID, f"exit_code {exit_code}"
+    return k.INVALID, basis
 
 
 def _is_a_refusal(kind: Kind, decider: Signal) -> bool:

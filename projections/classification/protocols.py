@@ -62,8 +62,8 @@ GRPC = k.table(
 )
 
 # JSON-RPC's own codes, and MCP's in the range that it leaves to servers.
-# What a POSIX shell, `timeout`, SIGINT and SIGTERM give. Any other code is the program's own.
-EXIT_CODES = k.table({k.INTERRUPTED: "124", k.DENIED: "126", k.MISCONFIGURED: "127", k.CANCELLED: "130 143"})
+# What a POSIX shell, SIGINT and a time limit give (`timeout`, or SIGTERM). Any other code is the program's own.
+EXIT_CODES = k.table({k.INTERRUPTED: "124 143", k.DENIED: "126", k.MISCONFIGURED: "127", k.CANCELLED: "130"})
 JSONRPC = k.table(
     {
         k.BAD_INPUT: "-32700 -32600 -32601 -32602",

@@ -339,6 +339,7 @@ def test_a_failed_command_is_told_by_its_code_and_the_line_that_says_most(sqlite
         (2, "a.ts(1,2): error TS2322: Type 'a' is not assignable to type 'b'.", "input"),
         (128, "fatal: Authentication failed", "permission"),
         (127, "sh: 1: rg: not found", "configuration"),
+        (143, "Command timed out after 2m 0s", "network"),
         (130, "^C", "cancelled"),
     ]
     log = ClaudeCodeLog().user("Go")
@@ -389,3 +390,15 @@ def test_other_formats_that_follow_a_session_in_one_file_are_read(sqlite_store, 
         sqlite_store, [written(tmp_path / "a", [*claude_code().lines, *codex().lines, history])]
     )
     assert [(each.calls, each.errors) for each in results] == [(0, 0), (2, 1), (2, 1)]
+
+
+def test_a_failed_command_of_version_1_has_no_exit_code(sqlite_store, tmp_path):
+    log = ClaudeCodeLog().user("Go").calls(1, "t1", "Bash", command="npm test")
+    load(
+        sqlite_store,
+        tmp_path,
+        log.result("t1", "npm warn Unknown env config\nFAIL cart adds up\n1 run", True),
+    )
+    [failed] = of_type(sqlite_store, "s1", "tool.failed")
+    assert failed.data["error"] == {"code": "command_failed", "message": "FAIL cart adds up"}
+    assert (failed.category, failed.facts["action"]) == ("input", "fix_argument")

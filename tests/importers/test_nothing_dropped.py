@@ -254,3 +254,15 @@ def test_the_messages_that_a_pydantic_ai_tool_kept_are_a_child_run(sqlite_store,
     parent, child = imported(sqlite_store, saved(tmp_path, record))
     link = sqlite_store.run(child).parent
     assert (link.run_id, link.tool_call_id) == (parent, "a")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [{"id": "m1", "role": "assistant", "modelID": "m1"}],
+        [{"role": role, "message": {"content": "Hi"}} for role in ("user", "assistant")],
+    ],
+)
+def test_lines_with_a_role_and_no_content_are_of_an_unknown_format(sqlite_store, tmp_path, lines):
+    [broken] = import_files(sqlite_store, [saved(tmp_path, *lines)])
+    assert "Import reads Claude Code" in broken.cause and list(sqlite_store.runs()) == []

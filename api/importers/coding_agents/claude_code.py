@@ -39,6 +39,7 @@ _AGENT = Agent(
     reading_tools=("Read", "Glob", "Grep", "LS", "NotebookRead", "TodoRead", "WebFetch", "WebSearch"),
     delegating_tools=("Task", "Agent"),
 )
+_SHELLS = ("Bash", "PowerShell")
 _SPEAKERS = ("user", "assistant")
 # Lines that may open a file and name no session, each with a key that it has.
 _OPENERS = {"summary": "leafUuid", "file-history-snapshot": "messageId"}
@@ -54,6 +55,7 @@ _REFUSAL = re.compile(
 _BAD_CALL = re.compile(
     r"InputValidationError|Error: No such tool available|File has not been read"
     r"|File has been modified|String to replace not found|Found \d+ matches of the string|No changes to make"
+    r"|EISDIR"
 )
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})\b")
 _CANCELLED = {"code": "cancelled"}
@@ -108,6 +110,7 @@ class ClaudeCode(Format):
         super().__init__(effect_of)
         self._sessions: dict[tuple[str, str | None], Session] = {}
         self._by_line: dict[str, Session] = {}
+        self._commands: set[str | None] = set()  # the ids of the calls that run one
         self._prompted_after: set[tuple[int, str | None]] = set()
 
     def recognises(self, record: Any) -> bool:
@@ -172,6 +175,7 @@ class ClaudeCode(Format):
             if line.type == "user":
                 self._read_user(line, message, blocks, session)
             else:
+                self._commands.update(block.id for block, _ in blocks if block.name in _SHELLS)
                 _read_assistant(line, message, blocks, session)
         elif line.type == "attachment":
             if line.attachment.get("type") == "queued_command":
@@ -193,7 +197,13 @@ class ClaudeCode(Format):
         others = [sent for block, sent in blocks if block.type != "tool_result"]
         for block, _ in blocks:
             if block.type == "tool_result":
-                session.add(_result(block, is_denied=line.denial is not None))
+                session.add(
+                    _result(
+                        block,
+                        is_denied=line.denial is not None,
+                        is_command=block.tool_use_id in self._commands,
+                    )
+                )
         text = "\n".join(block.text for block, _ in blocks if block.text)
         if line.is_summary and text.strip():
             session.add(Compaction(text))
@@ -252,7 +262,7 @@ def _read_assistant(
                 session.add(Result(piece.call_id and str(piece.call_id), piece.content, failure))
 
 
-def _result(block: _Block, *, is_denied: bool) -> Result:
+def _result(block: _Block, *, is_denied: bool, is_command: bool) -> Result:
     """Only the flag marks an error: a file that was read may well begin with the word."""
     if not block.is_error:
         return Result(block.tool_use_id, block.content)
@@ -270,6 +280,8 @@ def _result(block: _Block, *, is_denied: bool) -> Result:
         return Result(block.tool_use_id, block.content, error, has_run=False)
     if error["message"].startswith(_INTERRUPTION):
         error |= _CANCELLED
+    elif is_command:  # version 1 logs no exit code
+        error = command_error(None, said)
     return Result(block.tool_use_id, block.content, error)
 
 

@@ -15,6 +15,9 @@ from firstcause.projections.providers.sent import SentHistory
 
 # The first that fits reads the history. They come before the providers, whose shapes they build on.
 _FRAMEWORKS: tuple[type[Framework], ...] = (Adk, StrandsSession, LangChain, Vercel, OpenAIAgents, PlainCalls)
+_CONTENT_FIELDS = frozenset(
+    {"content", "parts", "tool_calls", "toolCalls", "function_call", "toolInvocations"}
+)
 _SYSTEM_FIELDS = ("system", "system_prompt", "systemPrompt")
 
 
@@ -25,6 +28,11 @@ def is_message(item: Any) -> bool:
     if item.get("type") == "reasoning" and "text" in item:
         return False
     return providers.is_message(item) or any(framework.is_message(item) for framework in _FRAMEWORKS)
+
+
+def has_content(message: dict[str, Any]) -> bool:
+    """Other programs' lines have a role too, and keep what was said elsewhere."""
+    return "role" not in message or not _CONTENT_FIELDS.isdisjoint(message)
 
 
 def read_history(history: SentHistory, fields: dict[str, Any], conversation: Conversation) -> str:
