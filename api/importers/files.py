@@ -9,16 +9,17 @@ from itertools import chain
 from typing import Any
 
 import zstandard
-from pydantic import Field
 
 from firstcause.api.importers.folders import files_in, open_file, size_of
-from firstcause.api.importers.format import Format, IdTaken, Importable, NothingToImport, Unreadable
+from firstcause.api.importers.format import Format, Importable, Unreadable
 from firstcause.api.importers.formats import FORMAT_NAMES, FORMATS
 from firstcause.api.importers.histories.readers import has_content, is_message
+from firstcause.api.importers.outcomes import TOO_DEEP, Broken, Imported, Outcome, Skipped, refusal
 from firstcause.api.importers.records import NOT_A_RECORD, CountedBytes, CutShort, Value, values_in
-from firstcause.eventstore.catalog import ERRORS
+from firstcause.api.importers.saving import Unsaved, save_all
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.stored import Event, View
+
+__all__ = ["Broken", "Imported", "Skipped", "import_files"]
 
 STDIN = "-"
 _WHOLE = "whole file"
@@ -28,45 +29,22 @@ _MOST_HELD_FAULTS = 1000
 _ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")  # how gzip, Zstandard and zip begin
 
 
-class Imported(View):
-    run_id: str
-    file: str
-    position: str = Field(description="Where the record is, as in `line 3` or `line 1, item 12`.")
-    events: int
-    calls: int
-    errors: int
-    parent: str | None = Field(default=None, description="The run that started this one, as a sub-agent.")
-    new: bool = Field(description="False if the store already held all of it.")
-
-
-class Broken(View):
-    file: str
-    position: str
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.file}, {self.position}: {self.cause}"
-
-
-class Skipped(View):
-    """A file in a folder that is of no format that import reads, or a session with nothing of its own."""
-
-    file: str
-    cause: str
-
-
-Outcome = Imported | Broken | Skipped
-
-
 def import_files(
     store: Any,
     paths: Iterable[str | os.PathLike[str]],
     on_progress: Callable[[int, int | None], None] | None = None,
 ) -> Iterator[Outcome]:
-    """Stores each run as it is asked for the next, in file order. A path may be a folder, or `-` for stdin.
+    """Stores the runs in file order, a few at a time as it is asked for more.
 
+    A path may be a folder, or `-` for stdin.
     `on_progress` gets the bytes done and the bytes in all, which are None if a file is a pipe.
     """
+    return save_all(store, _read_files(store, paths, on_progress))
+
+
+def _read_files(
+    store: Any, paths: Iterable[str | os.PathLike[str]], on_progress: Callable[[int, int | None], None] | None
+) -> Iterator[Unsaved | Outcome]:
     named = [os.fspath(path) for path in paths]
     files: list[str] = []
     for path in named:
@@ -113,7 +91,7 @@ class _File:
         self.is_recognised = False
         self.formats = [format(lambda tool: store.policy.effect_of(tool) or "write") for format in FORMATS]
 
-    def results(self) -> Iterator[Outcome]:
+    def results(self) -> Iterator[Unsaved | Outcome]:
         try:
             if self.name.endswith(".zst"):  # as Codex keeps its older sessions
                 unpacker = zstandard.ZstdDecompressor()
@@ -127,7 +105,7 @@ class _File:
             yield self._broken(f"near byte {self.source.count}", "not valid Zstandard data")
         self._reach(self.source.count)
 
-    def _once_recognised(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    def _once_recognised(self, outcomes: Iterator[Unsaved | Outcome]) -> Iterator[Unsaved | Outcome]:
         """Holds faults back until the file proves to be of a known format. If it does not, they are one."""
         held: list[Broken] = []
         count = 0
@@ -155,7 +133,7 @@ class _File:
             return Skipped(file=self.name, cause=first.cause)
         return self._broken(first.position, f"{first.cause}. Import reads {FORMAT_NAMES}")
 
-    def _outcomes(self, text: CountedBytes) -> Iterator[Outcome]:
+    def _outcomes(self, text: CountedBytes) -> Iterator[Unsaved | Outcome]:
         for found in values_in(text, is_one_record=lambda head: self._format_of(head) is not None):
             if isinstance(found, Value):
                 yield from self._value(found)
@@ -167,9 +145,11 @@ class _File:
             yield from self._history()
         for format in self.formats:
             for run in format.finish():
-                yield self._refused(_END, run) if isinstance(run, Unreadable) else self._save(run, _END)
+                yield (
+                    refusal(self.name, _END, run) if isinstance(run, Unreadable) else self._unsaved(run, _END)
+                )
 
-    def _value(self, found: Value) -> Iterator[Outcome]:
+    def _value(self, found: Value) -> Iterator[Unsaved | Outcome]:
         line, value, item = found
         format = self._format_of(value)
         if item is not None:
@@ -187,7 +167,7 @@ class _File:
             yield from self._record(self._format_of(record), record, f"line {line}, item {number}")
             self._reach(start + size * number // len(value))
 
-    def _history(self) -> Iterator[Outcome]:
+    def _history(self) -> Iterator[Unsaved | Outcome]:
         first, last = self.messages[0].line, self.messages[-1].line
         position = f"line {first}" if first == last else f"lines {first}-{last}"
         history = [message.value for message in self.messages]
@@ -203,7 +183,7 @@ class _File:
     def _format_of(self, record: Any) -> Format | None:
         return next((format for format in self.formats if format.recognises(record)), None)
 
-    def _record(self, format: Format | None, record: Any, position: str) -> Iterator[Outcome]:
+    def _record(self, format: Format | None, record: Any, position: str) -> Iterator[Unsaved | Outcome]:
         if format is None:
             self.gaps += 1
             yield self._broken(position, _UNRECOGNISED)
@@ -211,46 +191,17 @@ class _File:
         self.is_recognised = True
         try:
             for run in format.read(record):
-                yield self._save(run, position)
+                yield self._unsaved(run, position)
         except (Unreadable, Refused) as error:
-            yield self._refused(position, error)
+            yield refusal(self.name, position, error)
         except RecursionError:
-            yield self._broken(position, "the JSON is nested too deeply")
+            yield self._broken(position, TOO_DEEP)
 
-    def _save(self, run: Importable, position: str) -> Outcome:
-        try:
-            known = self._last_seq(run.run_id)
-            counts = _count(run.save(self.store))
-        except IdTaken:
-            return self._save(run, position)
-        except (Unreadable, Refused) as error:
-            return self._refused(position, error)
-        events, calls, errors, last_seq, parent = counts
-        return Imported(
-            run_id=run.run_id,
-            file=self.name,
-            position=position,
-            events=events,
-            calls=calls,
-            errors=errors,
-            parent=parent,
-            new=last_seq > known,
+    def _unsaved(self, run: Importable, position: str) -> Unsaved:
+        bytes_read = (
+            None if self.progress.total is None else self.progress.done - self.counted + self.source.count
         )
-
-    def _last_seq(self, run_id: str) -> int:
-        try:
-            return int(self.store.run(run_id).seq)
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-            return 0
-
-    def _refused(self, position: str, error: Unreadable | Refused) -> Broken | Skipped:
-        if isinstance(error, NothingToImport):
-            return Skipped(file=self.name, cause=str(error))
-        if isinstance(error, Refused) and error.code == "unauthorized":
-            raise error  # no later record would fare better
-        return self._broken(position, str(error))
+        return Unsaved(run, self.name, position, bytes_read)
 
     def _broken(self, position: str, cause: str) -> Broken:
         return Broken(file=self.name, position=position, cause=cause)
@@ -258,21 +209,3 @@ class _File:
     def _reach(self, count: int) -> None:
         self.progress.advance(count - self.counted)
         self.counted = count
-
-
-def _count(stored: Iterable[Event]) -> tuple[int, int, int, int, str | None]:
-    """How many events, calls and errors there are, the last `seq`, and the parent run."""
-    events = errors = last_seq = 0
-    parent = None
-    calls: set[tuple[int | None, str | None]] = set()
-    for event in stored:
-        events += 1
-        errors += event.type in ERRORS
-        last_seq = max(last_seq, event.seq)
-        if event.type == "run.started":
-            parent = (event.facts.get("parent") or {}).get("run_id")
-        elif event.type == "tool.started":
-            calls.add((event.step, event.tool_call_id))
-        elif event.type == "model.responded" and not event.facts.get("ignored"):
-            calls.update((event.step, call[0]) for call in event.facts.get("calls") or ())
-    return events, len(calls), errors, last_seq, parent

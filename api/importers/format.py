@@ -39,7 +39,7 @@ class Importable(Protocol):
         """Stores all of the run or none of it. Returns its stored events, those known before included."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ObservedRun:
     """Events with ids that follow from the record, so that storing them again adds nothing."""
 

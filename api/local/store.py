@@ -41,6 +41,7 @@ class LocalStore(LocalBase):
     append = appends.append
     try_appends = appends.try_appends
     observe = appends.observe
+    observe_new = appends.observe_new
     observe_in_batches = appends.observe_in_batches
 
     begin = claims.begin

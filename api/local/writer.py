@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -170,6 +170,20 @@ class Writer:
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
             # An observed run mostly arrives whole, and an import's memory should not grow with its runs.
             slot.head = head if commit and (row.seq or head.state.guarded) else None
+
+    def start_together(self, author: Author, makes: Mapping[str, Make]) -> dict[str, list[Event]]:
+        """Makes those of the runs that do not exist, in one transaction. A refusal of one undoes all."""
+        stored = {}
+        with self._database.writing() as connection:
+            for run_id, make in makes.items():
+                row = self._lock(connection, author.tenant, run_id, create=True)
+                if not row.seq:
+                    head, _ = _load(connection, row)
+                    change = Change(head, author, lambda: nullcontext(connection), held=False)
+                    stored[run_id] = make(change)
+                    if commit := change.to_commit():
+                        self._database.apply(connection, commit)
+        return stored
 
     def _wake_ancestor(self, connection: Connection, author: Author, child: RunState) -> None:
         """In the child's transaction, so that no crash leaves a decision that no worker comes for."""

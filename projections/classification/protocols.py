@@ -62,7 +62,7 @@ GRPC = k.table(
 )
 
 # JSON-RPC's own codes, and MCP's in the range that it leaves to servers.
-# What a POSIX shell, SIGINT and a time limit give (`timeout`, or SIGTERM). Any other code is the program's own.
+# From a POSIX shell, SIGINT or a time limit (`timeout`, or SIGTERM). Any other is the program's own.
 EXIT_CODES = k.table({k.INTERRUPTED: "124 143", k.DENIED: "126", k.MISCONFIGURED: "127", k.CANCELLED: "130"})
 JSONRPC = k.table(
     {

@@ -400,5 +400,9 @@ def test_a_failed_command_of_version_1_has_no_exit_code(sqlite_store, tmp_path):
         log.result("t1", "npm warn Unknown env config\nFAIL cart adds up\n1 run", True),
     )
     [failed] = of_type(sqlite_store, "s1", "tool.failed")
-    assert failed.data["error"] == {"code": "command_failed", "message": "FAIL cart adds up"}
+    assert failed.data["error"] == {
+        "code": "command_failed",
+        "is_result": True,
+        "message": "FAIL cart adds up",
+    }
     assert (failed.category, failed.facts["action"]) == ("input", "fix_argument")

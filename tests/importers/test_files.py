@@ -8,7 +8,9 @@ import zstandard
 
 from firstcause.api.importers import arrays, records
 from firstcause.api.importers.files import import_files
+from firstcause.api.importers.format import ObservedRun
 from firstcause.api.importers.records import CountedBytes, Value, values_in
+from firstcause.api.importers.saving import Unsaved, save_all
 from tests.support.cli import run
 
 ITEMS = [{"n": 2**70, "text": 'é"\\\ud83d' * 9}, [True, None], -1.5e300, float("inf"), "]", 12345, {}] * 5
@@ -108,3 +110,25 @@ def test_only_the_first_faults_of_a_file_are_printed(tmp_path):
     result = run("import", path, "--db", tmp_path / "a.db")
     assert result.err.splitlines()[5:] == ["firstcause: and 295 more broken records"]
     assert "Imported 1 run" in result.out and "Left out 300 broken records" in result.out
+
+
+@pytest.mark.parametrize("type_of_second", ["model.responded", "run.started"])
+def test_a_run_that_is_refused_leaves_nothing_and_takes_no_other_with_it(store, type_of_second):
+    def run(run_id, *types):
+        start = {"id": "start", "type": "run.started", "data": {"mode": "observed"}}
+        return Unsaved(ObservedRun(run_id, [start, *({"type": type} for type in types)]), "f", run_id, 1)
+
+    store.observe("known", run("known").run.events)
+    given = [run("z"), run("invalid", "nonsense"), run("m", type_of_second), run("known"), run("a"), run("z")]
+    outcomes = [(each.position, getattr(each, "new", "broken")) for each in save_all(store, given)]
+    is_sound = type_of_second != "run.started"
+    assert outcomes == [
+        ("z", True),
+        ("invalid", "broken"),
+        ("m", is_sound or "broken"),
+        ("known", False),
+        ("a", True),
+        ("z", False),
+    ]
+    assert [each.run_id for each in store.runs()] == ["known", "z", *["m"] * is_sound, "a"]
+    assert store.verify().ok

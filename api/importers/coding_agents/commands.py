@@ -25,5 +25,5 @@ def command_error(exit_code: int | None, output: str) -> dict[str, Any]:
     telling = (line for pattern in _TELLING for line in lines if pattern.search(line))
     line = next(telling, lines[-1] if lines else "")
     if exit_code is None:
-        return {"code": "command_failed", "message": line or "The command failed."}
+        return {"code": "command_failed", "is_result": True, "message": line or "The command failed."}
     return {"exit_code": exit_code, "message": f"Exit code {exit_code}\n{line}".strip()}

@@ -10,7 +10,7 @@ from firstcause.api.importers.failures import has_error, reported_error
 from firstcause.api.importers.format import Format, IdTaken, Importable, ObservedRun, Unreadable, run_id_of
 from firstcause.api.importers.histories.conversation import Conversation
 from firstcause.api.importers.histories.details import as_name, reply_details
-from firstcause.api.importers.histories.finding import HALVES, Found, find_histories, has_history
+from firstcause.api.importers.histories.finding import HALVES, Found, find_histories
 from firstcause.api.importers.histories.readers import read_history
 from firstcause.api.importers.histories.unread import Taken, check_all_taken, path_text
 from firstcause.api.importers.snapshots import Snapshot
@@ -28,18 +28,12 @@ _PLACE = "firstcause.place"
 _TELLING_TYPES = ("model.responded", "model.failed", "tool.succeeded", "tool.failed", "run.failed")
 
 
-@dataclass
-class _History:
+class _History(ObservedRun):
     """Its id is the record's digest, so a run that has the id already was made of the same record."""
 
-    run_id: str
-    started: dict[str, Any]
-    events: list[dict[str, Any]]
-
     def save(self, store: Any) -> Iterable[Event]:
-        start = present(id="e1", type="run.started", data=self.started, at=self.events[0].get("at"))
         try:
-            return ObservedRun(self.run_id, [start, *self.events]).save(store)
+            return super().save(store)
         except Refused as refusal:
             if refusal.code != "id_conflict":
                 raise
@@ -49,7 +43,7 @@ class _History:
         if ours == theirs or any(event.erased for event in known):
             return known  # it was read under another policy, or with fewer details
         # An earlier release misread the record, and what is stored never changes.
-        self.started["labels"] |= {"rereading_of": self.run_id}
+        self.events[0]["data"]["labels"] |= {"rereading_of": self.run_id}
         self.run_id = run_id_of("import", [self.run_id, "again"])
         raise IdTaken
 
@@ -75,12 +69,20 @@ def _slot(found: Found) -> tuple[Any, ...]:
 
 
 class Histories(Format):
+    _searched: tuple[Any, list[Found]] = (None, [])
+    """A record is read just after it is recognised, and need not be searched twice."""
+
     def recognises(self, record: Any) -> bool:
-        return has_history(record)
+        return bool(self._histories_in(record))
+
+    def _histories_in(self, record: Any) -> list[Found]:
+        if self._searched[0] is not record:
+            self._searched = record, find_histories(record)
+        return self._searched[1]
 
     def read(self, record: Any) -> Iterable[Importable]:
         record_id = run_id_of("import", record)
-        first, *others = find_histories(record)
+        first, *others = self._histories_in(record)
         others = [found for found in others if not _has_only_prompts(found)]
         readings = [_read(found, record, is_named=bool(others)) for found in (first, *others)]
         taken = Taken()
@@ -112,7 +114,10 @@ class Histories(Format):
             tools = [{"name": name, "effect": self.effect_of(name)} for name in conversation.tools]
             started = {"mode": "observed", "agent": agent, "tools": tools, "labels": labels}
             events = conversation.events(lambda position, _: f"e{position + 2}")
-            yield _History(run_id, started | present(parent=parent), events)
+            start = present(
+                id="e1", type="run.started", data=started | present(parent=parent), at=events[0].get("at")
+            )
+            yield _History(run_id, [start, *events])
         for call, messages in conversation.sub_agents:
             inner = _read(Found(SentHistory(messages, {"agent": call.name}, None), ()), {}, is_named=False)
             check_all_taken(messages, inner.conversation.taken)
