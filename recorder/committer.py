@@ -21,7 +21,9 @@ from typing import Any
 from firstcause.recorder.steps import Ended, Offer, Plan, Step, advance, ended_by
 
 _MOST_IN_A_ROUND = 32
-"""One run that has moved fails the commit of its whole round, and no plan waits longer than a round."""
+"""One run that has moved costs its whole round a second commit."""
+_MOST_ADVANCED_IN_A_ROUND = 3 * _MOST_IN_A_ROUND
+"""Plans that append by themselves fill no round, and must not keep one open."""
 _STUCK_S = 0.02
 
 
@@ -62,7 +64,7 @@ class Committer:
         self._answered: list[_Job] = []
         self._leader: object | None = None
         self._is_watched = False
-        self._tasks_begun = 0
+        self._tasks_begun = self._advanced_in_the_round = 0
 
     def advance(
         self, plan: Plan[Any], ended: Ended | None, context: contextvars.Context
@@ -122,7 +124,12 @@ class Committer:
             if self._leader is not leader:
                 return None
             self._tasks_begun += 1
-            if self._waiting and max(len(self._offering), len(self._answered)) < _MOST_IN_A_ROUND:
+            size = max(len(self._offering), len(self._answered))
+            if not size:
+                self._advanced_in_the_round = 0
+            has_room = size < _MOST_IN_A_ROUND and self._advanced_in_the_round < _MOST_ADVANCED_IN_A_ROUND
+            if self._waiting and has_room:
+                self._advanced_in_the_round += 1
                 return partial(self._advance, self._waiting.popleft(), leader)
             # First, so that the event loop works while the commit waits for the disk.
             if self._answered:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, field_validator
 import firstcause
 from firstcause import Tool
 from firstcause.recorder import awaiting
-from firstcause.recorder.committer import Committer
+from firstcause.recorder.committer import Committer, before_blocking
 from firstcause.recorder.keeper import POLL_S
 from firstcause.recorder.steps import Offer
 from firstcause.recorder.store import AppendRequest, Claim
@@ -232,3 +232,24 @@ def test_a_run_goes_on_when_the_main_thread_has_ended(tmp_path):
     command = [sys.executable, "-c", OUTLASTS_THE_MAIN_THREAD]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (ended.stdout, ended.stderr) == ("paid\n", "")
+
+
+def test_an_offer_is_stored_however_many_other_plans_keep_coming():
+    committer, all_wait, order = Committer(Pool(1)), threading.Event(), []
+
+    def offering():
+        all_wait.wait()
+        yield Offer(SimpleNamespace(try_appends=lambda _: order.append("stored")), None)
+
+    def appending_by_itself():
+        before_blocking()
+        yield order.append("another")
+
+    async def scenario():
+        plans = [offering(), *(appending_by_itself() for _ in range(300))]
+        answers = [committer.advance(plan, None, contextvars.copy_context()) for plan in plans]
+        all_wait.set()
+        await asyncio.gather(*answers)
+
+    asyncio.run(scenario())
+    assert order.index("stored") < 100
