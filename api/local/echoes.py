@@ -89,7 +89,9 @@ def behind(
             seqs = (r.seq for r in recent() if r.tool_call_id == call_id or "calls" in r.facts)
             its_own = [given for seq in seqs for each, given in named_at(seq) if each == call_id]
             its_own += ahead.of_call(call_id)
-            lacks_some |= not its_own and _response_is_to_come(state, call)
+            # A result that the model saw comes after its call, which a history that was trimmed has lost.
+            is_lost = call is None and "seen" in draft.data
+            lacks_some |= not (its_own or is_lost) and _response_is_to_come(state, call)
         arguments += its_own
     return Behind(arguments, lacks_some)
 

@@ -8,6 +8,7 @@ from html.entities import codepoint2name
 from typing import Any
 from urllib.parse import unquote
 
+from firstcause.eventstore.signals import RESTRICTED_FIELDS
 from firstcause.projections.secrets.credentials import REDACTED, Span, looks_generated
 from firstcause.projections.secrets.fragments import LENGTH, Fragments
 from firstcause.projections.secrets.redaction import Finder, credentials_in, redact
@@ -22,6 +23,7 @@ MAY_ECHO = {
 # Classification goes by these, and the writer's own code gave them.
 _NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider", "event_id")
 _CODES = ("code", "grpc_status", "sqlstate", "finish_reason", "headers")
+_MOST_KEPT = 20_000
 _NESTED_ERRORS = ("causes", "members", "context")
 _SHORTEST = 3
 # The text is searched once for each pattern, and that of a longer secret would take long to compile.
@@ -32,6 +34,7 @@ _MOST_SEARCHED = 10**9
 _MOST_CHARACTERS = 250_000
 _POSSIBLE_SECRET = re.compile(r"""[^\s\0'"`,;:=/\\()\[\]{}<>]{6,}(?<![.?!])""")
 _LETTER, _DIGIT_OR_SIGN = re.compile(r"[^\W\d_]"), re.compile(r"[\d!@#$%^&*+~]")
+_NUMBERED_THING = re.compile(r"#?[A-Z]{0,5}[-_]?\d[\d-]*")  # such as A-4711 or #W2378156
 _CONTROLS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 
@@ -53,8 +56,25 @@ def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[st
 
 
 def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:
-    """For an error that may quote arguments which are yet to come, and cannot be changed once they have."""
-    return _error(kind, data, _possible_secrets, _CODES)
+    """For an error that may quote arguments which are yet to come, and cannot be changed once they have.
+
+    Most of what goes is no secret, so the restricted `stack` keeps it. Its readers may read arguments too.
+    """
+    changed: dict[str, None] = {}
+
+    def find(text: str) -> Iterator[Span]:
+        for span in _possible_secrets(text):
+            changed[text] = None
+            yield span
+
+    clean = _error(kind, data, find, (*_CODES, *RESTRICTED_FIELDS))
+    error = clean.get("error")
+    if not changed or kind == "x.span" or not isinstance(error, dict):  # a note has no restricted part
+        return clean
+    said, stack = redact("\n".join(changed))[:_MOST_KEPT], error.get("stack")
+    if stack and not isinstance(stack, str):
+        return clean | {"error": error | {"stack": {"message": said, "stack": stack}}}
+    return clean | {"error": error | {"stack": f"{said}\n\n{stack}" if stack else said}}
 
 
 def without_echoes(value: Any, secrets: Collection[str]) -> Any:
@@ -91,7 +111,11 @@ def _without(value: Any, find: Finder) -> Any:
 def _possible_secrets(text: str) -> Iterator[Span]:
     """The words that mix letters with digits or signs."""
     for word in _POSSIBLE_SECRET.finditer(text):
-        if _LETTER.search(word[0]) and _DIGIT_OR_SIGN.search(word[0]):
+        if (
+            _LETTER.search(word[0])
+            and _DIGIT_OR_SIGN.search(word[0])
+            and not _NUMBERED_THING.fullmatch(word[0])
+        ):
             yield word.span()
 
 

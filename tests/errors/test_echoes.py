@@ -42,9 +42,9 @@ SPELLINGS = {
 }
 
 
-def outside_the_arguments(store, run_id):
+def outside_the_arguments(store, run_id, restricted=True):
     """All that is stored but for the events that name calls, and all that is shown."""
-    stored = store.events(run_id, exact=True, restricted=True)
+    stored = store.events(run_id, exact=True, restricted=restricted)
     kept = [each for each in stored if each.type not in ("model.responded", "tool.started")]
     return str([kept, list(store.events(run_id)), store.causes(run_id), store.first_causes()])
 
@@ -248,7 +248,7 @@ def test_an_error_that_comes_before_the_arguments_loses_it(store, first, togethe
     ]
     for batch in [events] if together else events:
         store.append("run", batch)
-    assert secret not in outside_the_arguments(store, "run")
+    assert secret not in outside_the_arguments(store, "run", restricted=together)
     [failure] = store.events("run", type="tool.failed", exact=True)
     assert failure.data["error"] == {"code": "E4711x", "message": "cannot bind with [redacted]."}
 
@@ -284,6 +284,43 @@ def test_a_trace_loses_it_in_any_order_of_its_spans(sqlite_store, order):
             raise RuntimeError(f"cannot bind with {SECRET}")
     for number in order:
         traces.send(sqlite_store, [tracing.spans[number]])
-    assert SECRET not in outside_the_arguments(sqlite_store, tracing.run_id)
+    assert SECRET not in outside_the_arguments(sqlite_store, tracing.run_id, restricted=order[0] == 0)
     [failure] = sqlite_store.events(tracing.run_id, type="tool.failed")
     assert next(sqlite_store.events(tracing.run_id, type="run.failed", last=1)).caused_by == failure.id
+
+
+def test_while_arguments_are_expected_a_numbered_id_stays_and_an_admin_can_read_the_rest(store):
+    message = "no order A-4711 or #W2378156 for usr_8f3a2b with sk-" + "Ab3" * 16
+    error = {"message": message, "stack": "File pay_v2.py", "body": "row 8f3a2b"}
+    store.append("run", [run_started(mode="observed"), started(name="lookup"), failed(error=error)])
+    [shown] = store.events("run", type="tool.failed", exact=True)
+    assert shown.data["error"] == {"message": "no order A-4711 or #W2378156 for [redacted] with [redacted]"}
+    [whole] = store.events("run", type="tool.failed", restricted=True)
+    assert whole.data["error"]["body"] == "row 8f3a2b"
+    assert whole.data["error"]["stack"] == f"{message.partition('sk-')[0]}[redacted]\n\nFile pay_v2.py"
+
+
+def test_an_agents_error_keeps_its_ids_when_a_plain_span_holds_its_work(sqlite_store):
+    tracing = traces.Tracing()
+    with suppress(RuntimeError), tracing.agent():
+        with tracing.span("attempt"):
+            tracing.turn([traces.says("user", "Where is it?")], traces.says("assistant", "Soon."))
+        raise RuntimeError("no order ord_8f3a2b")
+    traces.send(sqlite_store, tracing.spans)
+    [end] = sqlite_store.events(tracing.run_id, type="run.failed")
+    assert end.data["error"]["message"] == "no order ord_8f3a2b"
+
+
+@pytest.mark.parametrize("kind", ["agent", "result"])
+def test_an_error_in_a_file_keeps_its_ids(sqlite_store, tmp_path, kind):
+    said = "Error: no order ord_8f3a2b"
+    if kind == "result":
+        record = [{"role": "user", "content": "Hi"}, {"role": "tool", "tool_call_id": "c1", "content": said}]
+    else:
+        tracing = traces.Tracing()
+        with suppress(RuntimeError), tracing.agent():
+            raise RuntimeError(said)
+        record = traces.as_export(tracing.spans)
+    [run_id] = imported(sqlite_store, saved(tmp_path, record))
+    [failure] = [each for each in sqlite_store.events(run_id) if each.type.endswith(".failed")]
+    assert failure.data["error"]["message"] == said

@@ -5,10 +5,12 @@ first reply thinks, searches where the provider can, and refunds two orders. The
 """
 
 import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 
 from firstcause.api import narration
 from firstcause.api.importers.otlp import receive
@@ -219,6 +221,21 @@ def test_a_file_without_the_root_ends_at_an_answer_and_is_never_shown_as_running
     [run] = imported(sqlite_store, saved(tmp_path, as_export(lookups(1).spans[:spans])))
 
     assert narration.status_words(sqlite_store.run(run)) == shown
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_file_ends_with_the_span_that_another_process_called(sqlite_store, tmp_path, fails):
+    tracing = Tracing()
+    caller = trace.set_span_in_context(
+        trace.NonRecordingSpan(trace.SpanContext(7, 7, True, trace.TraceFlags(1)))
+    )
+    with suppress(RuntimeError), tracing.span("graph", {"openinference.span.kind": "CHAIN"}, context=caller):
+        tracing.turn([says("user", "Where is it?")], calls("c1"))
+        if fails:
+            raise RuntimeError("no such tool")
+    [run] = imported(sqlite_store, saved(tmp_path, as_export(tracing.spans)))
+
+    assert sqlite_store.run(run).status == ("failed" if fails else "completed")
 
 
 def test_a_traced_run_began_with_its_first_span(sqlite_store):

@@ -12,7 +12,9 @@ _MAX_ANCESTORS = 32
 
 
 class Batch:
-    def __init__(self, spans: list[Span]) -> None:
+    def __init__(self, spans: list[Span], *, is_whole: bool) -> None:
+        self.is_whole = is_whole
+        """No more of the trace is to come."""
         self.by_id = {span.id: span for span in spans}
         self.roles = {span.id: role_of(span) for span in spans}
         self.wrappers: set[str] = set()
@@ -29,6 +31,13 @@ class Batch:
             if len(seen) > _MAX_ANCESTORS:
                 return
             span = parent
+
+    def is_around_all_work(self, span: Span) -> bool:
+        """One request or call alone shows no end."""
+        if self.roles[span.id] in ("model", "tool"):
+            return False
+        work = (each for each in self.by_id.values() if self.roles[each.id] in ("model", "tool"))
+        return all(span.start <= each.start <= span.end for each in work)
 
     def _unwrap(self, span: Span) -> None:
         """A framework and the client beneath it may each report one request. The innermost span counts."""

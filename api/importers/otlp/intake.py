@@ -64,8 +64,8 @@ class Trace:
         if seq == 0 and not self.is_about_an_agent:
             return False
         known = recall(store, self.run_id) if seq else Known()
-        batch = Batch([span for span in self.spans if span.id not in known.notes])
-        events = Translation(known, batch).run(whole=whole)
+        batch = Batch([span for span in self.spans if span.id not in known.notes], is_whole=whole)
+        events = Translation(known, batch).run()
         if events and events[-1]["type"] == "run.completed" and not events[-1]["data"] and known.turn:
             events[-1]["data"] = present(output=self._answer(store, events, known.turn.step))
         stored = []

@@ -17,8 +17,7 @@ from firstcause.projections.secrets.echoes import error_without_possible_secrets
 
 
 class Translation(Draft):
-    def run(self, *, whole: bool) -> list[dict[str, Any]]:
-        """`whole` says that no more of the trace is to come."""
+    def run(self) -> list[dict[str, Any]]:
         if self.known.turn is None and self.turns:
             # A resumed agent runs its approved call first, and only then shows what it was asked.
             self.opened[self.turns[0].id] = add_messages(self, self.turns[0], history_of(self.turns[0]))
@@ -26,7 +25,7 @@ class Translation(Draft):
         for span in self.batch.in_order:
             self._take(span)
         roots = [span for span, _ in self.taken.values() if self._is_root(span)]
-        if whole and not roots and ended_before is None:
+        if self.batch.is_whole and not roots and ended_before is None:
             roots = self._outermost()
         for root in roots:
             self.known.ending = self.taken[root.id][1]
@@ -87,9 +86,20 @@ class Translation(Draft):
     def _error_of(self, span: Span) -> dict[str, Any] | None:
         """An agent's span that has overtaken those within it may quote arguments that are yet to come."""
         error = error_of(span)
-        if error and self.batch.roles[span.id] == "agent" and not self.known.children[span.id]:
+        if (
+            error
+            and self.batch.roles[span.id] == "agent"
+            and not (self.batch.is_whole or self._holds_any(span))
+        ):
             error = error_without_possible_secrets("run.failed", {"error": error})["error"]
         return error
+
+    def _holds_any(self, span: Span) -> bool:
+        """A plain span between the two leaves no note, so the times must tell."""
+        return bool(self.known.children[span.id]) or any(_lies_in(span, note) for note in self._work())
+
+    def _work(self) -> list[Note]:
+        return [note for note in self.known.notes.values() if note.role in ("model", "tool")]
 
     def _repeated_by(self, span: Span, error: dict[str, Any]) -> NotedError | None:
         """The error beneath this span that it only passes on."""
@@ -102,14 +112,16 @@ class Translation(Draft):
         """The top of the trace, or of the part of it that an agent's own process sends."""
         if span.parent_id is None:
             return True
-        agent = self.known.agent
-        holds_agent = agent is not None and span.start <= agent.start_ns <= agent.end_ns <= span.end
-        return span.parent_is_remote and holds_agent and span.parent_id not in self.batch.by_id
+        if not span.parent_is_remote or span.parent_id in self.batch.by_id:
+            return False
+        if agent := self.known.agent:
+            return _lies_in(span, agent)
+        # A gateway's span holds one request of many, which only a whole trace can show.
+        return self.batch.is_whole and self.batch.is_around_all_work(span)
 
     def _outermost(self) -> list[Span]:
         """What ends a trace whose root was not kept: an agent's span around all the work, or an answer."""
-        agent = self.known.agent
-        work = [note for note in self.known.notes.values() if note.role in ("model", "tool")]
+        agent, work = self.known.agent, self._work()
         holds_all = agent and all(agent.start_ns <= note.start_ns <= agent.end_ns for note in work)
         if agent and holds_all and agent.span_id in self.taken:
             return [self.taken[agent.span_id][0]]
@@ -152,3 +164,7 @@ class Translation(Draft):
                 data = {"error": ending.error.signal}
                 self.emit(span, "end", "run.failed", ending.end_ns, data, caused_by=note.error.event_id)
                 return
+
+
+def _lies_in(span: Span, note: Note) -> bool:
+    return span.start <= note.start_ns <= note.end_ns <= span.end
