@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import queue
-import socket
 import threading
 import time
 from collections.abc import Awaitable
@@ -14,7 +13,7 @@ from functools import partial
 from typing import Any, cast
 
 from firstcause.recorder import threads
-from firstcause.recorder.replies import response_of
+from firstcause.recorder.hanging_up import hang_up_on
 from firstcause.recorder.steps import (
     GLANCE_S,
     Consume,
@@ -30,6 +29,8 @@ from firstcause.recorder.steps import (
     ended_by,
     on_a_thread,
 )
+
+_LONGEST_PAUSE_S = 5.0
 
 
 def drive(plan: Plan[Result]) -> Result:
@@ -129,8 +130,11 @@ class Pump:
         self.chunks: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._step = step
         self._left = threading.Event()
-        self._stream: Any = None
-        on_a_thread(self._read).add_done_callback(lambda read: self.chunks.put(read.result()))
+        self._reader: int | None = None
+        # The thread goes on to other work, whose responses are not ours to end.
+        self._while_reading = threading.Lock()
+        self._reading = on_a_thread(self._read)
+        self._reading.add_done_callback(lambda read: self.chunks.put(read.result()))
 
     def _read(self) -> None:
         with ExitStack() as stack:
@@ -140,23 +144,30 @@ class Pump:
             elif hasattr(stream, "close"):
                 stack.callback(stream.close)
             self._step.opened(stream)
-            self._stream = stream
+            self._reader = threading.get_ident()
             try:
                 for chunk in stream:
                     if self._left.is_set():
                         return
                     self.chunks.put(chunk)
             finally:
-                self._stream = None
+                with self._while_reading:
+                    self._reader = None
 
     def leave(self) -> None:
-        """Closing a socket does not wake the thread that reads it, and shutting it down does."""
         self._left.set()
-        with suppress(AttributeError, KeyError, OSError):
-            response = response_of(self._stream)
-            # An HTTP/2 connection carries other requests too.
-            if response.http_version == "HTTP/1.1" and not response.is_closed:
-                response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        if not self._reading.done():
+            on_a_thread(self._hang_up)
+
+    def _hang_up(self) -> None:
+        """Repeatedly, since the reader may be between two chunks, or still wait for the response."""
+        pause = GLANCE_S
+        while not self._reading.done():
+            with self._while_reading:
+                if self._reader is not None:
+                    hang_up_on(self._reader)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
 
 
 def consume(step: Consume) -> Ended:

@@ -11,7 +11,7 @@ from typing import Any
 
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import HaltReason
-from firstcause.projections.providers import render
+from firstcause.projections.providers import provider_of_format, render
 from firstcause.recorder.calls import NextRequest
 from firstcause.recorder.ending import complete, complete_at_once
 from firstcause.recorder.held_run import HeldRun
@@ -79,7 +79,7 @@ def _shorten(held: HeldRun, asking: Asking, summarize: Summarize, keep_steps: in
         keep_steps = min(keep_steps, sent // 2)
         before = state.from_step, state.spared_steps.copy()
         replaced = replica.transcript.conversation.history_before(state.first_step_to_keep(keep_steps))
-        history = deepcopy(render(replaced, asking.format))
+        history = provider_of_format(asking.format).with_bytes(deepcopy(render(replaced, asking.format)))
     ended = yield Invoke(partial(summarize, history), contextvars.copy_context(), held.stopping)
     ended.raise_interruption()
     held.check()

@@ -65,11 +65,6 @@ def as_dict(value: Any) -> Any:
     return value
 
 
-def response_of(stream: Any) -> Any:
-    """The HTTP response under an SDK's stream. OpenAI's helpers keep it under a private name."""
-    return getattr(stream, "response", None) or stream._response
-
-
 def is_whole(response: Any) -> bool:
     return isinstance(response, Reply | Mapping | BaseModel | str)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from firstcause.projections.providers import CHUNK_TYPES, provider_of_chunk
 from firstcause.projections.providers.provider import Provider, Stream
-from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of, response_of
+from firstcause.recorder.replies import ProviderError, Reply, as_dict, reply_of
 
 
 class Gathered:
@@ -23,7 +23,8 @@ class Gathered:
 
     def opened(self, stream: Any) -> None:
         with suppress(AttributeError):
-            headers = response_of(stream).headers
+            # OpenAI's helpers keep the HTTP response under a private name.
+            headers = (getattr(stream, "response", None) or stream._response).headers
             self.request_id = headers.get("x-request-id") or headers.get("request-id")
 
     def add(self, chunk: Any) -> str:

@@ -14,6 +14,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, draft_all
+from firstcause.projections.providers import provider_of_format
 from firstcause.projections.run.views import Lease, State
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.store import Claim, LeaseTerms
@@ -110,6 +111,7 @@ class Caller:
     ) -> dict[str, Any]:
         """Exact for writers and admins, and masked for others."""
         transcript = self.store.transcript(run_id, format, last_steps=last_steps)
+        transcript = provider_of_format(format).with_base64(transcript)
         return transcript if self.may("read_exact") else dict(mask(transcript))
 
     def event_page(self, query: EventQuery, after: str | None = None, limit: int = PAGE) -> Page[Event]:

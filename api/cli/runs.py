@@ -12,7 +12,7 @@ from firstcause.api.cli.filters import RunFilters
 from firstcause.api.cli.next_steps import print_next
 from firstcause.api.cli.options import Labels, Limit, RunId, labels_of
 from firstcause.api.cli.output import Part, Span, clock_time
-from firstcause.projections.providers import FORMATS
+from firstcause.projections.providers import FORMATS, provider_of_format
 from firstcause.projections.run.views import RunSummary, State
 
 Provider: Any = Literal[FORMATS]
@@ -122,4 +122,5 @@ def transcript(
     last_steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last steps.")] = None,
 ) -> None:
     """Print a run's history as a provider takes it. Exact, so credentials in it are not masked."""
-    cli.out.json(cli.open().transcript(run, format, last_steps=last_steps), indented=not cli.json)
+    fields = cli.open().transcript(run, format, last_steps=last_steps)
+    cli.out.json(provider_of_format(format).with_base64(fields), indented=not cli.json)

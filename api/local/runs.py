@@ -22,6 +22,7 @@ from firstcause.projections.conversation.last_steps import events_to_fold
 from firstcause.projections.drafts import check_name
 from firstcause.projections.indexes import consumer, first_causes, requested_calls
 from firstcause.projections.indexes.usage import reading
+from firstcause.projections.providers import provider_of_format
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.next import call_view, state_view
 from firstcause.projections.run.state import RunState
@@ -133,7 +134,7 @@ def transcript(
         events = events_to_fold(log.BareLog(connection, store.tenant, run), state, last_steps)
         conversation = Conversation(state, events)
         snapshots.load_calls(connection, run, state, conversation.calls_to_look_up())
-        return transcript_of(conversation, format, last_steps)
+        return provider_of_format(format).with_bytes(transcript_of(conversation, format, last_steps))
 
 
 def _recount(connection: Connection, tenant: str, run: RunKey, state: RunState) -> None:

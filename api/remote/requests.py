@@ -22,14 +22,14 @@ def sends_operations_of(declared: type) -> Callable[[Kind], Kind]:
     def complete(store: Kind) -> Kind:
         for operation in operations_of(declared):
             if getattr(getattr(store, operation.name), "__isabstractmethod__", False):
-                setattr(store, operation.name, _method_for(operation))
+                setattr(store, operation.name, method_for(operation))
         update_abstractmethods(store)
         return store
 
     return complete
 
 
-def _method_for(operation: Operation) -> Callable[..., Any]:
+def method_for(operation: Operation) -> Callable[..., Any]:
     @cache
     def result() -> TypeAdapter[Any]:
         return TypeAdapter(operation.signature.return_annotation)

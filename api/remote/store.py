@@ -6,20 +6,22 @@ from typing import Any
 
 from firstcause.api.operations import operation_of
 from firstcause.api.remote.connection import Connection
-from firstcause.api.remote.requests import as_params, segment, sends_operations_of, with_ids
+from firstcause.api.remote.requests import as_params, method_for, segment, sends_operations_of, with_ids
 from firstcause.api.store import Store
 from firstcause.eventstore import codec
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Batch
 from firstcause.projections.policy import Policy
 from firstcause.projections.proof.views import ExportQuery, Restored, Seal, Verification
+from firstcause.projections.providers import provider_of_format
 
 _APPEND = operation_of(Store.append)
+_get_transcript = method_for(operation_of(Store.transcript))
 
 
 @sends_operations_of(Store)
 class RemoteStore(Store):
-    """Only `append`, for its speed, and the operations that stream are written out."""
+    """Written out are `append` (for speed), `transcript` (for bytes) and the operations that stream."""
 
     def __init__(self, url: str, token: str | None, policy: Policy) -> None:
         self.server = Connection(url, token)
@@ -39,6 +41,12 @@ class RemoteStore(Store):
         # An event that the run repeats is answered each time.
         stored = {event.seq: event for event in map(Event.model_validate, answered)}
         return [stored[seq] for seq in sorted(stored)]
+
+    def transcript(
+        self, run_id: str, format: str = "openai", *, last_steps: int | None = None
+    ) -> dict[str, Any]:
+        transcript = _get_transcript(self, run_id, format, last_steps=last_steps)
+        return provider_of_format(format).with_bytes(transcript)
 
     def verify_steps(self, seal: Seal | None = None) -> Iterator[Verification]:
         body = {"seal": seal and seal.model_dump(mode="json"), "progress": True}

@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse. A transcript has bytes as base64, as its REST API does. Its SDK takes bytes."""
+"""Amazon Bedrock's Converse. It is rendered with base64, as its REST API has it. Its SDK takes bytes."""
 
 import base64
 import re
@@ -11,6 +11,7 @@ from firstcause.projections.providers.calls import CallIds, arguments_object, in
 from firstcause.projections.providers.deltas import joined, merge, parsed_input
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import (
+    AFTER_RESULTS,
     BEDROCK_FORMATS,
     EMPTY_MESSAGE,
     OPENING_MESSAGE,
@@ -273,8 +274,7 @@ class Converse(Provider):
 
     def request(self, fields: dict[str, Any], tools: list[Any]) -> dict[str, Any]:
         """The API takes no history with calls unless the request declares a tool."""
-        request = {name: value for name, value in fields.items() if name != "tools"}
-        request["messages"] = _with_bytes_as(_decoded, fields["messages"])
+        request = {name: value for name, value in self.with_bytes(fields).items() if name != "tools"}
         if not tools and any("toolUse" in block for each in fields["messages"] for block in each["content"]):
             tools = self.tool_schemas([_NO_TOOL])
         if tools:
@@ -284,10 +284,18 @@ class Converse(Provider):
     def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
         """The ARN of a profile or a deployment does not tell its model's maker."""
         name = model.rpartition("/")[2]
+        messages = request["messages"]
         if "." not in name or "anthropic." in name:
-            return request
-        takes_status = "amazon.nova" in name
-        return request | {"messages": [_for_other_makers(each, takes_status) for each in request["messages"]]}
+            return request | {"messages": _results_apart(messages, ("text", "image"))}
+        is_nova = "amazon.nova" in name
+        messages = [_for_other_makers(each, takes_status=is_nova) for each in messages]
+        return request | {"messages": messages if is_nova else _results_apart(messages, ())}
+
+    def with_bytes(self, transcript: dict[str, Any]) -> dict[str, Any]:
+        return transcript | {"messages": _with_bytes_as(_decoded, transcript["messages"])}
+
+    def with_base64(self, transcript: dict[str, Any]) -> dict[str, Any]:
+        return transcript | {"messages": _as_json(transcript["messages"])}
 
     def stream_in(self, response: Mapping[str, Any]) -> tuple[Any, str | None] | None:
         return (response["stream"], _request_id_in(response)) if "stream" in response else None
@@ -379,7 +387,11 @@ class Converse(Provider):
 
 
 def _decoded(data: str | None) -> bytes:
-    return base64.b64decode(data or "")
+    """What is no base64 stays as it was written, so that the rest of the history can still be read."""
+    try:
+        return base64.b64decode(f"{data or ''}==")
+    except ValueError:
+        return str(data).encode()
 
 
 def _request_id_in(response: Mapping[str, Any]) -> Any:
@@ -395,6 +407,20 @@ def _for_other_makers(message: Block, takes_status: bool) -> Block:
         elif "reasoningContent" not in block:
             blocks.append(block)
     return message | {"content": blocks or [{"text": EMPTY_MESSAGE}]}
+
+
+def _results_apart(messages: list[Block], may_stay: tuple[str, ...]) -> list[Block]:
+    """Most models refuse a turn that has other blocks beside its results, except of the kinds given."""
+    taken: list[Block] = []
+    for message in messages:
+        results = [block for block in message["content"] if "toolResult" in block]
+        rest = [block for block in message["content"] if "toolResult" not in block]
+        if results and any(block.keys().isdisjoint((*may_stay, "cachePoint")) for block in rest):
+            between = {"role": "assistant", "content": [{"text": AFTER_RESULTS}]}
+            taken += [message | {"content": results}, between, message | {"content": rest}]
+        else:
+            taken.append(message)
+    return taken
 
 
 def _specification(name: str, parameters: Block, description: str = "") -> Block:

@@ -4,19 +4,20 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE
+from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE, CallIds
 from firstcause.projections.providers.deltas import joined, merge
+from firstcause.projections.providers.parts import AFTER_RESULTS, EMPTY_MESSAGE
 from firstcause.projections.providers.raw import Block
 
 SIGNATURE_IN_ID = "__thought__"
 """LiteLLM puts this and Gemini's signature after a call's id."""
+MAX_ID_LENGTH = 40
 
 _BY_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix|vox)tral", re.IGNORECASE)
 _BY_OPENAI_OR_ANTHROPIC = re.compile(r"gpt|claude|\bo\d", re.IGNORECASE)
 _ON_GOOGLES_OWN_SERVER = re.compile(r"(models/)?gemini-")
 _MISTRALS_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRALS_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "prefix")
-_AFTER_RESULTS = "(results received)"
 # OpenRouter's and LiteLLM's lists of reasoning, and the kinds of block in them that come in fragments.
 _REASONING_FIELDS = ("reasoning_details", "thinking_blocks")
 _FRAGMENTED_TYPES = ("reasoning.text", "reasoning.summary", "thinking", "text")
@@ -57,21 +58,34 @@ def messages_for(model: str, vendor: str | None, messages: list[Block]) -> list[
     if _ON_GOOGLES_OWN_SERVER.match(model):
         return [_signed(_without_thinking(message)) for message in messages]
     if _BY_OPENAI_OR_ANTHROPIC.search(model):
-        return [_with_ids(_without_thinking(message), without_signature) for message in messages]
-    return messages
+        messages = [_with_ids(_without_thinking(message), without_signature) for message in messages]
+    return _for_claude(messages) if "claude" in model.lower() else messages
+
+
+def _for_claude(messages: list[Block]) -> list[Block]:
+    """A gateway passes the ids on, and Anthropic takes only plain ones that no other step has."""
+    ids = CallIds(MAX_ID_LENGTH, plain=True)
+    newest: dict[str, str] = {}
+    taken = []
+    for message in messages:
+        newest.update({call["id"]: ids.take(call["id"]) for call in message.get("tool_calls") or ()})
+        taken.append(_with_ids(message, newest.__getitem__))
+    return taken
 
 
 def _for_mistral(messages: list[Block]) -> list[Block]:
-    """It refuses a field that it does not know, and a user's message straight after a result."""
+    """It refuses an unknown field, an empty reply, and a user's message straight after a result."""
     taken: list[Block] = []
     for message in messages:
         if message["role"] in ("user", "system") and taken and taken[-1]["role"] == "tool":
-            taken.append({"role": "assistant", "content": _AFTER_RESULTS})
+            taken.append({"role": "assistant", "content": AFTER_RESULTS})
         kept = {name: message[name] for name in _MISTRALS_FIELDS if name in message}
         if calls := kept.get("tool_calls"):
             kept["tool_calls"] = [
                 {name: call[name] for name in ("id", "type", "function") if name in call} for call in calls
             ]
+        elif kept["role"] == "assistant" and not kept.get("content"):
+            kept["content"] = EMPTY_MESSAGE
         taken.append(_with_ids(kept, _nine_characters))
     return taken
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from firstcause.projections.providers import chat_servers, finishes
 from firstcause.projections.providers.calls import CallIds, arguments_text, in_order_sent, with_accepted_name
+from firstcause.projections.providers.chat_servers import MAX_ID_LENGTH
 from firstcause.projections.providers.deltas import joined, merge, parsed_input
 from firstcause.projections.providers.history import Call, Message, Reply
 from firstcause.projections.providers.parts import PDF, Part, Text, parts_of, split_result, text_of
@@ -35,7 +36,6 @@ from firstcause.projections.providers.sent import (
     require_object,
 )
 
-_MAX_ID_LENGTH = 40
 _RESULT_ROLES = ("tool", "function")
 _ROLES = (*SPEAKERS, "assistant", *_RESULT_ROLES)
 _ATTACHMENT_TYPES = ("image_url", "input_audio", "file")
@@ -88,7 +88,7 @@ def _step(reply: Reply, outputs: Outputs) -> list[Block]:
         return [message] if own or message["content"] or not reply.raw else []
 
     # A result is matched within its own step, so another step may use the same id.
-    ids = CallIds(_MAX_ID_LENGTH)
+    ids = CallIds(MAX_ID_LENGTH)
     message["tool_calls"] = []
     step = [message]
     attached: list[Part] = []
@@ -101,7 +101,7 @@ def _step(reply: Reply, outputs: Outputs) -> list[Block]:
         text, attachments = split_result(call.answer.content)
         step.append({"role": "tool", "tool_call_id": call_id, "content": text})
         if attachments:
-            attached += [Text(f"Attached to the result of {call_id[:_MAX_ID_LENGTH]}:"), *attachments]
+            attached += [Text(f"Attached to the result of {call_id[:MAX_ID_LENGTH]}:"), *attachments]
     if attached:
         step.append({"role": "user", "content": [_part(part) for part in attached]})
     return step
@@ -167,14 +167,15 @@ class Chunks(Stream):
         return _said(content)
 
     def _add_to_call(self, piece: Block) -> None:
-        index, call_id = piece.get("index"), piece.get("id")
+        index = piece.get("index")
         # Some compatible servers give no index, or the same one to every call.
         same = (call for at, call in reversed(self._calls) if at == index)
-        call = next((each for each in same if not call_id or each.get("id") == call_id), None)
+        call = next((each for each in same if _may_continue(each, piece)), None)
         if call is None or _opens_another(call, piece):
             named = {"function": {"name": call["function"].get("name")}} if call else {}
             self._calls.append((index, call := named))
-        merge(call, {name: value for name, value in piece.items() if name != "index"})
+        known = ("index", "id") if call.get("id") else ("index",)
+        merge(call, {name: value for name, value in piece.items() if name not in known})
 
     def response(self) -> Block:
         message = chat_servers.with_whole_reasoning(joined(self._message))
@@ -182,6 +183,15 @@ class Chunks(Stream):
         if self._calls:
             message["tool_calls"] = [joined(call) for _, call in self._calls]
         return self._body | {"choices": [{"message": message, "finish_reason": self._finish}]}
+
+
+def _may_continue(call: Block, piece: Block) -> bool:
+    """Some servers give each piece an id of its own. Arguments with no name begin no call."""
+    made = piece.get("function") or {}
+    is_only_arguments = bool(made.get("arguments")) and not made.get("name")
+    if not piece.get("id") or piece["id"] == call.get("id"):
+        return True
+    return is_only_arguments and piece.get("index") is not None
 
 
 def _opens_another(call: Block, piece: Block) -> bool:

@@ -11,6 +11,8 @@ from firstcause.eventstore import codec
 EMPTY_MESSAGE = "(empty message)"
 # Anthropic, Bedrock and Gemini take no history that opens with the model.
 OPENING_MESSAGE = "(start of the conversation)"
+# Some models take no message of the user's straight after a result.
+AFTER_RESULTS = "(results received)"
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 PDF = "application/pdf"
 BEDROCK_FORMATS = {

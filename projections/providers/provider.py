@@ -54,6 +54,14 @@ class Tokens(NamedTuple):
         is_included = total == self.input + self.output and self.input >= cached
         return self if is_included else self._replace(input=self.input + cached)
 
+    def with_parts_in_wholes(self) -> "Tokens":
+        """For a span's counts, where a part that is larger than its whole was left out of it."""
+        cached = self.cache_read + self.cache_write
+        return self._replace(
+            input=self.input + (cached if cached > self.input else 0),
+            output=self.output + (self.reasoning if self.reasoning > self.output else 0),
+        )
+
 
 class Stream(ABC):
     """Gathers chunks into the response that the provider would have sent whole."""
@@ -121,6 +129,14 @@ class Provider(ABC):
     def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
         """Without what this model is known to refuse, though others of the format take it."""
         return request
+
+    def with_bytes(self, transcript: dict[str, Any]) -> dict[str, Any]:
+        """With bytes in place of base64, if its SDK takes only those."""
+        return transcript
+
+    def with_base64(self, transcript: dict[str, Any]) -> dict[str, Any]:
+        """Undoes `with_bytes`, for JSON."""
+        return transcript
 
     def sdk_keywords(self, method: str, request: dict[str, Any]) -> dict[str, Any]:
         """What the SDK's method of this name is called with, to send these request fields."""

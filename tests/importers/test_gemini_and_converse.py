@@ -7,7 +7,7 @@ import pytest
 from google.genai import types
 
 from firstcause.api.importers.files import Imported, import_files
-from firstcause.projections.providers import FORMATS
+from firstcause.projections.providers import FORMATS, provider_of_format
 from tests.support.imports import imported, of_type, saved
 from tests.support.provider_rules import check
 
@@ -67,7 +67,7 @@ def outcomes(store, run_id):
 def test_a_history_comes_back_as_it_was_and_goes_to_any_provider(sqlite_store, tmp_path, format, history):
     [run_id] = imported(sqlite_store, saved(tmp_path, history))
     assert outcomes(sqlite_store, run_id) == (("lookup", "shipped"), ("refund", "declined"))
-    assert sqlite_store.transcript(run_id, format=format) == history
+    assert provider_of_format(format).with_base64(sqlite_store.transcript(run_id, format=format)) == history
     for other in set(FORMATS) - {format}:
         transcript = sqlite_store.transcript(run_id, format=other)
         assert check(transcript, other) == ["shipped", "declined"]

@@ -11,7 +11,7 @@ import pytest
 from google.genai import types as genai
 from mcp.types import CallToolResult, ImageContent, ResourceLink, TextContent
 
-from firstcause import Failed, Tool
+from firstcause import Cancelled, Failed, Tool
 from tests.support import clients
 from tests.support.agents import Bank, call
 from tests.support.provider_rules import check
@@ -119,6 +119,25 @@ def test_a_reply_that_was_cut_off_runs_no_call_and_is_counted(quick, converse):
 def test_a_stream_that_ends_early_or_with_an_error_is_asked_for_again(quick, converse):
     assert converse(Turn("Half", then="end"), Turn("Part", then="error"), Turn("Whole.")) == "Whole."
     assert [e.data["partial"]["content"] for e in quick.events("r", type="model.failed")] == ["Half", "Part"]
+
+
+@pytest.mark.parametrize("way", ["stream"])
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("api", ["gemini", "bedrock"])
+def test_a_cancellation_closes_a_silent_stream(quick, server, converse):
+    with pytest.raises(Cancelled):
+        converse(Turn("So far", then="hang"), on_text=lambda text: text == "far" and quick.cancel("r"))
+    assert server.hung_up.wait(30)
+
+
+def test_a_cancellation_closes_a_stream_that_a_generator_hides(quick, server, asks):
+    def create(**request):
+        yield from asks("openai")(stream=True, **request)
+
+    server.turns.append(Turn("So far", then="hang"))
+    with pytest.raises(Cancelled), quick.start("r", message="Go.") as run:
+        run.ask(create, on_text=lambda text: text == "far" and quick.cancel("r"))
+    assert server.hung_up.wait(30)
 
 
 def google(status, name, message):
@@ -279,3 +298,56 @@ def test_bedrock_gets_a_tool_with_any_history_that_has_calls(quick, server, asks
     quick.resume("r").loop(asks("bedrock"))
     first, second = server.requests
     assert "toolConfig" not in first and second["toolConfig"]["tools"][0]["toolSpec"]["name"] == "no_tool"
+
+
+@pytest.mark.parametrize(
+    ("model", "message", "turns"),
+    [
+        (CLAUDE, "And then?", 3),
+        (CLAUDE, [{"document": {"format": "pdf", "name": "bill", "source": {"bytes": "UERG"}}}], 5),
+        ("us.amazon.nova-pro-v1:0", "And then?", 3),
+        ("us.meta.llama4-maverick-17b-instruct-v1:0", "And then?", 5),
+    ],
+)
+def test_a_result_has_a_turn_of_its_own_where_bedrock_needs_that(quick, server, asks, model, message, turns):
+    server.turns.append(Turn("Done."))
+    with quick.start("r", tools=[Bank().tool()], message="Pay.") as run:
+        run.model_responded(tool_calls=[call(cents=5)])
+        run.run_tools()
+        run.say(message)
+        run.ask(asks("bedrock"), modelId=model)
+    sent = history_in(server.requests[0])
+    assert (len(check(sent, "bedrock")), len(sent["messages"])) == (1, turns)
+
+
+def test_claude_behind_a_gateway_gets_plain_ids_that_no_two_steps_share(quick, server, asks):
+    server.turns.append(Turn("Done."))
+    with quick.start(tools=[Bank().tool()], message="Pay.") as run:
+        for cents in (1, 2):
+            run.model_responded(tool_calls=[call("functions.pay:0", cents=cents)])
+            run.run_tools()
+        run.ask(asks("openai"), model="anthropic/claude-sonnet-4-5")
+    ids = [
+        each.get("tool_call_id") or each["tool_calls"][0]["id"] for each in server.requests[0]["messages"][1:]
+    ]
+    assert ids == ["functions_pay_0"] * 2 + ["functions_pay_0_2"] * 2
+
+
+def test_mistral_gets_no_empty_reply(quick, server, asks):
+    server.turns += [Turn(""), Turn("Done.")]
+    with quick.start(message="Go.") as run:
+        run.ask(asks("openai"))
+        run.say("Well?")
+        run.ask(asks("openai"), model="mistral-large-latest")
+    assert [each["content"] for each in server.requests[1]["messages"]] == ["Go.", "(empty message)", "Well?"]
+
+
+def test_a_call_whose_pieces_each_have_an_id_runs_once_with_all_its_arguments(quick, server, asks):
+    pieces = [{"name": "pay", "arguments": ""}, {"arguments": '{"cents"'}, {"arguments": ": 5}"}]
+    deltas = [
+        {"tool_calls": [{"index": 0, "id": f"c{n}", "function": each}]} for n, each in enumerate(pieces)
+    ]
+    server.turns.append(Turn(deltas=deltas, finish="tool_calls"))
+    with quick.start(tools=[Bank().tool()], message="Pay.") as run:
+        reply = run.ask(asks("openai"), stream=True)
+    assert reply.tool_calls == [{"id": "c0", "name": "pay", "arguments": '{"cents": 5}'}]

@@ -243,6 +243,10 @@ def _aws_frame(chunk):
     return frame + struct.pack(">I", zlib.crc32(frame))
 
 
+def _http_chunk(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 _APIS = {"completions": chat, "responses": responses, "messages": messages}
 _APIS |= {"generateContent": contents, "streamGenerateContent": contents}
 _APIS |= {"converse": converse, "converse-stream": converse}
@@ -275,6 +279,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header(_ID_HEADERS.get(api, "x-request-id"), f"req_{len(self.server.requests)}")
         self.send_header("content-type", "text/event-stream" if streams else "application/json")
         self.send_header("connection", "close")
+        if streams and api is converse:  # or botocore would wait for a full buffer
+            self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         if not streams:
             self.wfile.write(json.dumps(whole if turn.status == 200 else error).encode())
@@ -282,9 +288,12 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in first + {None: rest, "error": [error]}.get(turn.then, []):
             name = f"event: {chunk['type']}\n" if api in (responses, messages) else ""
             event = f"{name}data: {json.dumps(chunk)}\n\n".encode()
-            self.wfile.write(_aws_frame(chunk) if api is converse else event)
-        if turn.then == "hang" and select.select([self.connection], [], [], 120)[0]:
-            self.server.hung_up.set()
+            self.wfile.write(_http_chunk(_aws_frame(chunk)) if api is converse else event)
+        if turn.then == "hang":
+            if select.select([self.connection], [], [], 120)[0]:
+                self.server.hung_up.set()
+        elif api is converse:
+            self.wfile.write(_http_chunk(b""))
 
     def log_message(self, *_):
         pass
