@@ -325,6 +325,8 @@ class UsageFacts(TypedDict, total=False):
     version 0.1.0 never noted it, and its `usage` lacks some tokens."""
     cache_written: list[int]
     """Those that were written to it, and how many of these are kept for an hour."""
+    reasoning: int
+    """Those of the output tokens that were reasoning."""
     cost: int
     """In billionths of a dollar, under a budget in dollars."""
     unpriced: bool

@@ -85,7 +85,9 @@ charges = Table(
     *columns(BigInteger, "run_no", "at"),
     *columns(Text, "tenant", "run_id", "agent", "provider", "model"),
     *columns(Integer, "seq", "failed"),
-    *columns(BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "cost"),
+    *columns(
+        BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost"
+    ),
 )
 
 usage_labels = Table(
@@ -102,5 +104,7 @@ usage_counts = Table(
     *columns(Text, "tenant", "agent", "provider", "model"),
     *columns(LargeBinary, "label_key", "label", "label_text", "kind"),
     *columns(BigInteger, "span", "start", "size", "requests", "failed"),
-    *columns(BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "cost"),
+    *columns(
+        BigInteger, "input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost"
+    ),
 )

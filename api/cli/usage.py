@@ -14,7 +14,7 @@ from firstcause.api.cli.output import Part, Span, clock_time
 from firstcause.eventstore.queries import checked
 from firstcause.projections.usage.views import KEYS, RunUsage, Spent, UsageQuery, UsageRow
 
-_HEADINGS = ("requests", "failed", "input", "cached", "output", "cost")
+_HEADINGS = ("requests", "failed", "input", "cached", "output", "reasoning", "cost")
 
 
 def usage(
@@ -85,6 +85,7 @@ def _cells(spent: Spent) -> list[Part]:
         spent.input_tokens,
         spent.cached_tokens,
         spent.output_tokens,
+        spent.reasoning_tokens,
     )
     cost = Span(narration.cost_words(spent), "warn" if spent.usd is None else "plain")
     return [*(f"{number:,}" for number in numbers), cost]

@@ -31,5 +31,6 @@ def spent_words(spent: Spent) -> str:
     if not (spent.input_tokens or spent.output_tokens):
         return ""
     cached = f" ({spent.cached_tokens:,} cached)" if spent.cached_tokens else ""
+    reasoning = f" ({spent.reasoning_tokens:,} reasoning)" if spent.reasoning_tokens else ""
     cost = cost_words(spent) if spent.usd is not None or spent.known_usd else "cost unknown"
-    return f"{spent.input_tokens:,} tokens in{cached}, {spent.output_tokens:,} out, {cost}"
+    return f"{spent.input_tokens:,} tokens in{cached}, {spent.output_tokens:,} out{reasoning}, {cost}"

@@ -163,7 +163,7 @@ def _add_usage(connection: Connection, sqlite: bool) -> None:
     """The index of usage. It fills itself from the feed."""
     sums = ", ".join(
         f"{name} {{big}} NOT NULL"
-        for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "cost")
+        for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost")
     )
     names = "agent {text} NOT NULL, provider {text} NOT NULL, model {text} NOT NULL"
     words = (

@@ -182,6 +182,8 @@ class Decider(ToolEventDecider):
             record.facts["usage"] = [used.input, used.output]
         if used.cache_write:
             record.facts["cache_written"] = [used.cache_write, used.cache_write_1h]
+        if used.reasoning:
+            record.facts["reasoning"] = used.reasoning
         if self.state.priced:
             cost = cost_of(used, Tariff(self.policy.prices, record.provider, model), record.happened_at)
             record.note({"cost": cost or 0, "unpriced": cost is None})

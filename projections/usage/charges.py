@@ -9,8 +9,15 @@ from firstcause.projections.providers.provider import Tokens, tokens
 
 REPLIES = ("model.responded", "model.failed")
 CHARGED_TYPES = (*REPLIES, "history.compacted")
-COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-"""The fields of `Tokens` that have a rate, in the order in which they are stored."""
+COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning")
+"""The fields of `Tokens`, in the order in which they are stored."""
+# Version 0.1.0 kept these of a span as they came, though some instrumentations leave the parts out.
+_OF_A_SPAN = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cached_tokens": "cache_read",
+    "reasoning_tokens": "reasoning",
+}
 
 
 class Charge(NamedTuple):
@@ -29,6 +36,7 @@ class Charge(NamedTuple):
     cache_read: int
     cache_write: int
     cache_write_1h: int
+    reasoning: int
     cost: int
     """What a budget in dollars was charged for it, or 0."""
 
@@ -40,7 +48,7 @@ def needs_recount(facts: Mapping[str, Any]) -> bool:
 
 def noted_counts(facts: Mapping[str, Any]) -> list[int]:
     usage, written = (_padded(facts.get(name), 2) for name in ("usage", "cache_written"))
-    return _safe([*usage, facts.get("cached"), *written])
+    return _safe([*usage, facts.get("cached"), *written, facts.get("reasoning")])
 
 
 def kept_recounts(erasure_facts: Mapping[str, Any]) -> dict[int, list[int]]:
@@ -53,7 +61,12 @@ def kept_recounts(erasure_facts: Mapping[str, Any]) -> dict[int, list[int]]:
 def recounted(event_type: str, data: Mapping[str, Any]) -> list[int] | None:
     """From the content of one of the `REPLIES`. None if that holds no usage."""
     reply = data.get("partial") if event_type == "model.failed" else data
-    used = count_usage(reply.get("usage")) if isinstance(reply, dict) else Tokens()
+    usage = reply.get("usage") if isinstance(reply, dict) else None
+    used = count_usage(usage)
+    if isinstance(usage, dict) and usage.keys() <= _OF_A_SPAN.keys():
+        used = Tokens(
+            **{count: tokens(usage, name) for name, count in _OF_A_SPAN.items()}
+        ).with_parts_in_wholes()
     return [getattr(used, name) for name in COUNTS] if any(used) else None
 
 

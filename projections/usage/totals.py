@@ -104,6 +104,7 @@ def spent_fields(total: Counter[str]) -> dict[str, Any]:
         "cached_tokens": total["cache_read"],
         "cache_write_tokens": total["cache_write"],
         "output_tokens": total["output"],
+        "reasoning_tokens": total["reasoning"],
         "usd": dollars if is_known else None,
         "known_usd": dollars,
         "unpriced_requests": total["unpriced"],

@@ -51,6 +51,7 @@ class Spent(View):
     cached_tokens: int = Field(default=0, description="The input tokens that were read from a cache.")
     cache_write_tokens: int = Field(default=0, description="The input tokens that were written to one.")
     output_tokens: int = Field(default=0, description="With reasoning.")
+    reasoning_tokens: int = Field(default=0, description="The output tokens that were reported as reasoning.")
     usd: float | None = Field(default=0.0, description="Null unless the cost of every request is known.")
     known_usd: float = Field(default=0.0, description="The cost of the requests whose cost is known.")
     unpriced_requests: int = Field(default=0, description="Those with no price, or that reported no usage.")

@@ -108,6 +108,18 @@ def test_runs_of_the_first_release_are_counted_again_and_stay_right_once_erased(
         assert_right(copy)
 
 
+@pytest.mark.parametrize(("read", "written"), [(10, 20), (910, 50)], ids=["left out", "included"])
+def test_a_span_that_the_first_release_stored_is_counted_again(store, read, written):
+    usage = {"input_tokens": read, "output_tokens": written, "cached_tokens": 900, "reasoning_tokens": 30}
+    append_as_first_released(store, "old", [observed(), reply(usage=usage)])
+    for _ in ("whole", "erased"):
+        used = store.run_usage("old").total
+        assert (used.input_tokens, used.cached_tokens) == (910, 900)
+        assert (used.output_tokens, used.reasoning_tokens) == (50, 30)
+        assert store.usage()[0].model_dump() == used.model_dump()
+        store.erase("old", reason="asked")
+
+
 @pytest.mark.parametrize(
     "damage",
     [

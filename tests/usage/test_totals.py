@@ -25,6 +25,7 @@ def test_rows_have_their_keys_and_each_sort_of_token_at_its_own_rate(store):
         "cached_tokens": 90_000,
         "cache_write_tokens": 2000,
         "output_tokens": 100,
+        "reasoning_tokens": 0,
         "usd": pytest.approx(CACHED_USD),
         "known_usd": pytest.approx(CACHED_USD),
         "unpriced_requests": 0,
@@ -34,6 +35,14 @@ def test_rows_have_their_keys_and_each_sort_of_token_at_its_own_rate(store):
         (None, 1, 0.0035),
     ]
     assert requests_by(store, "provider", agent="support", model="gpt-4o") == {"openai": 2}
+
+
+def test_reasoning_is_kept_apart_and_is_paid_for_once(store):
+    usage = {"input_tokens": 1000, "output_tokens": 100, "output_tokens_details": {"reasoning_tokens": 60}}
+    store.append("a", [observed(), *failure(usage), reply(usage=usage)])
+    [total], found = store.usage(), store.run_usage("a")
+    assert (total.output_tokens, total.reasoning_tokens, total.usd) == (200, 120, 0.007)
+    assert (found.total.reasoning_tokens, found.steps[0].reasoning_tokens) == (120, 120)
 
 
 def test_an_unknown_cost_is_never_zero_and_makes_its_total_unknown(store):
@@ -124,9 +133,9 @@ def test_async_and_the_command_give_the_same(db, store):
     assert run("usage", "a", "--json", "--db", db).values == [of_run.model_dump(mode="json")]
     shown = run("usage", "--by", "model", "--since", "2026-03-10", "--db", db)
     assert [" ".join(line.split()) for line in shown.out.splitlines()[1:]] == [
-        "gpt-4o 1 0 1,000 0 100 $0.0035",
-        "home\\x1b-made 1 0 1,000 0 100 unknown",
-        "total 2 0 2,000 0 200 $0.0035 + unknown",
+        "gpt-4o 1 0 1,000 0 100 0 $0.0035",
+        "home\\x1b-made 1 0 1,000 0 100 0 unknown",
+        "total 2 0 2,000 0 200 0 $0.0035 + unknown",
     ]
     assert "1 request had no known price" in shown.err
     assert "this run  2" in run("usage", "a", "--db", db).out

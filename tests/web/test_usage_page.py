@@ -14,9 +14,9 @@ def test_it_totals_charts_and_marks_what_is_unknown(runs, person):
     runs.append("b", [observed(), reply(2000)])
     page = someone.get("/ui/usage")
     assert "$0.0095known cost" in page.text and "1 request of unknown cost" in page.text
-    assert "home-made 1 0 1,000 0 100 unknown" in page.text and "$0.0095 + unknown" in page.text
+    assert "home-made 1 0 1,000 0 100 0 unknown" in page.text and "$0.0095 + unknown" in page.text
     first_bar, last_bar = page.links("/ui/usage?since")
-    assert "Total2 0 3,000 0 200 $0.0095 " in someone.get(first_bar).text + " "
+    assert "Total2 0 3,000 0 200 0 $0.0095 " in someone.get(first_bar).text + " "
     assert "$" not in someone.get(last_bar).text
     assert "billing 2 0 2,000" in someone.get(url("usage", label="team")).text
     assert "gpt-4o 1 0 1,000" in someone.get(url("usage", label="team=billing")).text

@@ -75,12 +75,13 @@ def _providers_usage(span: Span) -> Any:
 
 def _stated(span: Span) -> Tokens:
     """Some instrumentations pass a provider's counts on as they are, with the parts left out of them."""
-    counts = Tokens(**{name: as_count(span.first(*keys)) or 0 for name, keys in _ATTRIBUTES.items()})
+    stated = Tokens(**{name: as_count(span.first(*keys)) or 0 for name, keys in _ATTRIBUTES.items()})
+    counts = stated.with_parts_in_wholes()
     beyond = (as_count(span.first(*_TOTALS)) or 0) - counts.input - counts.output
     cached = counts.cache_read + counts.cache_write
-    if cached > counts.input or cached == beyond or _leaves_the_cache_out(span):
+    if counts.input == stated.input and (cached == beyond or _leaves_the_cache_out(span)):
         counts, beyond = counts._replace(input=counts.input + cached), beyond - cached
-    if counts.reasoning > counts.output or counts.reasoning == beyond:
+    if counts.output == stated.output and counts.reasoning == beyond:
         counts = counts._replace(output=counts.output + counts.reasoning)
     return counts
 
