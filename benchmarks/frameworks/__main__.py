@@ -23,6 +23,7 @@ PACKAGES = {
     "openai_agents": "openai-agents",
     "pydantic_ai": "pydantic-ai-slim",
     "langgraph": "langgraph",
+    "langchain": "langchain",
 }
 RUNTIMES = {"dbos": "dbos", "temporal": "temporalio"}
 """Durable runtimes, which are used instead of firstcause. They run only when named."""

@@ -21,6 +21,9 @@ class Model(BaseChatModel):
     def _llm_type(self):
         return "scripted"
 
+    def bind_tools(self, tools, **_):
+        return self
+
     def _generate(self, messages, stop=None, run_manager=None, **_):
         calls = [] if messages[-1].type == "tool" else [{"id": CALL_ID, "name": "refund", "args": ARGUMENTS}]
         return ChatResult(
@@ -40,7 +43,11 @@ def graph_for(trial: Trial):
     builder.add_edge("tools", "model")
     if trial.is_recorded:
         return record(builder.compile(), **trial.recording)
-    return builder.compile(SqliteSaver(sqlite3.connect(trial.folder / "graph.db", check_same_thread=False)))
+    return builder.compile(saver_for(trial))
+
+
+def saver_for(trial: Trial):
+    return SqliteSaver(sqlite3.connect(trial.folder / "graph.db", check_same_thread=False))
 
 
 def start(trial: Trial):
@@ -48,8 +55,11 @@ def start(trial: Trial):
 
 
 def approve(trial: Trial):
-    graph = graph_for(trial)
-    answers = {each.id: True for each in graph.get_state(CONFIG).interrupts}
+    return resume(trial, graph_for(trial), True)
+
+
+def resume(trial: Trial, graph, yes):
+    answers = {each.id: yes for each in graph.get_state(CONFIG).interrupts}
     trial.has_loaded()
     given = Command(resume=answers) if answers else None
     return graph.invoke(given, CONFIG, durability="sync")["messages"][-1].text

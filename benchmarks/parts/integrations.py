@@ -11,6 +11,7 @@ import firstcause
 from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
 from benchmarks.frameworks.long_runs import (
     Script,
+    with_langchain,
     with_langgraph,
     with_openai_agents,
     with_phaseo,
@@ -25,6 +26,7 @@ _WAYS = {
     "pydantic-ai": (with_pydantic_ai.run, "step", 30, 300),
     "LangGraph": (with_langgraph.run, "step", 30, 300),
     "a LangGraph chat": (with_langgraph.chat, "turn", 15, 150),
+    "LangChain": (with_langchain.run, "step", 30, 300),
 }
 
 

@@ -50,11 +50,19 @@ _SCRATCHPAD = "__pregel_scratchpad"
 Inject = Callable[[ToolCallRequest, Any], Any]
 
 
+def is_a_stop(error: BaseException) -> bool:
+    """A failure is none: what becomes of that is for the user's wrapper to say."""
+    return isinstance(error, STOPS) and not isinstance(error, Failed)
+
+
 class UnknownTool(LookupError):
     code = "bad_argument"
 
 
 class NodeCall:
+    answers_by_approval = True
+    """An approval that the log asked for also answers the call's first interrupt."""
+
     def __init__(self, recording: GraphRecording, request: ToolCallRequest, inject: Inject) -> None:
         self.recording, self.run, self.request, self._inject = recording, recording.run, request, inject
         self.id, self.name = request.tool_call["id"] or "", request.tool_call["name"]
@@ -117,23 +125,11 @@ class NodeCall:
     def own_interrupts(self) -> Iterator[None]:
         """The calls of one node share LangGraph's list of answers, so any of them could take another's."""
         if self.logged:
-            self._answers = list(self.recording.questions.answers_for(self.logged))
-        token = var_child_runnable_config.set(self._answering_from(self._answers))
-        try:
+            self._answers = list(
+                self.recording.questions.answers_for(self.logged, by_approval=self.answers_by_approval)
+            )
+        with answering_from(self.request.runtime.config, self._answers):
             yield
-        finally:
-            var_child_runnable_config.reset(token)
-
-    def _answering_from(self, left: list[Any]) -> RunnableConfig:
-        config = self.request.runtime.config
-        own = replace(
-            config["configurable"][_SCRATCHPAD],
-            resume=[],
-            interrupt_counter=count().__next__,
-            get_null_resume=partial(_next_of, left),
-        )
-        config["configurable"] = config["configurable"] | {_SCRATCHPAD: own}
-        return config
 
     def screened(self, request: ToolCallRequest) -> dict[str, Any]:
         """The call as `guard` takes it. Raises `Failed` if it cannot be run as it is written."""
@@ -169,7 +165,7 @@ class NodeCall:
             yield
         except Exception as error:
             self.abandoned = None
-            if isinstance(error, STOPS) and not isinstance(error, Failed):
+            if is_a_stop(error):
                 self.stop = error
             raise
         self.abandoned = None
@@ -183,7 +179,7 @@ class NodeCall:
         raised = self.recording.callbacks.raised
         raised.pop(self.id, None)
         # Each attempt gets the same answers: those that the user's wrapper has left.
-        self._answering_from(self._answers.copy())
+        _give_answers(self.request.runtime.config, self._answers.copy())
         with inside_call(ParentCall(context, self.recording.adapter)):
             try:
                 yield request.override(tool=self._checked.for_an_attempt())
@@ -205,7 +201,7 @@ class NodeCall:
             return output.content
         values = Values()
         self._note(OUTPUT, {"output": values.encode(output), "pieces": values.unsent})
-        return next((each.content for each in _messages_in(output) if each.tool_call_id == self.id), None)
+        return next((each.content for each in tool_messages_in(output) if each.tool_call_id == self.id), None)
 
     def output_for(self, result: Any) -> Any:
         return self._with_its_edit(self._output_for(result))
@@ -214,7 +210,7 @@ class NodeCall:
         if self._edit is None:
             return output
         output = own_copy(output)
-        for each in _messages_in(output):
+        for each in tool_messages_in(output):
             if each.tool_call_id == self.id:
                 each.content = with_edit_noted(each.content, self._edit)
         return output
@@ -245,10 +241,34 @@ class NodeCall:
                     self.run.request_approval(
                         self.id, name=self.name, arguments=self.request.tool_call["args"]
                     )
-                return GraphInterrupt([self.recording.questions.asked_in(self._state(), stop.args[0][0])])
+                asked = self.recording.questions.asked_in(
+                    self._state(), stop.args[0][0], by_approval=self.answers_by_approval
+                )
+                return GraphInterrupt([asked])
         except (Stopped, Refused, Unavailable) as failure:
             return failure
         return stop
+
+
+@contextmanager
+def answering_from(config: RunnableConfig, answers: list[Any]) -> Iterator[None]:
+    """Inside, `interrupt()` takes from these, and from no others. It changes `config`."""
+    _give_answers(config, answers)
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def _give_answers(config: RunnableConfig, left: list[Any]) -> None:
+    own = replace(
+        config["configurable"][_SCRATCHPAD],
+        resume=[],
+        interrupt_counter=count().__next__,
+        get_null_resume=partial(_next_of, left),
+    )
+    config["configurable"] = config["configurable"] | {_SCRATCHPAD: own}
 
 
 def _next_of(answers: list[Any], consume: bool = False) -> Any:
@@ -257,11 +277,11 @@ def _next_of(answers: list[Any], consume: bool = False) -> Any:
     return answers.pop(0) if consume else answers[0]
 
 
-def _messages_in(output: Any) -> Iterator[ToolMessage]:
+def tool_messages_in(output: Any) -> Iterator[ToolMessage]:
     if isinstance(output, ToolMessage):
         yield output
     elif isinstance(output, list | dict):
         for each in output.values() if isinstance(output, dict) else output:
-            yield from _messages_in(each)
+            yield from tool_messages_in(each)
     elif update := getattr(output, "update", None):
-        yield from _messages_in(update)
+        yield from tool_messages_in(update)

@@ -25,9 +25,10 @@ from firstcause.adapter import (
     pause_of,
     taking_turns,
 )
+from firstcause.integrations.langgraph.agents import AGENTS, advice_for, agent_of
 from firstcause.integrations.langgraph.checked_tool import known_of
 from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin, look_at
-from firstcause.integrations.langgraph.questions import Answers, interrupts_for
+from firstcause.integrations.langgraph.questions import Answers, interrupts_for, interrupts_not_raised
 from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.saver import Saver
 from firstcause.integrations.langgraph.tools import ToolNode
@@ -58,14 +59,15 @@ def record(
 
 
 def _tools_in(graph: Any) -> dict[str, dict[str, Any]]:
-    found = {}
+    agent = agent_of(graph)
+    found = {name: {"name": name, "effect": "read"} for name in agent.output_tools} if agent else {}
     for name, node in graph.nodes.items():
-        if isinstance(node.bound, ToolNode):
+        if isinstance(node.bound, prebuilt.ToolNode):
+            if not (isinstance(node.bound, ToolNode) or node.bound in AGENTS):
+                detail = f"node {name} would run its tools unguarded: {advice_for(graph)}"
+                raise Refused("invalid_request", detail)
             for tool in node.bound.tools_by_name.values():
                 found[tool.name] = known_of(tool)
-        elif isinstance(node.bound, prebuilt.ToolNode):
-            advice = "build it with firstcause.integrations.langgraph.ToolNode(tools)"
-            raise Refused("invalid_request", f"node {name} would run its tools unguarded: {advice}")
         for inner in node.subgraphs:
             if isinstance(inner, CompiledStateGraph):
                 found |= _tools_in(inner)
@@ -91,7 +93,10 @@ class RecordedGraph(Graph):
         is_whole = turn.message is None or isinstance(turn.message, dict)
         given = turn.message if is_whole else {"messages": [HumanMessage(turn.message)]}
         own: RunnableConfig = {"configurable": {"thread_id": turn.run_id, "message_id": turn.message_id}}
-        await self.ainvoke(given, merge_configs(config, own), **options)
+        if (agent := agent_of(self)) and agent.is_only_sync:
+            await in_a_thread(partial(self.invoke, given, merge_configs(config, own), **options))
+        else:
+            await self.ainvoke(given, merge_configs(config, own), **options)
 
     def for_worker(self, *, each_turn: EachTurn | None = None, **options: Any) -> TakesTurns:
         """For `worker.add`, with keywords of `ainvoke`. `each_turn(turn)` gives those of a single turn."""
@@ -121,7 +126,8 @@ class RecordedGraph(Graph):
         except BaseException as error:
             self._end(begun, recording, error)
             raise
-        self._end(begun, recording, None)
+        if self._end(begun, recording, None):
+            yield from self._also_waiting(begun, options)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, *, actor: str | None = None, **options: Any
@@ -145,16 +151,18 @@ class RecordedGraph(Graph):
             if recording:
                 await self._end_async(begun, recording, error)
             raise
-        if recording:
-            await self._end_async(begun, recording, None)
+        if recording and await self._end_async(begun, recording, None):
+            for chunk in await in_a_thread(partial(self._also_waiting, begun, options)):
+                yield chunk
 
-    async def _end_async(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> None:
+    async def _end_async(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> bool:
         try:
-            await in_a_thread(partial(self._end, begun, recording, error))
+            return await in_a_thread(partial(self._end, begun, recording, error))
         finally:
             await recording.outlast_its_writes()
 
-    def _end(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> None:
+    def _end(self, begun: Launch, recording: GraphRecording, error: BaseException | None) -> bool:
+        """Returns whether the graph is at an interrupt."""
         try:
             # A caller may leave the stream at its last chunk, or at an interrupt, which cancels nothing.
             snapshot = look_at(self, begun.thread) if isinstance(error, GeneratorExit | None) else None
@@ -167,6 +175,12 @@ class RecordedGraph(Graph):
                 raise paused
         elif error:
             recording.end_by(error)
+        return bool(snapshot and snapshot.interrupts)
+
+    def _also_waiting(self, begun: Launch, options: dict[str, Any]) -> list[Any]:
+        """The chunks for calls that the log holds back, beside those that the graph has asked about."""
+        more = interrupts_not_raised(self.settings.adapter.store, begun.run_id)
+        return self._chunks(self.get_state(begun.thread), tuple(more), options) if more else []
 
     def _still_waiting(self, begun: Launch, paused: Paused, options: dict[str, Any]) -> list[Any]:
         """The chunks with which the graph would stop, though no node runs."""
@@ -175,6 +189,15 @@ class RecordedGraph(Graph):
         # A checkpoint still shows a question that was answered before a crash.
         if not (interrupts and any(due.action == "await_decision" for due in paused.calls)):
             interrupts = tuple(interrupts_for(store, self.paused(begun.thread) or paused))
+        else:
+            interrupts = (*interrupts, *interrupts_not_raised(store, begun.run_id))
+        return self._chunks(snapshot, interrupts, options)
+
+    def _chunks(
+        self, snapshot: StateSnapshot, interrupts: tuple[Interrupt, ...], options: dict[str, Any]
+    ) -> list[Any]:
+        if isinstance(keys := options.get("output_keys"), list) and isinstance(snapshot.values, dict):
+            snapshot = snapshot._replace(values={k: v for k, v in snapshot.values.items() if k in keys})
         asked = options.get("stream_mode") or self.stream_mode
         modes = [asked] if isinstance(asked, str) else asked
         return [

@@ -12,6 +12,7 @@ from langgraph.types import Command, StateSnapshot
 
 from firstcause import Paused, Refused
 from firstcause.adapter import WITH_DECISION, Adapter, Invocation, ParentCall, RunLog, parent_call, take_run
+from firstcause.integrations.langgraph.agents import agent_of
 from firstcause.integrations.langgraph.inputs import Input, unread_in, with_open_calls_answered
 from firstcause.integrations.langgraph.questions import Answers, decisions_in
 from firstcause.integrations.langgraph.recording import GraphRecording, messages_in
@@ -41,6 +42,10 @@ class Launch:
     recording: GraphRecording | None = None
     paused: Paused | None = None
     is_child: bool = False
+
+    @property
+    def run_id(self) -> str:
+        return str(self.config["configurable"]["thread_id"])
 
     @property
     def thread(self) -> RunnableConfig:
@@ -92,7 +97,9 @@ def begin(
         has_work = not parent and given is not None and look_at(graph, config).next
         return begin(graph, settings, None, config, actor) if has_work else Launch(None, config)
 
-    recording = GraphRecording(adapter, opened.run.sync, opened.log, answers)
+    recording = GraphRecording(
+        adapter, opened.run.sync, opened.log, answers, is_an_agent=bool(agent_of(graph))
+    )
     try:
         is_new = invocation.message is not None and not opened.is_retry
         unread = unread_in(opened.log, partial(settings.saver.values_of, opened.run_id), sent, is_new=is_new)

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphInterrupt
 
@@ -26,11 +27,15 @@ from firstcause.integrations.langgraph.questions import Questions
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 # LangChain takes a stream that merely stops for a whole answer. These providers end each with a reason.
 _ALWAYS_GIVE_A_REASON = ("openai", "anthropic")
+SUMMARIZATION = "summarization"
+"""The `lc_source` of the request with which LangChain's middleware gets a summary, and of the summary."""
 
 
 @dataclass
 class _Turn:
     call: ModelCall
+    is_aside: bool = False
+    """LangChain's middleware asks for itself. That costs tokens, and is no part of the conversation."""
     arguments: dict[Any, list[str]] = field(default_factory=lambda: defaultdict(list))
     reason: str | None = None
     """Taken from each chunk, since LangChain joins those that come twice into `stopstop`."""
@@ -75,8 +80,15 @@ class Callbacks(BaseCallbackHandler):
 
     raise_error = True
 
-    def __init__(self, run: Run, questions: Questions) -> None:
-        self._run, self._questions = run, questions
+    def __init__(self, run: Run, questions: Questions, *, holds_summaries: bool) -> None:
+        self._run, self._questions, self._holds_summaries = run, questions, holds_summaries
+        self._summarising: dict[UUID, dict[str, Any]] = {}
+        self.summary_cost: dict[str, Any] = {}
+        """The usage, provider and model behind a summary that is not in the log yet."""
+        self.compacted: tuple[str, int] | None = None
+        """The id of the summary that the model is being sent, and its seq in the log."""
+        self.newest_reply: tuple[str | None, int | None] | None = None
+        """Of those that made calls: its message's id, and its step."""
         self._outside = parent_call()
         self._turns: dict[UUID, _Turn] = {}
         self.handlers: list[BaseCallbackHandler] = [self, _Tokens(self._turns)]
@@ -103,14 +115,20 @@ class Callbacks(BaseCallbackHandler):
         if self.is_inside_a_call:
             return
         known = metadata or {}
+        provider, model, source = known.get("ls_provider"), known.get("ls_model_name"), known.get("lc_source")
+        if source == SUMMARIZATION and self._holds_summaries:
+            self._summarising[run_id] = {"provider": provider, "model": model}
+            return
         instructions = [each.content for each in messages[0][:4] if isinstance(each, SystemMessage)]
-        context = {"instructions": instructions} if instructions != self._instructions else None
+        context: dict[str, Any] = {"instructions": instructions} if instructions != self._instructions else {}
+        if source:
+            context, instructions = {"purpose": source}, self._instructions
+        elif self.compacted:
+            context["compacted_seq"] = self.compacted[1]
         params = {
             name: known[f"ls_{name}"] for name in ("temperature", "max_tokens") if f"ls_{name}" in known
         }
-        call = ModelCall(
-            self._run, known.get("ls_provider"), known.get("ls_model_name"), params=params, context=context
-        )
+        call = ModelCall(self._run, provider, model, params=params, context=context)
         try:
             call.start()
         except Paused as paused:
@@ -118,7 +136,7 @@ class Callbacks(BaseCallbackHandler):
                 raise
             # A call waits on another branch of the graph.
             raise GraphInterrupt(self._questions.about(paused)) from None
-        self._instructions, self._turns[run_id] = instructions, _Turn(call)
+        self._instructions, self._turns[run_id] = instructions, _Turn(call, is_aside=bool(source))
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **_: Any) -> None:
         if run_id not in self._turns:
@@ -130,25 +148,38 @@ class Callbacks(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         with self._recording:
-            if (turn := self._turns.pop(run_id, None)) is None:
+            turn, summariser = self._turns.pop(run_id, None), self._summarising.pop(run_id, None)
+            if not (turn or summariser):
                 return
             generation = response.generations[0][0]
             message = getattr(generation, "message", None) or AIMessage(generation.text)
             known = (response.llm_output or {}) | (generation.generation_info or {})
             known |= message.response_metadata
+            usage, model = (
+                getattr(message, "usage_metadata", None),
+                known.get("model_name") or known.get("model"),
+            )
+            if turn is None:
+                spent = add_usage(self.summary_cost.get("usage"), usage)
+                self.summary_cost = (
+                    (summariser or {}) | ({"model": model} if model else {}) | {"usage": spent}
+                )
+                return
             reason = turn.reason or _reason_in(known)
-            calls = getattr(message, "tool_calls", ())
-            turn.call.responded(
-                content=message.text or None,
+            calls = () if turn.is_aside else getattr(message, "tool_calls", ())
+            reply = turn.call.responded(
+                content=None if turn.is_aside else message.text or None,
                 tool_calls=[
                     {"id": c["id"], "name": c["name"], "arguments": c["args"]} for c in calls if c["id"]
                 ],
                 finish_reason=reason,
                 error=_error_in(message, turn, reason) if finishes.is_complete(reason) else None,
-                usage=getattr(message, "usage_metadata", None),
-                model=known.get("model_name") or known.get("model"),
+                usage=usage,
+                model=model,
                 request_id=_request_id(message, known),
             )
+            if calls:
+                self.newest_reply = message.id, reply.step
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         with self._recording:

@@ -10,6 +10,7 @@ from langgraph.types import Interrupt
 
 from firstcause import Event, Paused, Refused, Run
 from firstcause.adapter import CallState, Next, RunLog, RunStore, as_object, ask_a_person, codec, own_copy
+from firstcause.integrations.langgraph import reviews
 
 ASKED = "x.langgraph.asked"
 
@@ -20,6 +21,8 @@ _MAY_BE_LATE = (
     "this yes may have been meant for an earlier interrupt of the thread: "
     "to let call {} go on, answer by its id, Command(resume={{{!r}: ...}})"
 )
+_REPLIES_LOOKED_AT = 16
+"""For the calls of a review. Other requests to a model may have come between their reply and it."""
 
 Call = tuple[int, str]
 
@@ -68,8 +71,20 @@ def interrupts_for(store: RunStore, paused: Paused) -> list[Interrupt]:
     ]
 
 
+def interrupts_not_raised(store: RunStore, run_id: str) -> list[Interrupt]:
+    """For calls that wait, and that the graph has stopped short of. They too need an id to be answered by."""
+    waiting = [due for due in store.state(run_id).next if due.action == "await_decision"]
+    asked = {call for each in store.events(run_id, type=ASKED, exact=True) for call in _calls_in(each)}
+    unasked = [due for due in waiting if (due.step, due.tool_call_id) not in asked]
+    return interrupts_for(store, Paused(run_id, unasked))
+
+
 def _calls_in(asked: Event) -> list[Call]:
     return [(step, call_id) for step, call_id in asked.data["calls"]]
+
+
+def _actions_in(asked: Event) -> list[reviews.Action]:
+    return [reviews.Action(**each) for each in asked.data.get("actions", ())]
 
 
 def decisions_in(
@@ -81,6 +96,7 @@ def decisions_in(
     open_calls = [due for due in store.state(run_id).next if due.tool_call_id]
     waiting = [due for due in open_calls if due.action == "await_decision"]
     asked_last = {(due.step, due.tool_call_id or ""): _gate_id(store, run_id, due) for due in waiting}
+    bindings = {asked.data["id"]: asked for asked in log.of_type(ASKED)}
     for asked in log.of_type(ASKED):
         asked_last |= dict.fromkeys(_calls_in(asked), asked.data["id"])
     about: dict[str, list[Call]] = {}
@@ -93,7 +109,7 @@ def decisions_in(
         if len(open_ids) > 1:
             raise Refused("decision_required", f"calls {named} wait: answer each by its interrupt's id")
         has_been_answered = bool(waiting and log.of_type("decision.recorded"))
-        if has_been_answered and any(answers.verdict(each) for each in _one_each(resume, len(waiting))):
+        if has_been_answered and any(answers.verdict(each) for each in [resume, *_listed(resume)]):
             calls_due = (store.call(run_id, due.tool_call_id or "", due.step) for due in open_calls)
             if any(call.effect != "read" for call in calls_due):
                 raise Refused("decision_required", _MAY_BE_LATE.format(named, *open_ids))
@@ -102,30 +118,55 @@ def decisions_in(
     for interrupt_id, answer in resume.items():
         if interrupt_id not in about:
             raise Refused("not_pending", f"run {run_id} has no interrupt {interrupt_id} to answer")
-        calls = about[interrupt_id]
-        for (step, call_id), own in zip(calls, _one_each(answer, len(calls)), strict=True):
-            call_state = store.call(run_id, call_id, step)
-            decision = _decision(call_state, interrupt_id, own, answers)
+        calls, asked_as = about[interrupt_id], bindings.get(interrupt_id)
+        reviewed = _reviewed(asked_as, answer) if asked_as else {}
+        for (step, call_id), each in zip(calls, _one_each(answer, len(calls)), strict=True):
+            call_state, own = store.call(run_id, call_id, step), reviewed.get((step, call_id), each)
+            decision = (
+                reviews.recorded(own) if reviewed else _decision(call_state, interrupt_id, own, answers)
+            )
             if decision["decision"] == "approve" and (edit := _edit_in(own, call_state, log)) is not None:
                 decision["arguments"] = edit
             decisions.append(
-                decision | {"tool_call_id": call_id, "step": step, "result": answer, "actor": actor}
+                {"tool_call_id": call_id, "step": step, "result": answer, "actor": actor} | decision
             )
     return decisions
+
+
+def _reviewed(asked: Event, answer: Any) -> dict[Call, Any]:
+    """Each call's own part of the answer to a review. Empty for any other interrupt."""
+    if not (actions := _actions_in(asked)):
+        return {}
+    calls = _calls_in(asked)
+    if _is_a_question(asked):
+        reviews.checked(answer, actions, [action.name for action in actions])
+        return {}
+    return dict(zip(calls, reviews.checked(answer, actions, [call_id for _, call_id in calls]), strict=True))
+
+
+def _is_a_question(asked: Event) -> bool:
+    """It is about none of the model's calls."""
+    return bool(_calls_in(asked)[0][1] == asked.data["id"])
 
 
 def _is_an_id(key: Any) -> bool:
     return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")
 
 
-def _one_each(answer: Any, calls: int) -> Sequence[Any]:
+def _listed(answer: Any) -> list[Any]:
     listed = answer.get("decisions") if isinstance(answer, Mapping) else answer
-    return listed if isinstance(listed, list) and len(listed) == calls else [answer] * calls
+    return listed if isinstance(listed, list) else [answer]
+
+
+def _one_each(answer: Any, calls: int) -> Sequence[Any]:
+    return listed if len(listed := _listed(answer)) == calls else [answer] * calls
 
 
 def _decision(call: CallState, interrupt_id: str, answer: Any, answers: Answers) -> dict[str, Any]:
     if call.tool_call_id == interrupt_id:
         return {"decision": "supply"}
+    if isinstance(answer, Mapping) and answer.get("type") == "respond" and "message" in answer:
+        return reviews.recorded(answer)
     verdict = answers.verdict(answer)
     if verdict is None and call.effect != "read":
         raise Refused(
@@ -157,6 +198,15 @@ def _edit_in(answer: Any, call: CallState, log: RunLog) -> dict[str, Any] | None
     return arguments
 
 
+def _asks_for_input(question: Any) -> bool:
+    """An MCP server wants a form filled in, which is no yes or no."""
+    return isinstance(question, Mapping) and question.get("type") == "mcp_elicitation"
+
+
+def _is_past_review(call: CallState) -> bool:
+    return bool(call.attempts or call.dropped or call.ambiguous or call.settled == "succeeded")
+
+
 class Questions:
     """What a held run has asked, and been answered."""
 
@@ -170,26 +220,44 @@ class Questions:
         if (asked := self._asked.get(interrupt_id)) is None:
             return None
         found = [self._decisions.get(call) for call in _calls_in(asked)]
-        decided = [event.data for event in found if event and event.seq > asked.seq]
+        actions = _actions_in(asked)
+        # A review asks what the log may have asked already, so an earlier decision answers it too.
+        decided = [event.data for event in found if event and (actions or event.seq > asked.seq)]
         if len(decided) < len(found):
             return None
+        is_a_question = _is_a_question(asked)
+        if actions and not (is_a_question and decided[0]["decision"] == "supply"):
+            each_of = decided * len(actions) if is_a_question else decided
+            return own_copy(reviews.worded(asked.data["question"], actions, each_of))
         for each in decided:
             # A result supplied for a tool is for the model, and not for whoever asked.
-            own = each["decision"] != "supply" or _calls_in(asked)[0][1] == interrupt_id
+            own = each["decision"] != "supply" or is_a_question
             if own and each.get("result") is not None:
                 return own_copy(each["result"])
         rejected = all(each["decision"] == "reject" for each in decided)
         return self._answers.reject if rejected else self._answers.approve
 
+    def is_answered(self, interrupt: Interrupt) -> bool:
+        return self._answer(interrupt.id) is not None
+
+    def answer_in_advance(self, review: Interrupt) -> Any:
+        """If the log asked about all its calls before it could, and has its decisions. Otherwise None."""
+        actions = reviews.actions_in(review)
+        found = [self._decisions.get(call) for call in (self._calls_under(actions, set()) if actions else ())]
+        decided = [event.data for event in found if event]
+        is_whole = decided and len(decided) == len(found)
+        return own_copy(reviews.worded(review.value, actions, decided)) if is_whole else None
+
     def answers_for_nodes(self, pending: Iterable[Interrupt]) -> dict[str, Any]:
         own = (each.id for each in pending if each.id in self._asked and self._asked[each.id].data["by_node"])
         return {each: answer for each in own if (answer := self._answer(each)) is not None}
 
-    def answers_for(self, call: CallState) -> Iterator[Any]:
-        """To the call's own interrupts, in the order in which it raises them."""
+    def answers_for(self, call: CallState, *, by_approval: bool) -> Iterator[Any]:
+        """To the call's own interrupts, in order. `by_approval` lets the log's approval answer the first."""
         for number in count():
             own = _interrupt_id(call.step, call.tool_call_id, number)
-            answer = self._answer(own) if number or own in self._asked else self._approval_of(call)
+            is_unasked = by_approval and not number and own not in self._asked
+            answer = self._approval_of(call) if is_unasked else self._answer(own)
             if answer is None:
                 return
             yield answer
@@ -203,10 +271,15 @@ class Questions:
         given = self._decisions[key].data.get("result") if key in self._decisions else None
         return self._answers.approve if given is None else own_copy(given)
 
-    def asked_in(self, call: CallState, raised: Interrupt) -> Interrupt:
+    def asked_in(self, call: CallState, raised: Interrupt, *, by_approval: bool) -> Interrupt:
         key = call.step, call.tool_call_id
-        own = _interrupt_id(*key, sum(1 for _ in self.answers_for(call)))
-        self._ask(own, raised.value, [key] if call.decision is None and not call.settled else [])
+        answered = sum(1 for _ in self.answers_for(call, by_approval=by_approval))
+        own, actions = _interrupt_id(*key, answered), reviews.actions_in(raised)
+        if actions:
+            is_about_the_call = not (answered or call.attempts)
+        else:
+            is_about_the_call = call.decision is None and not (call.settled or _asks_for_input(raised.value))
+        self._ask(own, raised.value, [key] if is_about_the_call else [], actions)
         return Interrupt(raised.value, own, response_schema=raised.response_schema)
 
     def about(self, paused: Paused) -> list[Interrupt]:
@@ -218,11 +291,27 @@ class Questions:
         return interrupts
 
     def asked_by_nodes(self, pending: Iterable[Interrupt]) -> None:
+        reviewed: set[Call] = set()
         for each in pending:
             if each.id not in self._gates and (
                 each.id not in self._asked or self._asked[each.id].data["by_node"]
             ):
-                self._ask(each.id, each.value, self._calls_meant_by(each.value), by_node=True)
+                actions = reviews.actions_in(each)
+                calls = self._calls_under(actions, reviewed) if actions else self._calls_meant_by(each.value)
+                reviewed.update(calls)
+                self._ask(each.id, each.value, calls, actions, by_node=True)
+
+    def _calls_under(self, actions: list[reviews.Action], taken: set[Call]) -> list[Call]:
+        """A decision on a call that has begun is spent, so such a call is never the one under review."""
+        store, run_id = self._run.store, self._run.run_id
+        replies = list(store.events(run_id, type="model.responded", last=_REPLIES_LOOKED_AT, exact=True))
+        for reply in reversed(replies):
+            ids = reviews.ids_among(reply.data.get("tool_calls") or (), actions)
+            calls = [(reply.step or 0, call_id) for call_id in ids or ()]
+            if calls and taken.isdisjoint(calls):
+                states = [store.call(run_id, call_id, step) for step, call_id in calls]
+                return [] if any(map(_is_past_review, states)) else calls
+        return []
 
     def _calls_meant_by(self, question: Any) -> list[Call]:
         """Of the calls still to run: those that it names by id, else by tool, else the writes."""
@@ -241,18 +330,35 @@ class Questions:
         )
         return [(call.step, call.tool_call_id) for call in meant]
 
-    def _ask(self, interrupt_id: str, question: Any, calls: list[Call], *, by_node: bool = False) -> None:
+    def _ask(
+        self,
+        interrupt_id: str,
+        question: Any,
+        calls: list[Call],
+        actions: list[reviews.Action],
+        *,
+        by_node: bool = False,
+    ) -> None:
         # The binding comes first: alone it only has the question asked again.
-        self._bind(interrupt_id, calls or [(self._run.state().step, interrupt_id)], question, by_node)
-        reason = question if isinstance(question, str) else "the graph was interrupted"
+        self._bind(
+            interrupt_id, calls or [(self._run.state().step, interrupt_id)], question, by_node, actions
+        )
+        usual = "the tool needs approval" if actions else "the graph was interrupted"
+        reason = question if isinstance(question, str) else usual
         for step, call_id in calls:
             self._run.request_approval(call_id, step=step, reason=reason)
         if not calls:
             ask_a_person(self._run, interrupt_id, question)
 
     def _bind(
-        self, interrupt_id: str, calls: list[Call], question: Any = None, by_node: bool = False
+        self,
+        interrupt_id: str,
+        calls: list[Call],
+        question: Any = None,
+        by_node: bool = False,
+        actions: Sequence[reviews.Action] = (),
     ) -> None:
         data = {"id": interrupt_id, "calls": calls, "question": question, "by_node": by_node}
+        data |= {"actions": [each._asdict() for each in actions]} if actions else {}
         (stored,) = self._run.append([{"type": ASKED, "data": data}])
         self._asked[interrupt_id] = stored.model_copy(update={"data": data})

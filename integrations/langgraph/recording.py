@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.types import StateSnapshot
 
@@ -13,13 +14,18 @@ from firstcause import Run
 from firstcause.adapter import Adapter, RunLog
 from firstcause.integrations.langgraph.models import Callbacks
 from firstcause.integrations.langgraph.questions import Answers, Questions
+from firstcause.integrations.langgraph.saver import RECORDING
 
 
 class GraphRecording:
-    def __init__(self, adapter: Adapter, run: Run, log: RunLog, answers: Answers) -> None:
+    def __init__(
+        self, adapter: Adapter, run: Run, log: RunLog, answers: Answers, *, is_an_agent: bool
+    ) -> None:
         self.adapter, self.run, self.log = adapter, run, log
         self.questions = Questions(run, log, answers)
-        self.callbacks = Callbacks(run, self.questions)
+        self.is_an_agent = is_an_agent
+        """The whole graph is one of LangChain's agents, so the run's conversation is that agent's."""
+        self.callbacks = Callbacks(run, self.questions, holds_summaries=is_an_agent)
         self._writes: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
 
     @contextmanager
@@ -47,7 +53,8 @@ class GraphRecording:
             if snapshot.interrupts:
                 self.questions.asked_by_nodes(snapshot.interrupts)
             elif not snapshot.next:
-                self.run.complete(_output_in(snapshot.values))
+                structured = snapshot.values.get("structured_response") if self.is_an_agent else None
+                self.run.complete(_output_in(snapshot.values) if structured is None else structured)
 
     def end_by(self, error: BaseException) -> None:
         try:
@@ -56,6 +63,12 @@ class GraphRecording:
                 self.run.fail(error, stop_reason="max_steps")
         finally:
             self.run.leave(None if isinstance(error, GraphDrained) else error)
+
+
+def recording_in(config: RunnableConfig) -> GraphRecording | None:
+    """None outside a recorded graph, and inside a tool."""
+    recording: GraphRecording | None = config.get("configurable", {}).get(RECORDING)
+    return None if recording is None or recording.callbacks.is_inside_a_call else recording
 
 
 def messages_in(values: Any) -> Any:

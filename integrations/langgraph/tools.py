@@ -15,8 +15,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from firstcause import CallContext, Failed, Rejected
 from firstcause.adapter import in_a_thread, outlasting_its_threads
 from firstcause.integrations.langgraph.call import STOPS, Inject, NodeCall
-from firstcause.integrations.langgraph.recording import GraphRecording
-from firstcause.integrations.langgraph.saver import RECORDING
+from firstcause.integrations.langgraph.recording import recording_in
 
 _stops: ContextVar[list[Exception]] = ContextVar("firstcause_stops")
 
@@ -33,15 +32,12 @@ class ToolNode(prebuilt.ToolNode):
         is_only_sync = wrap_tool_call and not awrap_tool_call
         super().__init__(
             tools,
-            wrap_tool_call=partial(_wrap, self._injected_into, wrap_tool_call or _directly),
+            wrap_tool_call=partial(_wrap, partial(inject_by, self), wrap_tool_call or _directly),
             awrap_tool_call=None
             if is_only_sync
-            else partial(_awrap, self._injected_into, awrap_tool_call or _directly),
+            else partial(_awrap, partial(inject_by, self), awrap_tool_call or _directly),
             **options,
         )
-
-    def _injected_into(self, request: ToolCallRequest, call: Any) -> Any:
-        return self._inject_tool_args(call, request.runtime, request.tool)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with _stopping_together():
@@ -50,6 +46,10 @@ class ToolNode(prebuilt.ToolNode):
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         with _stopping_together():
             return await super().ainvoke(input, config, **options)
+
+
+def inject_by(node: prebuilt.ToolNode, request: ToolCallRequest, call: Any) -> Any:
+    return node._inject_tool_args(call, request.runtime, request.tool)
 
 
 @contextmanager
@@ -72,15 +72,28 @@ def _directly(request: ToolCallRequest, execute: Execute) -> Any:
     return execute(request)
 
 
-def _recording_of(request: ToolCallRequest) -> GraphRecording | None:
-    recording: GraphRecording | None = request.runtime.config.get("configurable", {}).get(RECORDING)
-    return None if recording is None or recording.callbacks.is_inside_a_call else recording
-
-
 def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
-    if (recording := _recording_of(request)) is None:
+    if (recording := recording_in(request.runtime.config)) is None:
         return own(request, execute)
     call = NodeCall(recording, request, inject)
+    try:
+        return answer(call, own, execute)
+    except STOPS as stop:
+        return _stopped_by(call, stop)
+
+
+async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
+    if (recording := recording_in(request.runtime.config)) is None:
+        return await own(request, execute)
+    call = NodeCall(recording, request, inject)
+    try:
+        return await answer_async(call, own, execute)
+    except STOPS as stop:
+        return await in_a_thread(partial(_stopped_by, call, stop))
+
+
+def answer(call: NodeCall, own: Wrapper, execute: Execute) -> Any:
+    """The guard stands between the user's wrapper and the tool, however often that asks. Raises `STOPS`."""
 
     def guarded(request: ToolCallRequest) -> Any:
         def act(context: CallContext) -> Any:
@@ -89,27 +102,20 @@ def _wrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execu
 
         with call.answering():
             try:
-                return call.output_for(recording.run.guard(call.id, act, **call.screened(request)))
+                return call.output_for(call.run.guard(call.id, act, **call.screened(request)))
             except (Failed, Rejected) as ending:
                 return call.message_for(ending)
 
-    try:
-        if rejection := call.find():
-            return rejection
-        with call.own_interrupts():
-            with _unless_overruled(call):
-                output = own(call.request, guarded)
-            if call.abandoned:
-                return guarded(call.abandoned)
-            return output
-    except STOPS as stop:
-        return _stopped_by(call, stop)
+    if rejection := call.find():
+        return rejection
+    with call.own_interrupts():
+        with _unless_overruled(call):
+            output = own(call.request, guarded)
+        return guarded(call.abandoned) if call.abandoned else output
 
 
-async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute: Execute) -> Any:
-    if (recording := _recording_of(request)) is None:
-        return await own(request, execute)
-    call = NodeCall(recording, request, inject)
+async def answer_async(call: NodeCall, own: Wrapper, execute: Execute) -> Any:
+    recording = call.recording
 
     async def attempt(context: CallContext, request: ToolCallRequest) -> Any:
         with call.running(context, request) as checked:
@@ -128,17 +134,12 @@ async def _awrap(inject: Inject, own: Wrapper, request: ToolCallRequest, execute
             except (Failed, Rejected) as ending:
                 return await in_a_thread(partial(call.message_for, ending))
 
-    try:
-        if rejection := await in_a_thread(call.find):
-            return rejection
-        with call.own_interrupts():
-            with _unless_overruled(call):
-                output = await own(call.request, guarded)
-            if call.abandoned:
-                return await guarded(call.abandoned)
-            return output
-    except STOPS as stop:
-        return await in_a_thread(partial(_stopped_by, call, stop))
+    if rejection := await in_a_thread(call.find):
+        return rejection
+    with call.own_interrupts():
+        with _unless_overruled(call):
+            output = await own(call.request, guarded)
+        return await guarded(call.abandoned) if call.abandoned else output
 
 
 @contextmanager

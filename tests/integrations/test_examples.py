@@ -50,6 +50,7 @@ def test_an_example_prints_and_pays_what_the_plain_one_does(story, name, decisio
         ("pydantic_ai", "pydantic_ai"),
         ("phaseo", "phaseo_agent"),
         ("langgraph", "langgraph"),
+        ("langchain", "langchain"),
     ],
 )
 def test_an_integration_without_its_framework_names_the_extra(module, package):

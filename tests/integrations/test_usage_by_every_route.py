@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessageChunk, HumanMessage, messages_to_di
 from langchain_core.messages.ai import InputTokenDetails, OutputTokenDetails, UsageMetadata
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
+from firstcause.integrations.langchain import create_agent
 from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens
 from tests.integrations.test_finishes import Agents, each_client
@@ -67,6 +68,11 @@ def langchain_reply():
 
 def test_by_langgraph(sqlite_store, server, langchain_reply):
     Agents(sqlite_store, server, stream=True).langgraph([langchain_reply])
+    assert counted(sqlite_store) == COUNTS
+
+
+def test_by_langchain(sqlite_store, server, langchain_reply):
+    Agents(sqlite_store, server, stream=True).langgraph([langchain_reply], build=create_agent)
     assert counted(sqlite_store) == COUNTS
 
 

@@ -78,3 +78,22 @@ def prebuilt_agent(model, tool_node):
     """Each call is sent to the node by itself, with the whole state."""
     with warnings.catch_warnings(action="ignore"):
         return create_react_agent(model, tool_node, prompt=given.SYSTEM)
+
+
+def calls_by_interrupt(result):
+    """The ids of the calls that each asks about. LangChain's review of a whole reply gives only names."""
+
+    def calls_of(question):
+        if "tool_call_id" in question:
+            return [question["tool_call_id"]]
+        reply = next(each for each in reversed(result["messages"]) if isinstance(each, AIMessage))
+        names = {action["name"] for action in question["action_requests"]}
+        return [call["id"] for call in reply.tool_calls if call["name"] in names]
+
+    return {each.id: calls_of(each.value) for each in result["__interrupt__"]}
+
+
+def answers_to_reviews(decisions, shown):
+    """From LangChain's decision on each call, by its id, and `calls_by_interrupt`."""
+    given = {key: [decisions[call] for call in calls if call in decisions] for key, calls in shown.items()}
+    return {key: {"decisions": each} for key, each in given.items() if each}

@@ -11,16 +11,23 @@ from firstcause.integrations.langgraph import ToolNode, record
 CONFIG = {"configurable": {"thread_id": RUN_ID}, "recursion_limit": 10_000}
 
 
-def graph_for(script: Script, respond, saver=None):
+def model_for(respond):
     class Model(BaseChatModel):
         @property
         def _llm_type(self):
             return "scripted"
 
+        def bind_tools(self, tools, **_):
+            return self
+
         def _generate(self, messages, stop=None, run_manager=None, **_):
             return ChatResult(generations=[ChatGeneration(message=respond())])
 
-    model, builder = Model(), StateGraph(MessagesState)
+    return Model()
+
+
+def graph_for(script: Script, respond, saver=None):
+    model, builder = model_for(respond), StateGraph(MessagesState)
     builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     builder.add_node("tools", (ToolNode if script.store else prebuilt.ToolNode)([look_up]))
     builder.add_edge(START, "model").add_conditional_edges("model", prebuilt.tools_condition)
@@ -28,13 +35,14 @@ def graph_for(script: Script, respond, saver=None):
     return record(builder.compile(), **script.recording) if script.store else builder.compile(saver)
 
 
-def run(script: Script):
-    def respond():
-        if call := script.next_call():
-            return AIMessage("", tool_calls=[{"id": call[0], "name": "look_up", "args": call[1]}])
-        return AIMessage(ANSWER)
+def next_reply(script: Script):
+    if call := script.next_call():
+        return AIMessage("", tool_calls=[{"id": call[0], "name": "look_up", "args": call[1]}])
+    return AIMessage(ANSWER)
 
-    graph_for(script, respond).invoke({"messages": [REQUEST]}, CONFIG)
+
+def run(script: Script):
+    graph_for(script, lambda: next_reply(script)).invoke({"messages": [REQUEST]}, CONFIG)
 
 
 def chat(script: Script):

@@ -15,12 +15,12 @@ from benchmarks.simulation.model import Message
 from benchmarks.simulation.tools import declarations, function_named
 from benchmarks.simulation.ways import MOST_STEPS, Waits
 from firstcause.integrations.langgraph import ToolNode, record
-from tests.support.graphs import classic_agent, prebuilt_agent
+from tests.support.graphs import calls_by_interrupt, classic_agent, prebuilt_agent
 
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
-class _Model(BaseChatModel):
+class Model(BaseChatModel):
     world: Any
 
     @property
@@ -59,16 +59,25 @@ def work(world, job):
         [_tool(t.name, t.asks_in_the_framework) for t in tools],
         handle_tool_errors=not any(t.fails_run for t in tools),
     )
-    plain = (prebuilt_agent if scenario.other_style else classic_agent)(_Model(world=world), node)
-    graph = record(plain, world.store, tools=declarations(world.scenario), **job.options)
+    plain = (prebuilt_agent if scenario.other_style else classic_agent)(Model(world=world), node)
+
+    def answers(shown):
+        return {key: job.approved[call] for key, (call,) in shown.items() if call in job.approved}
+
+    return run(plain, world, job, answers)
+
+
+def run(plain, world, job, answers):
+    """`answers` gets the calls of each interrupt that was shown, by its id."""
+    scenario = world.scenario
+    graph = record(plain, world.store, tools=declarations(scenario), **job.options)
     config = {"configurable": {"thread_id": scenario.run_id}, "recursion_limit": MOST_STEPS}
     given = job.text and {"messages": [HumanMessage(job.text, id=job.message_id)]}
     if job.approved:
-        answers = {each.id: job.approved.get(each.value["tool_call_id"]) for each in job.saved}
-        given = Command(resume={key: answer for key, answer in answers.items() if answer is not None})
+        given = Command(resume=answers(job.saved))
     result = (
         asyncio.run(graph.ainvoke(given, config)) if scenario.other_style else graph.invoke(given, config)
     )
     if "__interrupt__" in result:
-        raise Waits(result["__interrupt__"])
+        raise Waits(calls_by_interrupt(result))
     return result["messages"][-1].text

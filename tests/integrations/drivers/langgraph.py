@@ -13,7 +13,7 @@ from langgraph.types import Command, interrupt
 import firstcause
 from firstcause.integrations.langgraph import ToolNode, record
 from tests.integrations import world as given
-from tests.support.graphs import Scripted, classic_agent, prebuilt_agent
+from tests.support.graphs import Scripted, calls_by_interrupt, classic_agent, prebuilt_agent
 
 
 def graph_for(world, store, job, child=False):
@@ -25,7 +25,7 @@ def graph_for(world, store, job, child=False):
     @tool
     def refund(order_id: str, amount_cents: world.cents):
         """Pays an amount back."""
-        if world.needs_approval and not interrupt({"call": firstcause.current_call().tool_call_id}):
+        if world.needs_approval and not interrupt({"tool_call_id": firstcause.current_call().tool_call_id}):
             return "not refunded"
         return world.refund(order_id, amount_cents)
 
@@ -46,7 +46,17 @@ def for_worker(world, store, job):
 
 
 def work(world, store, job):
-    graph, saved = graph_for(world, store, job), Path(world.folder, "interrupts.json")
+    words = {"approve": True, "reject": {"approved": False, "reason": given.REASON}}
+
+    def answers(shown):
+        return {key: words[job.decisions[call]] for key, (call,) in shown.items() if call in job.decisions}
+
+    return run(graph_for(world, store, job), world, job, answers)
+
+
+def run(graph, world, job, answers):
+    """`answers` gets the calls of each interrupt that was last shown, by its id."""
+    saved = Path(world.folder, "interrupts.json")
     config = {
         "configurable": {"thread_id": job.run_id, "message_id": job.message_id},
         "recursion_limit": 1000,
@@ -54,20 +64,18 @@ def work(world, store, job):
     said = job.say or (None if graph.get_state(config).values else given.REQUEST)
     asked = said and {"messages": [("user", said)]}
     if job.decisions:
-        ids = json.loads(saved.read_text())
-        answers = {"approve": True, "reject": {"approved": False, "reason": given.REASON}}
-        asked = Command(resume={ids[call]: answers[decision] for call, decision in job.decisions.items()})
+        asked = Command(resume=answers(json.loads(saved.read_text())))
     if job.stream:
         result = asyncio.run(_streamed(graph, asked, config, job))
     else:
         result = graph.invoke(asked, config, actor=given.APPROVER)
     if result and "__interrupt__" in result:
-        ids = {
-            each.value.get("call") or each.value["tool_call_id"]: each.id for each in result["__interrupt__"]
-        }
-        saved.write_text(json.dumps(ids))
+        shown = calls_by_interrupt(result)
+        saved.write_text(json.dumps(shown))
         paused = graph.paused(config)
-        assert {call.tool_call_id for call in paused.calls} == ids.keys()
+        assert {call.tool_call_id for call in paused.calls} == {
+            call for each in shown.values() for call in each
+        }
         raise paused
     return result and result["messages"][-1].text
 
