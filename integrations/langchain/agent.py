@@ -5,20 +5,16 @@ can make text of a pause or a cancellation.
 """
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from langchain import agents
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain.agents.middleware import AgentMiddleware
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langgraph.config import get_config
-from langgraph.errors import GraphInterrupt
 
 from firstcause.integrations.langchain import model_calls, tool_calls
+from firstcause.integrations.langchain.approvals import asking_once
 from firstcause.integrations.langgraph.agents import AGENTS, Agent
-from firstcause.integrations.langgraph.call import answering_from
-from firstcause.integrations.langgraph.recording import recording_in
 
 Create = TypeVar("Create", bound=Callable[..., Any])
 
@@ -62,7 +58,7 @@ def _guarded(create: Create) -> Create:
         """Takes the same arguments as LangChain's. Until it is given to `record`, it does the same, too."""
         outermost = FirstcauseOutermost()
         graph = create(
-            *given, middleware=[outermost, *map(_asking_once, middleware), FirstcauseInnermost()], **options
+            *given, middleware=[outermost, *map(asking_once, middleware), FirstcauseInnermost()], **options
         )
         outermost.node = graph.nodes["tools"].bound
         output_tools = _output_tools(options.get("response_format"))
@@ -73,27 +69,6 @@ def _guarded(create: Create) -> Create:
 
 
 create_agent = _guarded(agents.create_agent)
-
-
-def _asking_once(middleware: Any) -> Any:
-    """A worker may die after the log has asked about a call, and before the middleware could ask too."""
-    if not isinstance(middleware, HumanInTheLoopMiddleware):
-        return middleware
-
-    @wraps(middleware.after_model)
-    def after_model(state: Any, runtime: Any) -> Any:
-        try:
-            return middleware.after_model(state, runtime)
-        except GraphInterrupt as stop:
-            recording = recording_in(config := get_config())
-            if recording is None or not (answer := recording.questions.answer_in_advance(stop.args[0][0])):
-                raise
-        with answering_from(config.copy(), [answer]):
-            return middleware.after_model(state, runtime)
-
-    own = copy(middleware)
-    vars(own)["after_model"] = after_model  # which `aafter_model` calls
-    return own
 
 
 def _output_tools(response_format: Any) -> list[str]:

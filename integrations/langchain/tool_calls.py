@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import ToolCall
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from firstcause import Failed
-from firstcause.adapter import in_a_thread, redact
+from firstcause.adapter import in_a_thread, own_copy, redact
 from firstcause.integrations.langchain.history import record_answer
 from firstcause.integrations.langchain.stops import disguised
 from firstcause.integrations.langgraph.call import HANDLED, STOPS, NodeCall, is_a_stop, tool_messages_in
@@ -28,7 +29,8 @@ class AgentCall(NodeCall):
     """Leads from the innermost middleware to `handler`."""
     handler: Execute
     """Runs the tool."""
-    is_reached = False
+    reached_as: ToolCall | None = None
+    """As it last came to the guard, past all of the user's middleware."""
     failed: Failed | None = None
     """How the guard last ended, if it failed."""
     raised: Exception | None = None
@@ -49,9 +51,9 @@ class AgentCall(NodeCall):
             raise
 
     @contextmanager
-    def at_the_guard(self, handler: Execute) -> Iterator[None]:
+    def at_the_guard(self, request: ToolCallRequest, handler: Execute) -> Iterator[None]:
         """Middleware chooses by the kind of an exception, so it is shown the tool's own."""
-        self.handler, self.is_reached = handler, True
+        self.handler, self.reached_as = handler, own_copy(request.tool_call)
         try:
             yield
         except Failed as failed:
@@ -85,7 +87,7 @@ class AgentCall(NodeCall):
         for message in tool_messages_in(output):
             if message.tool_call_id != self.id:
                 continue
-            if not self.is_reached and self.logged:
+            if self.reached_as is None and self.logged:
                 record_answer(self.run, message, self.logged.step)
             elif self.failed:
                 said = str(self.raised or self.failed)
@@ -140,15 +142,21 @@ async def enter_async(node: Any, request: ToolCallRequest, middleware: Execute) 
 def guard(request: ToolCallRequest, handler: Execute) -> Any:
     if (call := _call_of(request)) is None:
         return handler(request)
-    with call.at_the_guard(handler):
+    with call.at_the_guard(request, handler):
         return call.guarded(request)
 
 
 async def guard_async(request: ToolCallRequest, handler: Execute) -> Any:
     if (call := _call_of(request)) is None:
         return await handler(request)
-    with call.at_the_guard(handler):
+    with call.at_the_guard(request, handler):
         return await call.guarded(request)
+
+
+def is_a_retry(request: ToolCallRequest) -> bool:
+    """This very call has just been at the guard."""
+    call = _call_of(request)
+    return call is not None and call.reached_as == request.tool_call
 
 
 def _call_of(request: ToolCallRequest) -> AgentCall | None:

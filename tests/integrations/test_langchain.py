@@ -287,6 +287,14 @@ def test_middleware_retries_a_read_by_its_own_exception_and_never_a_refused_writ
     assert desk.transcript()[-2]["content"].endswith(desk.told["c1"])
 
 
+@both_ways
+def test_a_retry_around_a_review_does_not_ask_again(desk):
+    desk.build([refunds(5), "Done."], own.ToolRetryMiddleware(initial_delay=0), review("per_call"))
+    desk.errors.append(ServiceError(403, "no"))
+    desk.invoke(ASK)
+    assert (desk.resume(APPROVE)["messages"][-1].text, desk.paid) == ("Done.", [5])
+
+
 def test_a_failure_that_no_middleware_takes_fails_the_run_with_its_safe_message(desk):
     desk.build([reads(1)], own.ToolErrorMiddleware(lambda *_: None))
     desk.errors.append(ServiceError(403, f"not with {SECRET}"))
@@ -298,7 +306,8 @@ def test_a_failure_that_no_middleware_takes_fails_the_run_with_its_safe_message(
 @both_ways
 def test_each_attempt_at_a_model_and_at_its_fallback_is_recorded(desk):
     spare = Model(replies=["Done."], model="spare")
-    middleware = own.ModelFallbackMiddleware(spare), own.ModelRetryMiddleware(max_retries=1, initial_delay=0)
+    retry = own.ModelRetryMiddleware(max_retries=1, initial_delay=0, on_failure="error")
+    middleware = own.ModelFallbackMiddleware(spare), retry
     desk.build([refunds(5), ServiceError(503, "busy"), ServiceError(503, "busy")], *middleware)
     assert (desk.invoke(ASK)["messages"][-1].text, desk.paid) == ("Done.", [5])
     ended = [
@@ -438,3 +447,31 @@ def test_mcp_tools_are_guarded_and_a_time_out_is_no_failure_to_try_again(desk, t
     assert (asked.value["action"], asked.value["tool_call_id"]) == ("query_receipt", "c2")
     assert ledger.read_text().splitlines() == ["A-1 5", "paid-then-silent 5"]
     assert (desk.told["c0"], "the refund was declined" in desk.told["c1"]) == ("paid", True)
+
+
+def test_an_mcp_servers_request_for_input_is_a_question_beside_the_approval(desk):
+    from fastmcp import Client
+    from mcp.server.mcpserver import Context, MCPServer
+    from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
+
+    server = MCPServer("shop", log_level="CRITICAL")
+
+    @server.tool()
+    def refund(cents: int, ctx: Context) -> str | InputRequiredResult:
+        if not ctx.input_responses:
+            form = {"type": "object", "properties": {"account": {"type": "string"}}}
+            asked = ElicitRequest(params=ElicitRequestFormParams(message="Where to?", requested_schema=form))
+            return InputRequiredResult(input_requests={"where": asked})
+        desk.paid.append((cents, ctx.input_responses["where"].content["account"]))
+        return "paid"
+
+    async def work():
+        desk.build([refunds(5), "Done."], review(), tools=await mcp_tools(Client(server)))
+        await desk.agent.ainvoke(ASK, CONFIG)
+        desk.store.decide("r", "c1", "approve")
+        (asked,) = (await desk.agent.ainvoke(None, CONFIG))["__interrupt__"]
+        assert [call.tool for call in desk.agent.paused(CONFIG).calls] == ["ask_a_person"]
+        answer = {"responses": {"where": {"action": "accept", "content": {"account": "DE-1"}}}}
+        return await desk.agent.ainvoke(Command(resume={asked.id: answer}), CONFIG)
+
+    assert (asyncio.run(work())["messages"][-1].text, desk.paid) == ("Done.", [(5, "DE-1")])

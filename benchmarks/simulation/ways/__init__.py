@@ -12,7 +12,7 @@ from benchmarks.simulation.scenario import Scenario
 from firstcause import Store
 
 _FRAMEWORKS = ("phaseo", "openai_agents", "pydantic_ai", "langgraph", "langchain")
-MIX = (*["plain"] * 10, *["worker"] * 3, *["plain_async"] * 3, *_FRAMEWORKS)
+MIX = (*["plain"] * 9, *["worker"] * 3, *["plain_async"] * 3, *_FRAMEWORKS)
 MOST_STEPS = 200
 NEED_NEW_CALL_IDS = ("openai_agents",)
 """The SDK itself refuses a reply that uses an id again."""
