@@ -46,6 +46,7 @@ from firstcause.projections.providers.sent import (
 )
 
 _EMPTY_RESULT = "(empty result)"
+_ATTACHED_BELOW = "(see the attachment below)"
 _DOCUMENT_FOLLOWS = "(see the attached document)"
 _NO_TOOL = {
     "name": "no_tool",
@@ -289,7 +290,9 @@ class Converse(Provider):
             return request | {"messages": _results_apart(messages, ("text", "image"))}
         is_nova = "amazon.nova" in name
         messages = [_for_other_makers(each, takes_status=is_nova) for each in messages]
-        return request | {"messages": messages if is_nova else _results_apart(messages, ())}
+        if not is_nova:
+            messages = _results_apart(list(map(_attachments_after_results, messages)), ())
+        return request | {"messages": messages}
 
     def with_bytes(self, transcript: dict[str, Any]) -> dict[str, Any]:
         return transcript | {"messages": _with_bytes_as(_decoded, transcript["messages"])}
@@ -407,6 +410,20 @@ def _for_other_makers(message: Block, takes_status: bool) -> Block:
         elif "reasoningContent" not in block:
             blocks.append(block)
     return message | {"content": blocks or [{"text": EMPTY_MESSAGE}]}
+
+
+def _attachments_after_results(message: Block) -> Block:
+    """Pixtral, Qwen and Kimi take an image in a user's message, and refuse one in a result."""
+    blocks: list[Block] = []
+    attached: list[Block] = []
+    for block in message["content"]:
+        content = block.get("toolResult", {}).get("content", ())
+        if files := [each for each in content if not each.keys().isdisjoint(("image", "document"))]:
+            rest = [each for each in content if each not in files] or [{"text": _ATTACHED_BELOW}]
+            block = {"toolResult": block["toolResult"] | {"content": rest}}
+            attached += [{"text": f"Attached to the result of {block['toolResult']['toolUseId']}:"}, *files]
+        blocks.append(block)
+    return message | {"content": blocks + attached}
 
 
 def _results_apart(messages: list[Block], may_stay: tuple[str, ...]) -> list[Block]:

@@ -70,7 +70,11 @@ _COUNTS = {
     "cache_read": ("cachedContentTokenCount",),
     "reasoning": ("thoughtsTokenCount",),
 }
-_PART_KEYS = _in_both_spellings("text", "functionCall", "thoughtSignature", "inlineData", "executableCode")
+# What the hosted search and URL tools found. It comes beside the parts, and is kept with them but never sent.
+_FINDINGS = ("groundingMetadata", "urlContextMetadata")
+_PART_KEYS = _in_both_spellings(
+    "text", "functionCall", "thoughtSignature", "inlineData", "executableCode", *_FINDINGS
+)
 
 
 class Contents(Rendering):
@@ -139,7 +143,9 @@ def _call_id_in(part: Block) -> str | None:
 
 def _add_step(contents: list[Block], reply: Reply, ids: CallIds, outputs: Outputs, as_sent: bool) -> None:
     own = [
-        part for part in map(_as_json, outputs.own_blocks(reply, "gemini")) if part and part != {"text": ""}
+        part
+        for part in map(_as_json, outputs.own_blocks(reply, "gemini"))
+        if part and part != {"text": ""} and not _findings_in(part)
     ]
     if (
         not any(part.get("text") and not part.get("thought") for part in own)
@@ -193,6 +199,10 @@ def _parts_in(candidate: Block) -> list[Block]:
     return [_as_json(part) for part in candidate.get("content", {}).get("parts", ())]
 
 
+def _findings_in(holder: Block) -> Block:
+    return {name: holder[name] for name in _FINDINGS if holder.get(name)}
+
+
 def _reason_in(response: Block, candidate: Block) -> Any:
     """A prompt that was blocked has no candidate."""
     reason = candidate.get("finishReason") or response.get("promptFeedback", {}).get("blockReason")
@@ -209,6 +219,7 @@ class Chunks(Stream):
     def __init__(self) -> None:
         self._body: Block = {}
         self._parts: list[Block] = []
+        self._findings: list[Block] = []
         self._finish: str | None = None
 
     def add(self, chunk: Mapping[str, Any]) -> str:
@@ -220,6 +231,8 @@ class Chunks(Stream):
         parts = _parts_in(candidate)
         for part in parts:
             self._add_part(part)
+        if findings := _findings_in(candidate):
+            self._findings.append(findings)
         self._finish = finishes.worst_of(self._finish, _reason_in(response, candidate))
         self.is_complete = self._finish is not None
         return "".join(map(said_in, parts))
@@ -233,7 +246,7 @@ class Chunks(Stream):
             self._parts.append(dict(part))
 
     def response(self) -> Block:
-        candidate = {"content": {"parts": joined(self._parts)}, "finishReason": self._finish}
+        candidate = {"content": {"parts": joined(self._parts) + self._findings}, "finishReason": self._finish}
         return self._body | {"candidates": [candidate]}
 
 
@@ -282,7 +295,7 @@ class GenerateContent(Provider):
             "tool_calls": logged_calls([self.call_in(part) for part in parts]),
             # Without a reason, the model has not stopped.
             "finish_reason": _reason_in(response, candidate) or _NO_REASON,
-            "raw": parts,
+            "raw": [*parts, findings] if (findings := _findings_in(candidate)) else parts,
             "usage": response.get("usageMetadata"),
             "model": response.get("modelVersion"),
             "request_id": response.get("responseId"),

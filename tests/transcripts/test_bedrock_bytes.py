@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 
 import firstcause
+from firstcause.projections.providers.bedrock import Converse
 from tests.support import clients
 from tests.support.cli import run
 from tests.support.providers import Turn, provider
@@ -37,3 +38,11 @@ def test_the_command_prints_base64(tmp_path):
 def test_an_attachment_that_is_no_base64_does_not_keep_a_run_from_being_read(sqlite_store):
     record(sqlite_store, "é")
     assert sqlite_store.transcript("r", format="bedrock")["messages"][0]["content"] == [image("é".encode())]
+
+
+def test_a_model_that_refuses_an_image_in_a_result_gets_it_in_the_next_message():
+    result = {"toolResult": {"toolUseId": "c1", "content": [image(b"PNG")]}}
+    request = {"messages": [{"role": "user", "content": [result]}]}
+    assert Converse().for_model("us.amazon.nova-pro-v1:0", "aws", request) == request
+    results, _, after = Converse().for_model("us.mistral.pixtral-large-2502-v1:0", "aws", request)["messages"]
+    assert "image" not in str(results) and after["role"] == "user" and after["content"][-1] == image(b"PNG")

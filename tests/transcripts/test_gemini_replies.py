@@ -106,3 +106,14 @@ def test_a_run_sends_the_parts_back_with_their_signature_and_counts_their_tokens
     assert step == types.Content.model_validate({"role": "model", "parts": PARTS})
     assert [part.function_response.response for part in results.parts] == [{"output": "A"}, {"output": "B"}]
     assert (usage.input_tokens, usage.output_tokens) == (22, 14)
+
+
+def test_what_the_hosted_search_found_is_kept_and_not_sent_back(sqlite_store):
+    found = {"groundingMetadata": {"groundingChunks": [{"web": {"uri": "https://shop.example/A"}}]}}
+    whole = response([{"text": "It is sold out."}], "STOP")
+    whole["candidates"][0] |= found
+    assert streamed([whole]).reply().raw == [{"text": "It is sold out."}, found]
+    sqlite_store.start("r", message="Is A in stock?").loop(lambda **_: whole, format="gemini")
+    [stored] = sqlite_store.events("r", type="model.responded")
+    assert stored.data["raw"] == [{"text": "It is sold out."}, found]
+    assert sqlite_store.transcript("r", "gemini")["contents"][-1]["parts"] == [{"text": "It is sold out."}]
