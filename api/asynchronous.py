@@ -159,6 +159,7 @@ class AsyncStore:
     heartbeats = _awaited(Store.heartbeats)
     release = _awaited(Store.release)
     park = _awaited(Store.park)
+    clock = _awaited(Store.clock)
 
     label = _awaited(Store.label)
     send = _awaited(Store.send)

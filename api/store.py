@@ -60,6 +60,7 @@ from firstcause.projections.providers import FORMATS
 from firstcause.projections.run.views import (
     Backlog,
     CallState,
+    Clock,
     Heartbeats,
     Lease,
     ReadyRun,
@@ -238,6 +239,11 @@ class Store(ABC):
     @abstractmethod
     def park(self, run_id: str, epoch: StrictInt, wait_s: LeaseSeconds | None = None) -> None:
         """`release`, after which no worker takes the run until a person acts on it or `wait_s` is over."""
+
+    @operation("GET /v1/clock", "read", "leases", route_name="get_clock")
+    @abstractmethod
+    def clock(self) -> Clock:
+        """The time by which leases run out."""
 
     # Reading
 

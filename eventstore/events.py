@@ -100,6 +100,9 @@ class RunStartedData(Frozen):
     parent: Parent | None = None
     labels: dict[Name, str | int | float | bool] = {}
     budget: Budget | None = None
+    for_workers: bool = Field(
+        default=True, description="If false, it is never ready, so no `Worker` takes it."
+    )
 
 
 class RunLabelledData(Frozen):
@@ -378,6 +381,7 @@ class RunStarted(NewEvent):
         agent: str | None
         mode: Mode
         parent: dict[str, Any] | None
+        not_for_workers: bool
 
 
 class RunLabelled(NewEvent):

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Category, Effect, Frozen, Location, Signal
+from firstcause.projections.proxy_policy import ProxyPolicy
 
 # Raised with every change to the built-in rules. A test holds it to a digest of their tables.
 RULES_VERSION = 3
@@ -105,6 +106,7 @@ class Policy(Frozen):
     tools: dict[str, Effect] = {}
     rules: list[Rule] = []
     prices: list[Price] = []
+    mcp: dict[str, ProxyPolicy] = {}
 
     def __init__(self, /, **entries: Any) -> None:
         try:
@@ -131,7 +133,7 @@ class Policy(Frozen):
     @property
     def version(self) -> str:
         """The built-in rules' version and, after a plus sign, a digest of what the user changed in them."""
-        changes = self.model_dump_json(exclude={"prices"}, exclude_defaults=True)
+        changes = self.model_dump_json(exclude={"prices", "mcp"}, exclude_defaults=True)
         if changes == "{}":
             return str(RULES_VERSION)
         return f"{RULES_VERSION}+{hashlib.sha256(changes.encode()).hexdigest()[:12]}"

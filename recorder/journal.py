@@ -215,7 +215,7 @@ class Journal:
         except Refused as refusal:
             if refusal.code != "too_large":
                 raise
-        cut = {"result": _beginning_of(event["data"]["result"]), "truncated": True}
+        cut = {"result": beginning_of(event["data"]["result"]), "truncated": True}
         return self.record(*along, {**event, "data": event["data"] | cut})
 
     def flush(self) -> None:
@@ -313,7 +313,7 @@ class Journal:
                 logger.warning("run %r: on_event raised %s", self.run_id, type(error).__name__, extra=ids)
 
 
-def _beginning_of(result: Any) -> str:
+def beginning_of(result: Any) -> str:
     if isinstance(result, str):
         return result[:KEPT_OF_A_LARGE_RESULT]
     pieces, room = [], KEPT_OF_A_LARGE_RESULT

@@ -46,6 +46,16 @@ class LeaseTerms(Frozen):
     lease_s: LeaseSeconds = LEASE_S
 
 
+class CallStart(Frozen):
+    tool_call_id: Name
+    operation_id: Name | None = None
+
+    @property
+    def event(self) -> dict[str, Any]:
+        data = {"operation_id": self.operation_id} if self.operation_id else {}
+        return {"type": "tool.started", "tool_call_id": self.tool_call_id, "data": data}
+
+
 class Claim(LeaseTerms):
     """A request to take a run over. All of it is stored, or none."""
 
@@ -73,6 +83,8 @@ class Claim(LeaseTerms):
         default=False, description="With `if_ready`: refuse a run that must have a worker to itself."
     )
     takes_queued: bool = Field(default=True, description="Add the queued message whose turn has come.")
+    expected_seq: Count | None = Field(default=None, description="Refuse unless the run ends at this seq.")
+    start: CallStart | None = Field(default=None, description="A call to start at the new epoch.")
 
 
 def moment_of(deadline: datetime | timedelta | str | None) -> datetime | str | None:

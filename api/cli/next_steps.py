@@ -70,7 +70,7 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
         more = cli.command("state", ids=[run.run_id], options=["--json"])
         out.line(f"  … and {len(left):,} more: ", Span(more, "name"))
     if not (run.held or state.cancellation):
-        out.wrapped(["  "], Span(_how_it_goes_on(run), "dim"))
+        out.wrapped(["  "], Span(_how_it_goes_on(run, state), "dim"))
 
 
 def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id: str) -> None:
@@ -114,11 +114,13 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
         cli.out.line("    ", Span(command, "name"))
 
 
-def _how_it_goes_on(run: RunSummary) -> str:
+def _how_it_goes_on(run: RunSummary, state: State) -> str:
     if run.mode == "observed":
         return "This run was only observed, so it cannot be resumed."
     if run.erased:
         return "This run is erased, so it cannot be resumed."
     if run.needs_adoption:
         return "This run was restored from an export: an admin must adopt it before it resumes."
+    if not state.for_workers:
+        return "No worker takes this run. It goes on when its agent makes the call again."
     return "No worker holds the run. It goes on when a worker takes it, or your agent resumes it."

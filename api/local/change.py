@@ -132,6 +132,10 @@ class Change:
                 self.check_adopted()
                 if self.held and epoch is None:
                     raise rules.run_held(state)
+        self.check_seq(expected_seq)
+
+    def check_seq(self, expected_seq: int | None) -> None:
+        state = self.state
         if expected_seq is not None and expected_seq != state.seq:
             detail = f"expected run {state.run_id} to end at seq {expected_seq}, and it ends at {state.seq}"
             raise Refused("seq_conflict", detail, {"expected": expected_seq, "actual": state.seq})

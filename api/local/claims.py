@@ -104,6 +104,7 @@ def _take(
     change, state = locked.change, locked.change.state
     if _is_own_resend(locked, claim.id, claim):
         return _lease(locked, claim, parent_deadline=family.parent_deadline)
+    change.check_seq(claim.expected_seq)
     after_crash = _has_lapsed(locked, claim) and not family.has_progressed_below
     is_cleared = bool(state.crashes) and family.has_progressed_below
     rules.check_resumable(state)
@@ -139,6 +140,8 @@ def _take(
     )
     change.append_own(RunResumed(id=claim.id, data=data))
     _grant_lease(locked, claim)
+    if claim.start:
+        change.append(draft_all([claim.start.event]), epoch=state.epoch)
     events = change.all_events() if claim.if_ready else []
     return _lease(locked, claim, parent_deadline=family.parent_deadline, is_retry=is_retry, events=events)
 

@@ -17,7 +17,7 @@ from firstcause.projections.drafts import draft_all
 from firstcause.projections.run import rules
 from firstcause.projections.run.readiness import has_nothing_open
 from firstcause.projections.run.state import RunState
-from firstcause.projections.run.views import Heartbeats, Lease
+from firstcause.projections.run.views import Clock, Heartbeats, Lease
 from firstcause.recorder.store import LEASE_S, LeaseTerms
 
 _RUNS_A_STATEMENT = 1000
@@ -32,6 +32,11 @@ _RENEW = (
     .where(*_AT_EPOCH, unindexed(runs.c.lease_until).is_not(None))
     .values(lease_until=bindparam("until"))
 )
+
+
+def read_clock(store: LocalBase) -> Clock:
+    with store.database.reading() as connection:
+        return Clock(now=clock.to_time(connection.execute(select(store.database.now)).scalar_one()))
 
 
 def heartbeat(store: LocalBase, run_id: str, epoch: int, lease_s: float = LEASE_S) -> Lease:

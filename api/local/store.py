@@ -50,6 +50,7 @@ class LocalStore(LocalBase):
     heartbeats = leases.heartbeats
     release = leases.release
     park = leases.park
+    clock = leases.read_clock
 
     ready_runs = work.ready_runs
     backlog = work.backlog

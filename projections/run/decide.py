@@ -55,6 +55,7 @@ class Decider(ToolEventDecider):
             {"deadline": _micros(data.deadline), "parent": data.parent.model_dump() if data.parent else None}
         )
         record.note({"format": data.mode == "guarded" and _FORMAT, "budget": limits_of(data.budget)})
+        record.note({"not_for_workers": not data.for_workers})
 
     def _run_resumed(self, event: own_events.RunResumed, record: Record[own_events.RunResumed.Facts]) -> None:
         data = event.data

@@ -120,6 +120,7 @@ def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> Non
     state.agent = event.facts.get("agent")
     state.mode = event.facts.get("mode", "guarded")
     state.parent = event.facts.get("parent")
+    state.for_workers = not event.facts.get("not_for_workers")
     _take_over(state, event.facts)
 
 

@@ -124,6 +124,7 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
         budget=budget_of(state.budget),
         needs_person=readiness.needs_person(state),
         ready_at=_time(readiness.ready_at(state)),
+        for_workers=state.for_workers,
         queued=[QueuedMessage(seq=seq, message_id=name) for seq, name in state.queued],
         next_message=QueuedMessage(seq=due[0], message_id=due[1]) if due else None,
         repeated_writes=[CallRef(step=step, tool_call_id=call_id) for step, call_id in state.repeated_writes],

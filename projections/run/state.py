@@ -87,6 +87,7 @@ class RunState:
     """The seq and `message_id` of each message that waits for its turn, the oldest first."""
     ready_since: int = 0
     """When it last came to have work for a worker."""
+    for_workers: bool = True
     assigned: bool = False
     """A `Worker` took it last."""
     parked: bool = False

@@ -80,6 +80,7 @@ class State(View):
     ready_at: datetime | None = Field(
         default=None, description="Since or from when it has work for a worker. Null while it has none."
     )
+    for_workers: bool = Field(default=True, description="A `Worker` may take it.")
     queued: list[QueuedMessage] = Field(default=[], description="The messages that wait for their turn.")
     next_message: QueuedMessage | None = Field(default=None, description="The one whose turn has come.")
     output: Any = Field(default=None, description="From `wait` alone: the newest turn's answer.")
@@ -190,6 +191,12 @@ class Backlog(View):
     ready_runs: int
     oldest_ready_s: float = Field(description="How long the first of them has waited for a worker.")
     waiting_decisions: int
+
+
+class Clock(View):
+    """The database's own, which is the same for every process that uses the store."""
+
+    now: datetime
 
 
 class Heartbeats(View):

@@ -11,8 +11,10 @@ from firstcause.projections.providers.history import Message as LoggedMessage
 from firstcause.projections.providers.history import Reply as LoggedReply
 from firstcause.projections.providers.openai import reason_in_choice
 from firstcause.projections.providers.responses import reason_in_response
+from firstcause.projections.proxy_policy import Condition, ProxyPolicy, ProxyReceipt, ProxyTool
 from firstcause.projections.run.digests import digest
-from firstcause.projections.run.views import CallState, Next
+from firstcause.projections.run.views import CallState, Next, RunSummary
+from firstcause.projections.secrets.echoes import secrets_of
 from firstcause.projections.secrets.redaction import mask, redact, redact_text
 from firstcause.recorder.adapter.adapter import Adapter
 from firstcause.recorder.adapter.arguments import (
@@ -36,12 +38,13 @@ from firstcause.recorder.adapter.threads import outlasting_its_threads
 from firstcause.recorder.adapter.turns import EachTurn, taking_turns
 from firstcause.recorder.awaiting import to_the_end as in_a_thread
 from firstcause.recorder.error_results import ErrorResult, error_in, unless_an_error
+from firstcause.recorder.journal import beginning_of
 from firstcause.recorder.opening import StartOptions
 from firstcause.recorder.outcomes import Suspended
 from firstcause.recorder.replies import ProviderError, as_dict, reply_of
 from firstcause.recorder.schemas import Mismatch, arguments_in
 from firstcause.recorder.screening import needs_approval
-from firstcause.recorder.store import RunStore
+from firstcause.recorder.store import CallStart, Claim, LeaseTerms, RunStore
 from firstcause.recorder.worker.job import TakesTurns, Turn
 
 __all__ = [
@@ -50,12 +53,16 @@ __all__ = [
     "Adapter",
     "Answer",
     "AsyncModelCall",
+    "CallStart",
     "CallState",
+    "Claim",
+    "Condition",
     "Confirm",
     "EachTurn",
     "ErrorResult",
     "History",
     "Invocation",
+    "LeaseTerms",
     "LoggedCall",
     "LoggedMessage",
     "LoggedReply",
@@ -65,10 +72,14 @@ __all__ = [
     "Overheard",
     "ParentCall",
     "ProviderError",
+    "ProxyPolicy",
+    "ProxyReceipt",
+    "ProxyTool",
     "Received",
     "Recording",
     "RunLog",
     "RunStore",
+    "RunSummary",
     "StartOptions",
     "Suspended",
     "TakesTurns",
@@ -78,6 +89,7 @@ __all__ = [
     "as_object",
     "ask_a_person",
     "ask_about",
+    "beginning_of",
     "changed_now",
     "codec",
     "digest",
@@ -103,6 +115,7 @@ __all__ = [
     "redact_text",
     "render",
     "reply_of",
+    "secrets_of",
     "signal_of",
     "take_run",
     "take_run_async",
