@@ -17,6 +17,7 @@ PARTS = (
     "worker",
     "chats",
     "integrations",
+    "proxy",
     "writers",
     "profile",
     "long_run",

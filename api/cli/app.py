@@ -8,7 +8,7 @@ import inspect
 import itertools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Annotated, Any, get_args
 
@@ -28,14 +28,20 @@ New here? Try: firstcause demo"""
 _EPILOG = "Every command takes --db, --json, --tenant and --policy. See: firstcause COMMAND --help"
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0, 1 for a refusal, a failed check or a store that is out of reach, or 2 for wrong usage."""
+Commands = Mapping[str, Mapping[str, str]]
+
+
+def main(arguments: Sequence[str] | None = None, more: Commands | None = None) -> int:
+    """Returns 0, 1 for a refusal, a failed check or a store that is out of reach, or 2 for wrong usage.
+
+    `more` is laid out as `COMMANDS` is, with each module's full name.
+    """
     if arguments is None:
         # Most objects are modules' and live to the end. Looking them over slows a short command.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
-        status = _run(list(sys.argv[1:] if arguments is None else arguments))
+        status = _run(list(sys.argv[1:] if arguments is None else arguments), more or {})
         sys.stdout.flush()
         return status
     except (BrokenPipeError, SystemExit) as stop:
@@ -68,9 +74,9 @@ def _fail(message: str, status: int = 1) -> int:
     return status
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], more: Commands) -> int:
     arguments = _command_first(arguments or ["--help"])
-    status = _app_for(arguments[0])(arguments, prog_name="firstcause", standalone_mode=False)
+    status = _app_for(arguments[0], more)(arguments, prog_name="firstcause", standalone_mode=False)
     return status if isinstance(status, int) else 0
 
 
@@ -93,9 +99,14 @@ def _command_first(arguments: list[str]) -> list[str]:
     return name
 
 
-def _app_for(word: str) -> typer.Typer:
+def _app_for(word: str, more: Commands) -> typer.Typer:
     """An application with just the command that is asked for; with all of them for help or a misspelling."""
-    known = [(heading, *entry) for heading, commands in COMMANDS.items() for entry in commands.items()]
+    known = [
+        (heading, name, package + target)
+        for package, listed in (("firstcause.api.cli.", COMMANDS), ("", more))
+        for heading, commands in listed.items()
+        for name, target in commands.items()
+    ]
     wanted = [entry for entry in known if entry[1].split()[0] == word]
     app = typer.Typer(
         help=_HELP,
@@ -110,9 +121,7 @@ def _app_for(word: str) -> typer.Typer:
     groups: dict[str, typer.Typer] = {}
     for heading, name, target in wanted or known:
         module, _, function = target.partition(":")
-        command = _with_shared_options(
-            getattr(importlib.import_module(f"firstcause.api.cli.{module}"), function)
-        )
+        command = _with_shared_options(getattr(importlib.import_module(module), function))
         first, _, second = name.partition(" ")
         if not second:
             app.command(name, rich_help_panel=heading)(command)

@@ -152,7 +152,7 @@ def _words(event: Event, limit: int | None) -> str:
             attempt = data.get("attempt") or 1
             return f"{named} started" + (f", attempt {attempt}" if attempt > 1 else "")
         case "tool.succeeded":
-            returned, most = _joined(f"{tool} returned", quote("result")), event.facts.get("max_chars")
+            returned, most = _joined(f"{tool} returned", _result(data, limit)), event.facts.get("max_chars")
             is_cut = most and len(split_result(data.get("result"))[0]) > most
             return f"{returned} [the model is sent {most:,} characters]" if is_cut else returned
         case "tool.failed":
@@ -187,6 +187,9 @@ def _words(event: Event, limit: int | None) -> str:
         case "x.dropped" if data.keys() & _DROPPED.keys():
             lost = (words.format(quote(name)) for name, words in _DROPPED.items() if name in data)
             return f"this span is incomplete: its sender {' and '.join(lost)}"
+        case "x.mcp.not_forwarded" if "why" in data:
+            called = call_words(quote("tool"), data.get("arguments"), limit)
+            return _joined(f"{called} was answered as {quote('why')}", quote("see"), by=", see ")
         case "x.span" if limit and "name" in data:
             return quote("name")
         case kind if kind in _ADMINISTERED:
@@ -200,6 +203,14 @@ def _calls(event: Event, limit: int | None) -> str:
         named = (call_words(call["name"], call.get("arguments"), limit) for call in calls)
     listed = ", ".join(named)
     return listed and "calls " + brief(listed, limit and limit * 4)
+
+
+def _result(data: dict[str, Any], limit: int | None) -> str:
+    """In brief, an MCP tool's result is its content."""
+    result = data.get("result")
+    content = result.get("content") if isinstance(result, dict) else None
+    is_mcp = limit and content and isinstance(content, list) and all(map(_is_block, content))
+    return brief(content if is_mcp else result, limit)
 
 
 def _error(data: dict[str, Any], limit: int | None) -> str:

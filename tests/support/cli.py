@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from unittest import mock
 
-from firstcause.api.cli import main
+from firstcause.__main__ import main
 
 
 @dataclass

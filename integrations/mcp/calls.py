@@ -1,0 +1,184 @@
+"""A tool call as the proxy judges it: its effect, whether it needs approval, and which calls equal it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from firstcause import Policy, Refused
+from firstcause.adapter import Condition, ProxyPolicy, ProxyTool, digest, mask
+
+Json = dict[str, Any]
+MISSING: Any = object()
+
+
+def object_in(value: Any, name: str) -> Json:
+    """A member that should be an object. Anything else counts as an empty one."""
+    member = value.get(name) if isinstance(value, dict) else None
+    return member if isinstance(member, dict) else {}
+
+
+def value_at(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    first, dot, rest = path.partition(".")
+    return value_at(value[first], rest) if dot and isinstance(value, dict) and first in value else MISSING
+
+
+def is_among(value: Any, values: list[Any]) -> bool:
+    """To Python, 1 equals True."""
+    return any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in values)
+
+
+@dataclass(frozen=True)
+class GuardedTool:
+    name: str
+    listed: Json
+    """The server's own declaration. Empty if it lists no such tool."""
+    rules: ProxyTool
+    effect: str
+    always_needs_approval: bool
+
+    @property
+    def writes(self) -> bool:
+        return self.effect != "read"
+
+    @property
+    def writes_once(self) -> bool:
+        return self.effect == "write" and not self.rules.repeatable
+
+    @property
+    def schema(self) -> Json:
+        return object_in(self.listed, "inputSchema")
+
+    @property
+    def promises_structure(self) -> bool:
+        """A client then refuses a result that is only text, unless it is an error."""
+        return "outputSchema" in self.listed
+
+    @cached_property
+    def defaults(self) -> Json:
+        declared = object_in(self.schema, "properties")
+        return {
+            name: each["default"] for name, each in declared.items() if "default" in object_in(declared, name)
+        }
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: GuardedTool
+    arguments: Json
+    labels: Mapping[str, str] = field(default_factory=dict)
+    answers_question: bool = False
+    """It brings the input for which an `input_required` result asked."""
+    request_state: Any = None
+
+    @cached_property
+    def identity(self) -> str:
+        """The same for two calls that are the same write.
+
+        It goes into a run's id, which anyone may see. So credentials are left out, or they could be guessed.
+        """
+        key, defaults = self.tool.rules.key, self.tool.defaults
+        compared = {
+            name: value
+            for name, value in self.arguments.items()
+            if (key is None or name in key) and not is_among(value, [defaults.get(name)])
+        }
+        return digest(b"", [self.tool.name, mask(compared)], 10)
+
+    @cached_property
+    def approval_reason(self) -> str | None:
+        if self.tool.always_needs_approval:
+            return "the policy asks for approval of this tool"
+        received = self.tool.defaults | self.arguments
+        reasons = (
+            _why(each, value_at(received, each.argument)) for each in self.tool.rules.needs_approval_if
+        )
+        return next(filter(None, reasons), None)
+
+
+def _why(condition: Condition, value: Any) -> str | None:
+    """A value that cannot be tested needs approval, since the server may yet make something of it."""
+    name = condition.argument
+    if value is MISSING:
+        return f"{name} is missing, so the policy's condition cannot be tested"
+    is_number = type(value) in (int, float) and value == value
+    if not is_number and (condition.above is not None or condition.below is not None):
+        return f"{name} is no number, so the policy's condition cannot be tested"
+    if condition.above is not None and value > condition.above:
+        return f"{name} is above {condition.above:.15g}"
+    if condition.below is not None and value < condition.below:
+        return f"{name} is below {condition.below:.15g}"
+    if condition.one_of and _kind(value) not in map(_kind, condition.one_of):
+        return f"{name} is of another type than the values in the policy's condition"
+    if condition.one_of and is_among(value, condition.one_of):
+        return f"{name} is one of the values that need approval"
+    if condition.not_one_of and not is_among(value, condition.not_one_of):
+        return f"{name} is none of the values that need no approval"
+    return None
+
+
+def _kind(value: Any) -> type:
+    return float if type(value) is int else type(value)
+
+
+class Rules:
+    """What the policy says to the proxy of one name."""
+
+    def __init__(self, policy: Policy, name: str) -> None:
+        if policy.mcp and name not in policy.mcp:
+            named = ", ".join(f"[mcp.{each}]" for each in policy.mcp)
+            advice = f"add an empty [mcp.{name}] if the defaults are meant"
+            raise Refused("invalid_policy", f"the policy has {named}, and nothing for {name}: {advice}")
+        self.name, self._policy = name, policy
+        self.settings = policy.mcp.get(name) or ProxyPolicy()
+
+    def tool(self, name: str, listed: Json) -> GuardedTool:
+        rules = self.settings.tools.get(name) or ProxyTool()
+        effect = rules.effect or self._policy.effect_of(name) or _hinted_effect(listed, rules)
+        if effect == "read" and rules.describes_a_write:
+            effect = "write"
+        by_default = self.settings.writes_need_approval and effect != "read" and not rules.needs_approval_if
+        asks = by_default if rules.needs_approval is None else rules.needs_approval
+        return GuardedTool(name, listed, rules, effect, asks)
+
+    def mistakes(self, listing: Mapping[str, Json]) -> Iterator[str]:
+        """The names in the policy that the server does not know. Each would leave a guard off."""
+        for name, rules in self.settings.tools.items():
+            where = f"mcp.{self.name}.tools.{name}"
+            if name not in listing:
+                if not rules.may_be_unlisted:
+                    yield f"{where}: the server lists no such tool"
+                continue
+            used = [*(rules.key or ()), *(each.argument for each in rules.needs_approval_if)]
+            if receipt := rules.receipt:
+                copied = (each for each in receipt.arguments.values() if str(each).startswith("$"))
+                used += [each[1:] for each in copied if each != "$operation_id"]
+                if receipt.tool not in listing:
+                    yield f"{where}.receipt: the server lists no tool {receipt.tool}"
+                elif self.tool(receipt.tool, listing[receipt.tool]).writes:
+                    yield f"{where}.receipt: {receipt.tool} is not a read"
+                else:
+                    yield from _unknown(f"{where}.receipt", listing[receipt.tool], list(receipt.arguments))
+            if nested := [each for each in rules.key or () if "." in each and not _has(listing[name], each)]:
+                yield f"{where}.key: {nested[0]} is a path, and a key names whole arguments"
+            yield from _unknown(where, listing[name], used)
+
+
+def _hinted_effect(listed: Json, rules: ProxyTool) -> str:
+    hints = object_in(listed, "annotations")
+    if hints.get("readOnlyHint") is True:
+        return "read"
+    return "idempotent_write" if hints.get("idempotentHint") is True and not rules.key else "write"
+
+
+def _has(listed: Json, argument: str) -> bool:
+    return argument in object_in(object_in(listed, "inputSchema"), "properties")
+
+
+def _unknown(where: str, listed: Json, arguments: list[str]) -> Iterator[str]:
+    if "properties" in object_in(listed, "inputSchema"):
+        for each in arguments:
+            if not (_has(listed, each) or _has(listed, each.partition(".")[0])):
+                yield f"{where}: {listed['name']} has no argument {each}"

@@ -1,0 +1,338 @@
+"""Judges a call by the log: it starts, is answered without the server, or waits.
+
+Every change here is made on condition that what was read still holds. So a race ends in a refusal, after
+which the call is judged again, and no proxy needs a lock.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from mcp.types import INVALID_PARAMS
+
+from firstcause import Refused
+from firstcause.adapter import CallStart, Claim, LeaseTerms, ProxyPolicy, RunSummary
+from firstcause.integrations.mcp.attempts import Attempt, Attempts
+from firstcause.integrations.mcp.calls import Call, Json
+from firstcause.integrations.mcp.replies import (
+    Answer,
+    Reply,
+    as_text,
+    error_reply,
+    is_question,
+    is_tool_result,
+)
+from firstcause.integrations.mcp.runs import (
+    CALL_ID,
+    CLIENT_LEFT,
+    REPEAT,
+    Runs,
+    Standing,
+    event_of_call,
+    new_id,
+    state_digest,
+)
+
+_LOOKS_WITHOUT_A_PAUSE = 10
+_NOT_MADE = "This call has not been made."
+
+
+@dataclass(frozen=True)
+class Wait:
+    answer: Answer
+    """For the client, if the wait outlasts the hold."""
+    unproven: Standing | None = None
+    """A write whose receipt would end the wait."""
+
+
+Verdict = Attempt | Answer | Reply | Wait
+
+
+@dataclass
+class Arrival:
+    """What is remembered of one request between the looks at it."""
+
+    has_run: bool = False
+    """It has begun a run that asks a person."""
+    ahead: dict[str, float] | None = None
+    """The writes of its tool that others were running when it came, each with when that was seen."""
+    unsettled: dict[str, float] = field(default_factory=dict)
+    """By run: for how long its write had been seen unsettled when this request last asked its receipt."""
+
+
+@contextmanager
+def unless_overtaken() -> Iterator[None]:
+    """Leaves the block if another proxy or a person has acted since it read the run."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code not in ("id_conflict", "seq_conflict", "run_held"):
+            raise
+
+
+class Gate:
+    def __init__(self, runs: Runs, attempts: Attempts, settings: ProxyPolicy) -> None:
+        self._runs, self._store, self._attempts, self._settings = runs, runs.store, attempts, settings
+
+    def judge(self, call: Call, arrival: Arrival) -> Verdict:
+        is_compared = call.tool.writes and not call.tool.rules.repeatable
+        if not (is_compared or call.approval_reason):
+            return self._begin(self._runs.lone_id(call), call, arrival)
+        for _ in range(_LOOKS_WITHOUT_A_PAUSE):
+            with unless_overtaken():
+                if verdict := self._judge_in_series(call, arrival):
+                    return verdict
+        return Wait(Answer("busy", f"{_NOT_MADE} Equal calls keep coming before it. Try again in a while."))
+
+    def _judge_in_series(self, call: Call, arrival: Arrival, edited: str | None = None) -> Verdict | None:
+        """None after a change, which calls for another look.
+
+        `edited` is a run of another series, whose approval has made it this call.
+        """
+        runs = self._runs
+        length = runs.length_of_series(call)
+        next_id = runs.id_in_series(call, length + 1)
+        if length:
+            latest = runs.standing(runs.id_in_series(call, length))
+            if latest.is_being_run:
+                return Wait(_still_running(latest.run_id))
+            if latest.call.outcome_unknown and not latest.run.erased:
+                return Wait(_unknown(latest), latest)
+            if latest.waits:
+                return self._while_it_waits(call, latest, length)
+            if latest.is_approved or (latest.may_be_sent_again and runs.arguments(latest) == call.arguments):
+                approved = replace(call, arguments=runs.arguments(latest))
+                if approved.identity != call.identity and edited is None:
+                    return self._judge_in_series(approved, arrival, latest.run_id)
+                return self._resume(latest, approved, arrival)
+            if latest.may_be_sent_again:  # so that no other proxy resumes it beside the next run
+                self._store.append(latest.run_id, [runs.ending("not made")], latest.run.seq)
+                return None
+            if latest.is_open or (latest.call.settled and latest.run.status != "completed"):
+                runs.close(latest)
+                return None
+            if call.answers_question and is_question(question := runs.answer(latest).get("result")):
+                return self._go_on_after(question, latest, next_id, call, arrival, edited)
+        earlier = self._precedent(call, length)
+        if earlier and (verdict := self._after(earlier, next_id, call, arrival)):
+            return verdict
+        if edited:
+            self._store.append(next_id, [runs.opening(call, parent=edited), runs.ending()], expected_seq=0)
+            return None
+        if reason := call.approval_reason:
+            self._ask(next_id, call, arrival, reason)
+            return None
+        return self._begin(next_id, call, arrival, _inherited_id(call, earlier))
+
+    def _precedent(self, call: Call, length: int) -> Standing | None:
+        """The newest recent run of the series that did something, or else one that a person rejected."""
+        rejected = None
+        for number in range(length, 0, -1):
+            standing = self._runs.standing(self._runs.id_in_series(call, number))
+            if standing.call.outcome_unknown:
+                return standing
+            if (self._runs.age_s(standing) or 0) >= self._settings.repeat_window_s:
+                break
+            if standing.call.settled == "rejected":
+                rejected = rejected or standing
+            elif not standing.left_no_trace:
+                return rejected or standing
+        return rejected
+
+    def _after(self, earlier: Standing, next_id: str, call: Call, arrival: Arrival) -> Verdict | None:
+        """None if the earlier run does not stand in this call's way."""
+        if earlier.call.settled == "rejected":
+            if repeat := self._runs.newest(earlier.run_id, REPEAT):
+                first = self._runs.standing(repeat.caused_by or earlier.run_id)
+                return self._earlier_answer(first, call, "A person has refused to let it be made again.")
+            reason = self._runs.answer(earlier).get("reason")
+            text = f"A person rejected this call{f': {reason}' if reason else ''}. It has not been made."
+            return Answer("rejected", text, earlier.run_id)
+        if earlier.call.settled == "supplied":
+            return self._earlier_answer(earlier, call, "")
+        if not call.tool.writes_once:
+            return None
+        result = self._runs.answer(earlier).get("result")
+        if is_question(result) and result.get("requestState") is None:
+            return None  # the server remembers nothing of it, so its own next round would begin anew too
+        if self._is_worth_a_receipt(earlier, call, arrival):
+            return Wait(self._earlier_answer(earlier, call, "Call it again in a while."), earlier)
+        reason = f"it repeats {earlier.run_id}, which {_fate(earlier, result)}"
+        self._ask(next_id, call, arrival, reason, repeats=earlier.run_id)
+        return self._earlier_answer(earlier, call, _how_to_allow(next_id))
+
+    def _is_worth_a_receipt(self, earlier: Standing, call: Call, arrival: Arrival) -> bool:
+        """For a refused write, until its receipt has had the time to say no."""
+        receipt = call.tool.rules.receipt
+        if receipt is None or not earlier.call.refused_attempt or earlier.run.erased:
+            return False
+        return arrival.unsettled.get(earlier.run_id, -1.0) < receipt.settle_s
+
+    def _while_it_waits(self, call: Call, latest: Standing, length: int) -> Verdict | None:
+        if self._runs.newest(latest.run_id, REPEAT) is None:
+            text = (
+                f"{_NOT_MADE} It waits for a person's approval, as run {latest.run_id}. "
+                "Once that is given, make the same call again, and it will run once."
+            )
+            return Wait(Answer("waiting", text, latest.run_id))
+        if earlier := self._precedent(call, length - 1):
+            return self._earlier_answer(earlier, call, _how_to_allow(latest.run_id))
+        self._runs.withdraw_repeat(latest)
+        return None
+
+    def _go_on_after(
+        self, question: Json, latest: Standing, next_id: str, call: Call, arrival: Arrival, edited: str | None
+    ) -> Verdict | None:
+        """A call's next round has the arguments, the approval and the operation id of its first."""
+        if question.get("requestState") not in (None, state_digest(call.request_state)):
+            return error_reply(INVALID_PARAMS, "requestState is not that of this call's newest result")
+        same = replace(call, arguments=self._runs.arguments(latest))
+        if same.identity != call.identity and edited is None:
+            return self._judge_in_series(same, arrival, latest.run_id)
+        return self._begin(next_id, same, arrival, latest.call.operation_id)
+
+    def _earlier_answer(self, earlier: Standing, call: Call, advice: str) -> Answer:
+        data = self._runs.answer(earlier)
+        result, why = data.get("result"), "repeat"
+        text = (
+            f"This call was not sent again. It equals run {earlier.run_id}, which {_fate(earlier, result)}."
+        )
+        if earlier.call.settled == "supplied":
+            why, text = "supplied", "This call was not made. A person has answered it instead."
+        text = f"{text} {advice}".rstrip()
+        by_receipt = "outcome" in data
+        if is_tool_result(result) and not by_receipt:
+            return Answer(why, f"{text} That result follows.", earlier.run_id, result)
+        said = data.get("error", {}).get("message") or (None if is_question(result) else result)
+        if said is not None:
+            text += f" The answer was: {as_text(said['content'] if is_tool_result(said) else said)}"
+        is_result = earlier.call.settled and not is_question(result) and not call.tool.promises_structure
+        return Answer(why, text, earlier.run_id, is_error=not is_result)
+
+    def _ask(
+        self, run_id: str, call: Call, arrival: Arrival, reason: str, repeats: str | None = None
+    ) -> None:
+        events = [self._runs.opening(call, with_schema=True)]
+        if repeats:  # in the envelope, so that it outlives an erasure
+            events.append({"type": REPEAT, "caused_by": repeats, "data": {"of": repeats}})
+        named = {"name": call.tool.name, "arguments": call.arguments}
+        events.append(event_of_call("approval.requested", reason=reason, **named))
+        self._store.append(run_id, events, expected_seq=0)
+        arrival.has_run = True
+
+    def _begin(self, run_id: str, call: Call, arrival: Arrival, operation_id: str | None = None) -> Verdict:
+        if wait := self._wait_for_tool(call, arrival):
+            return wait
+        operation_id = operation_id or f"op_{new_id()}"
+        named = {"name": call.tool.name, "arguments": call.arguments}
+        events = [self._runs.opening(call), event_of_call("tool.started", operation_id=operation_id, **named)]
+        with self._attempts.starting(run_id, call, operation_id, number=1, epoch=1) as attempt:
+            self._store.begin(
+                run_id, events, LeaseTerms(worker=attempt.worker, lease_s=self._settings.lease_s)
+            )
+        return attempt
+
+    def _resume(self, standing: Standing, call: Call, arrival: Arrival) -> Verdict:
+        if wait := self._wait_for_tool(call, arrival):
+            return wait
+        run, operation_id = standing.run, standing.call.operation_id or f"op_{new_id()}"
+        number = standing.call.attempts + 1
+        with self._attempts.starting(run.run_id, call, operation_id, number, run.epoch + 1) as attempt:
+            claim = Claim(
+                worker=attempt.worker,
+                lease_s=self._settings.lease_s,
+                reopen=False,
+                take_over=True,  # its call is not in flight, so a lease that still runs guards nothing
+                expected_seq=run.seq,
+                start=CallStart(tool_call_id=CALL_ID, operation_id=operation_id),
+            )
+            self._store.claim(run.run_id, claim)
+        return attempt
+
+    def _wait_for_tool(self, call: Call, arrival: Arrival) -> Wait | None:
+        """Any write may be a reworded retry of one whose client never heard how it ended."""
+        if not call.tool.writes:
+            return None
+        prefix = self._runs.prefix_of(call.tool.name)
+        listed = self._store.runs(needs_person=True, agent=self._runs.name)
+        open_writes = [
+            run
+            for run in listed
+            if run.run_id.startswith(prefix)
+            and not run.undecided
+            and not self._attempts.is_awaited(run.worker)
+        ]
+        if arrival.ahead is None:
+            arrival.ahead = {run.run_id: time.monotonic() for run in open_writes if run.held}
+        for run in open_writes:
+            if run.held:
+                if run.run_id in arrival.ahead and self._may_be_lost(run, arrival.ahead[run.run_id]):
+                    return Wait(_still_running(run.run_id))
+            elif (standing := self._runs.standing(run.run_id)).call.outcome_unknown:
+                if standing.is_being_run:
+                    return Wait(_still_running(run.run_id))
+                return Wait(_unknown(standing), standing)
+        return None
+
+    def _may_be_lost(self, run: RunSummary, seen_at: float) -> bool:
+        """A lease that has outlasted its term was renewed, so its proxy did not die before this call came."""
+        is_alive = time.monotonic() - seen_at > self._settings.lease_s * 1.1
+        return not is_alive or self._runs.newest(run.run_id, CLIENT_LEFT) is not None
+
+    def tidy(self) -> None:
+        """Ends the runs that a person has settled or a crash has left, since no call may come for them."""
+        # Only a reason to look, since a run's start is by its writer's clock.
+        long_ago = self._runs.now() - timedelta(seconds=self._settings.repeat_window_s)
+        name = self._runs.name
+        for run in (
+            *self._store.runs("running", agent=name),
+            *self._store.runs("waiting", agent=name, until=long_ago),
+        ):
+            if not run.held and run.run_id.startswith(f"{name}:"):
+                with suppress(Refused):
+                    self._tidy(self._runs.standing(run.run_id))
+
+    def _tidy(self, standing: Standing) -> None:
+        if standing.waits:
+            repeat = self._runs.newest(standing.run_id, REPEAT)
+            age_s = repeat and self._runs.age_s(self._runs.standing(repeat.caused_by or standing.run_id))
+            if age_s and age_s >= self._settings.repeat_window_s:
+                self._runs.withdraw_repeat(standing)
+        elif standing.is_open and not (
+            standing.is_being_run or standing.is_approved or standing.call.outcome_unknown
+        ):
+            self._runs.close(standing)
+
+
+def _inherited_id(call: Call, earlier: Standing | None) -> str | None:
+    is_idempotent = call.tool.effect == "idempotent_write" and not call.tool.rules.repeatable
+    return earlier.call.operation_id if earlier and is_idempotent else None
+
+
+def _fate(earlier: Standing, result: object) -> str:
+    if is_question(result):
+        return "asked for input, and may have done part of its work"
+    if earlier.call.settled:
+        return "has already taken effect"
+    return "failed, and may have taken effect all the same"
+
+
+def _how_to_allow(run_id: str) -> str:
+    return (
+        f"If it is meant to happen again, a person must approve run {run_id}. Then make the same call again."
+    )
+
+
+def _still_running(run_id: str) -> Answer:
+    text = f"{_NOT_MADE} An earlier call of this tool, run {run_id}, has not ended. Try again in a while."
+    return Answer("busy", text, run_id)
+
+
+def _unknown(standing: Standing) -> Answer:
+    text = (
+        f"{_NOT_MADE} An earlier call of this tool, run {standing.run_id}, may or may not have taken effect. "
+        "No call of it goes through until a receipt or a person has settled that. Do not work around this."
+    )
+    return Answer("outcome_unknown", text, standing.run_id)

@@ -1,0 +1,471 @@
+import asyncio
+import time
+from datetime import timedelta
+
+import pytest
+from mcp import MCPError, types
+
+import firstcause
+from firstcause import Refused, Unavailable
+from firstcause.api.notices.reading import RunReader
+from firstcause.eventstore import clock
+from tests.mcp_proxy.rig import RECEIPT, guard_for, in_a_loop, proxied, refund, text, until, waiting, why
+from tests.support.cli import run as command
+from tests.support.service import Service
+
+APPROVAL = {"refund": {"needs_approval": True}}
+BOTH_ERAS = pytest.mark.parametrize(
+    "client", [{"mode": "legacy"}, {"mode": "auto"}], ids=["session", "alone"]
+)
+
+
+def notices(store):
+    return [each.type for run in store.runs() for each in RunReader(store, run.run_id, None).needs()]
+
+
+def looks_wrong(store):
+    return [run.run_id for flag in ("ready", "abandoned") for run in store.runs(**{flag: True})]
+
+
+def pass_time(monkeypatch, store, **span):
+    real = store.clock
+    monkeypatch.setattr(
+        store, "clock", lambda: (now := real()).model_copy(update={"now": now.now + timedelta(**span)})
+    )
+
+
+@BOTH_ERAS
+@in_a_loop
+async def test_an_equal_write_gets_the_earlier_result_until_a_person_allows_it_once(store, shop, client):
+    async with proxied(store, shop, client) as first:
+        made = await refund(first)
+    async with proxied(store, shop, client) as second:
+        for spelling in ({}, {"cents": 5.0, "note": None}):
+            again = await refund(second, **spelling)
+            assert (why(again), again.is_error) == ("repeat", False)
+            assert (again.content[1:], again.structured_content) == (made.content, made.structured_content)
+        assert (shop.paid, notices(store)) == ([("A-1", 5)], ["call.waiting"])
+        store.decide(waiting(store), "call", "approve", actor="ana")
+        assert looks_wrong(store) == []
+        assert [why(await refund(second)) for _ in range(2)] == [None, "repeat"]
+    started = [event.facts["operation_id"] for event in store.events(type="tool.started")]
+    assert [each["id"] for each in shop.payments] == started
+    assert len(set(started)) == 2
+    assert store.verify().ok
+
+
+@in_a_loop
+async def test_the_window_ends_by_the_stores_clock_and_not_the_proxys(store, shop, monkeypatch):
+    async with proxied(store, shop) as client:
+        real = clock.now
+        with monkeypatch.context() as slow:
+            slow.setattr(clock, "now", lambda: real() - 7200 * 10**6)
+            await refund(client)
+        assert why(await refund(client)) == "repeat"
+        pass_time(monkeypatch, store, minutes=61)
+        assert [why(await refund(client)) for _ in range(2)] == [None, "repeat"]
+    assert len(shop.paid) == 2
+
+
+@pytest.mark.parametrize("needs_approval", [False, True])
+@pytest.mark.parametrize("over_http", [False, True])
+@in_a_loop
+async def test_proxies_that_race_forward_a_write_once(db, shop, needs_approval, over_http):
+    settings = {"tools": {"refund": {"needs_approval": needs_approval}}, "hold_s": 60}
+
+    async def agent(store):
+        async with proxied(store, shop, **settings) as client:
+            return await asyncio.gather(*(refund(client) for _ in range(3)))
+
+    with Service(db) as service, firstcause.open(db) as a, firstcause.open(db) as b:
+        stores = [service.open("writer") for _ in range(2)] if over_http else [a, b]
+        agents = asyncio.gather(*map(agent, stores))
+        if needs_approval:
+            await until(lambda: list(a.runs("waiting")))
+            a.decide(waiting(a), "call", "approve")
+        results = [result for each in await agents for result in each]
+    assert shop.paid == [("A-1", 5)]
+    assert sorted(why(each) or "" for each in results) == ["", *["repeat"] * 5]
+
+
+@in_a_loop
+async def test_a_call_that_waits_blocks_no_other_and_runs_when_it_is_approved(store, shop):
+    tools = {"refund": {"needs_approval_if": {"argument": "cents", "above": 100}}}
+    async with proxied(store, shop, tools=tools, hold_s=60) as client:
+        large = asyncio.create_task(refund(client, cents=5000))
+        await until(lambda: list(store.runs("waiting")))
+        assert why(await refund(client, "B-2")) is None
+        assert (large.done(), notices(store)) == (False, ["call.waiting"])
+        store.decide(waiting(store), "call", "approve")
+        assert text(await large) == "paid 5000 for A-1"
+    assert shop.paid == [("B-2", 5), ("A-1", 5000)]
+
+
+@in_a_loop
+async def test_no_worker_takes_an_approved_call(sqlite_store, shop):
+    store, taken = sqlite_store, []
+    async with proxied(store, shop, tools=APPROVAL) as client:
+        assert why(await refund(client)) == "waiting"
+        store.decide(run_id := waiting(store), "call", "approve")
+        worker = firstcause.Worker(store)
+        worker.add("shop", taken.append)
+        await asyncio.to_thread(worker.run, until_idle=True)
+        assert (taken, shop.paid, store.run(run_id).epoch) == ([], [], 0)
+        assert why(await refund(client)) is None
+
+
+@pytest.mark.parametrize(
+    ("act", "answer", "said"),
+    [
+        (lambda store, run: store.decide(run, "call", "reject", reason="too much"), "rejected", "too much"),
+        (lambda store, run: store.decide(run, "call", "supply", result="by cheque"), "supplied", "by cheque"),
+        (lambda store, run: store.cancel(run), "waiting", "approval"),
+        (
+            lambda store, run: [store.decide(run, "call", "approve"), store.withdraw(run, "call")],
+            "waiting",
+            "waits",
+        ),
+        (lambda store, run: [store.decide(run, "call", "approve"), store.cancel(run)], "waiting", "waits"),
+    ],
+)
+@in_a_loop
+async def test_only_an_approval_that_stands_lets_a_call_run(sqlite_store, shop, act, answer, said):
+    async with proxied(sqlite_store, shop, tools=APPROVAL) as client:
+        await refund(client)
+        act(sqlite_store, waiting(sqlite_store))
+        for _ in range(2):
+            result = await refund(client)
+            assert (why(result), said in text(result)) == (answer, True)
+    assert shop.paid == []
+
+
+@pytest.mark.parametrize(
+    "act", [lambda store, run: store.decide(run, "call", "reject"), firstcause.Store.cancel]
+)
+@in_a_loop
+async def test_a_repeat_that_is_turned_down_does_not_free_the_write(sqlite_store, shop, act):
+    async with proxied(sqlite_store, shop) as client:
+        await refund(client), await refund(client)
+        act(sqlite_store, waiting(sqlite_store))
+        assert "paid 5 for A-1" in text(await refund(client))
+    assert len(shop.paid) == 1
+
+
+@in_a_loop
+async def test_an_approval_covers_the_arguments_that_the_person_saw(sqlite_store, shop):
+    async with proxied(
+        sqlite_store, shop, tools={"refund": {"needs_approval": True, "key": ["order"]}}
+    ) as client:
+        await refund(client, cents=10)
+        sqlite_store.decide(waiting(sqlite_store), "call", "approve")
+        assert '"cents":10}' in text(await refund(client, cents=9999))
+        assert why(await refund(client, cents=10, note="once more")) == "repeat"
+    assert shop.paid == [("A-1", 10)]
+
+
+@in_a_loop
+async def test_a_write_with_a_persons_arguments_is_not_repeated_under_either_spelling(store, shop):
+    tools = {"refund": {"needs_approval_if": {"argument": "cents", "above": 100}}}
+    async with proxied(store, shop, tools=tools) as client:
+        await refund(client, cents=5000)
+        with pytest.raises(Refused, match="cents"):
+            store.decide(waiting(store), "call", "approve", arguments={"order": "A-1", "cents": "few"})
+        store.decide(waiting(store), "call", "approve", arguments={"order": "A-1", "cents": 50})
+        assert '"cents":50}' in text(await refund(client, cents=5000))
+        assert [why(await refund(client, cents=cents)) for cents in (50, 5000)] == ["repeat"] * 2
+    assert shop.paid == [("A-1", 50)]
+
+
+@pytest.mark.parametrize(("order", "outcome"), [("paid-then-lost", "applied"), ("lost", "not_applied")])
+@in_a_loop
+async def test_an_unknown_outcome_stops_every_write_of_its_tool_until_it_is_settled(
+    store, shop, order, outcome
+):
+    async with proxied(store, shop) as client:
+        with pytest.raises(MCPError, match="timed out"):
+            await refund(client, order)
+    shop.let_go()
+    async with proxied(store, shop) as client:
+        for more in ({}, {"note": "reworded"}):
+            assert why(await refund(client, order, **more)) == "outcome_unknown"
+        assert why(await client.call_tool("set_price", {"order": "B", "cents": 1})) is None
+        assert notices(store) == ["write.unknown"]
+        [run] = store.runs(needs_person=True)
+        store.receipt(run.run_id, "call", outcome, actor="ana")
+        assert why(await refund(client, order)) == ("repeat" if outcome == "applied" else None)
+        assert why(await refund(client, "C")) is None
+    [payment] = [each for each in shop.payments if each["order"] == order]
+    assert payment["id"] == store.call(run.run_id, "call").operation_id
+
+
+@in_a_loop
+async def test_a_receipts_no_is_believed_only_after_its_settling_time(sqlite_store, shop):
+    async with proxied(
+        sqlite_store, shop, tools={"refund": {"receipt": RECEIPT | {"settle_s": 3600}}}
+    ) as client:
+        with pytest.raises(MCPError):
+            await refund(client, "lost")
+        shop.let_go()
+        assert why(await refund(client, "lost")) == "outcome_unknown"
+    async with proxied(sqlite_store, shop, tools={"refund": {"receipt": RECEIPT}}) as client:
+        assert why(await refund(client, "lost")) is None
+    assert shop.paid == [("lost", 5)]
+
+
+@in_a_loop
+async def test_an_error_result_is_no_proof_that_nothing_happened(sqlite_store, shop):
+    async with proxied(sqlite_store, shop) as client:
+        failed, again = [await refund(client, "paid-then-error") for _ in range(2)]
+        assert (why(failed), failed.is_error, why(again), again.is_error) == (None, True, "repeat", True)
+        assert "did not confirm" in text(again)
+        assert why(await refund(client, "B")) is None
+    assert shop.paid == [("paid-then-error", 5), ("B", 5)]
+
+
+@in_a_loop
+async def test_a_receipt_tells_what_an_error_result_meant(sqlite_store, shop):
+    async with proxied(sqlite_store, shop, tools={"refund": {"receipt": RECEIPT}}) as client:
+        assert "took effect, as its receipt shows" in text(await refund(client, "paid-then-error"))
+        assert "already taken effect" in text(await refund(client, "paid-then-error"))
+        assert [why(await refund(client, "declined")) for _ in range(2)] == [None, None]
+    assert len(shop.paid) == 1
+
+
+@in_a_loop
+async def test_effects_come_from_the_policy_and_then_from_the_annotations(sqlite_store, shop):
+    async def twice(client, tool, **arguments):
+        return [why(await client.call_tool(tool, {"order": "A", **arguments})) for _ in range(2)][1]
+
+    async with proxied(sqlite_store, shop, tools={"refund": {"repeatable": True}}) as client:
+        assert [await twice(client, "look"), await twice(client, "refund")] == [None, None]
+        assert await twice(client, "set_price", cents=1) is None
+    ids = [each["id"] for each in shop.payments]
+    assert (ids[0] != ids[1], ids[2] == ids[3]) == (True, True)
+    tools = {"look": {"effect": "write"}, "set_price": {"effect": "write"}}
+    async with proxied(sqlite_store, shop, tools=tools) as client:
+        assert [await twice(client, "look"), await twice(client, "set_price", cents=2)] == ["repeat"] * 2
+
+
+@in_a_loop
+async def test_an_erased_write_is_still_not_repeated(store, shop):
+    async with proxied(store, shop) as client:
+        await refund(client)
+        store.erase(labels={"client": "mcp"}, reason="asked")
+        assert [run.erased for run in store.runs()] == [True]
+        again = await refund(client)
+    assert (why(again), "paid 5" in text(again), len(shop.paid)) == ("repeat", False, 1)
+
+
+@in_a_loop
+async def test_a_cancelled_write_is_finished_and_holds_up_a_reworded_one_meanwhile(sqlite_store, shop):
+    store = sqlite_store
+    async with proxied(store, shop) as client:
+        slow = asyncio.create_task(refund(client, "slow"))
+        await until(lambda: shop.paid)
+        assert why(await refund(client, "B")) is None
+        assert (notices(store), looks_wrong(store)) == ([], [])
+        slow.cancel()
+        await until(lambda: list(store.events(type="x.mcp.client_left")))
+        assert why(await refund(client, "slow", note="reworded")) == "busy"
+        shop.let_go()
+    async with proxied(store, shop) as client:
+        assert "paid 5 for slow" in text(await refund(client, "slow"))
+    assert shop.paid == [("slow", 5), ("B", 5)]
+
+
+@in_a_loop
+async def test_another_proxys_write_holds_up_this_one_only_until_it_is_seen_to_be_alive(sqlite_store, shop):
+    async with proxied(sqlite_store, shop, lease_s=2) as first:
+        slow = asyncio.create_task(refund(first, "slow"))
+        await until(lambda: shop.paid)
+        async with proxied(sqlite_store, shop, lease_s=2) as hasty:
+            assert why(await refund(hasty, "B")) == "busy"
+        async with proxied(sqlite_store, shop, lease_s=2, hold_s=60) as patient:
+            assert why(await refund(patient, "B")) is None
+        shop.let_go()
+        assert why(await slow) is None
+
+
+@in_a_loop
+async def test_a_proxy_that_froze_before_forwarding_does_not_forward_when_it_wakes(db, shop, monkeypatch):
+    settings = {"tools": {"refund": {"receipt": RECEIPT}}, "lease_s": 0.2, "hold_s": 60}
+    with firstcause.open(db) as frozen, firstcause.open(db) as awake:
+        begin = frozen.begin
+
+        def begin_and_freeze(*args):
+            begin(*args)
+            while not shop.paid:
+                time.sleep(0.01)
+
+        monkeypatch.setattr(frozen, "begin", begin_and_freeze)
+        async with proxied(frozen, shop, **settings) as first, proxied(awake, shop, **settings) as second:
+            stalled = asyncio.create_task(refund(first))
+            await until(lambda: list(awake.runs()))
+            assert why(await refund(second)) is None
+            await asyncio.wait([stalled])
+            assert "stalled" in str(stalled.exception())
+        assert (shop.paid, [run.status for run in awake.runs()]) == ([("A-1", 5)], ["completed"])
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@in_a_loop
+async def test_without_the_store_a_read_goes_through_and_a_write_does_not(
+    sqlite_store, shop, monkeypatch, is_stored
+):
+    store, begin = sqlite_store, sqlite_store.begin
+
+    def unreachable(run_id, *args):
+        if is_stored and ":refund:" in run_id:
+            begin(run_id, *args)
+        raise Unavailable("no reply")
+
+    async with proxied(store, shop, lease_s=0.2) as client:
+        with monkeypatch.context() as outage:
+            outage.setattr(store, "begin", unreachable)
+            assert (why(await refund(client)), shop.paid) == ("not_recorded", [])
+            assert text(await client.call_tool("look", {"order": "A"})) == "A is shipped"
+        await until(lambda: not list(store.runs(needs_person=True)))
+        assert why(await refund(client)) is None
+
+
+@in_a_loop
+async def test_a_result_reaches_its_client_during_an_outage_and_the_store_after_it(
+    sqlite_store, shop, monkeypatch
+):
+    def unreachable(*args, **keywords):
+        raise Unavailable("no reply")
+
+    async with proxied(sqlite_store, shop) as client:
+        with monkeypatch.context() as outage:
+            outage.setattr(sqlite_store, "append", unreachable)
+            assert text(await refund(client)) == "paid 5 for A-1"
+    assert [run.status for run in sqlite_store.runs()] == ["completed"]
+
+
+@in_a_loop
+async def test_a_call_takes_two_commits_and_as_many_reads_late_as_early(sqlite_store, shop, monkeypatch):
+    store, used = sqlite_store, []
+    for name in (
+        "begin",
+        "claim",
+        "append",
+        "release",
+        "heartbeats",
+        "run",
+        "call",
+        "event_page",
+        "run_page",
+    ):
+        real = getattr(store, name)
+        monkeypatch.setattr(store, name, lambda *a, _n=name, _r=real, **k: (used.append(_n), _r(*a, **k))[1])
+
+    async def cost(call):
+        used.clear()
+        await call
+        return list(used)
+
+    def commits(names):
+        return [name for name in names if name in ("begin", "claim", "append", "release", "heartbeats")]
+
+    tools = {"refund": {"needs_approval_if": {"argument": "cents", "above": 100}}}
+    async with proxied(store, shop, tools=tools, lease_s=600) as client:
+        assert commits(await cost(client.call_tool("look", {"order": "A"}))) == ["begin", "append"]
+        costs = [await cost(refund(client, f"order-{n}")) for n in range(20)]
+        assert costs[1:] == [["run", "run_page", "begin", "append"]] * 19
+        assert commits(await cost(refund(client, cents=500))) == ["append"]
+        store.decide(waiting(store), "call", "approve")
+        assert commits(await cost(refund(client, cents=500))) == ["claim", "append"]
+        assert commits(await cost(refund(client, cents=500))) == ["append"]
+
+
+@in_a_loop
+async def test_runs_that_nobody_comes_back_for_are_ended(sqlite_store, shop, monkeypatch):
+    store = sqlite_store
+    async with proxied(store, shop, tools={"set_price": {"needs_approval": True}}) as client:
+        await client.call_tool("set_price", {"order": "A", "cents": 1})
+        store.decide(waiting(store), "call", "reject")
+        await refund(client), await refund(client)
+        await client.call_tool("set_price", {"order": "B", "cents": 1})
+    pass_time(monkeypatch, store, minutes=61)
+    async with guard_for(store).running():
+        await until(lambda: list(store.runs("cancelled")))
+    assert [run.status for run in store.runs()] == ["completed", "completed", "cancelled", "waiting"]
+
+
+async def accept(context, params):
+    return types.ElicitResult(action="accept", content={"sure": True})
+
+
+@in_a_loop
+async def test_the_rounds_of_a_call_share_one_approval_and_one_operation_id(sqlite_store, shop):
+    store, tools = sqlite_store, {"confirm_by_rounds": {"needs_approval": True}}
+    async with proxied(store, shop, {"elicitation_callback": accept}, tools=tools) as client:
+
+        async def call(**more):
+            return await client.session.call_tool(
+                "confirm_by_rounds", {"order": "A"}, allow_input_required=True, **more
+            )
+
+        assert why(await call()) == "waiting"
+        store.decide(waiting(store), "call", "approve")
+        state, answers = (await call()).request_state, {"sure": await accept(None, None)}
+        with pytest.raises(MCPError, match="requestState"):
+            await call(input_responses=answers, request_state="forged")
+        rounds = [await call(input_responses=answers, request_state=state) for _ in range(2)]
+        assert [why(each) for each in rounds] == [None, "repeat"]
+        assert text(await client.call_tool("confirm_by_rounds", {"order": "A"})).endswith("confirmed")
+    assert {event.facts["operation_id"] for event in store.events(type="tool.started")} == {
+        shop.payments[0]["id"]
+    }
+    assert (len(shop.paid), state in "".join(store.export())) == (1, False)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@in_a_loop
+async def test_elicitation_sampling_and_list_changes_pass_through(sqlite_store, shop):
+    heard = []
+
+    async def sample(context, params):
+        return types.CreateMessageResult(
+            role="assistant", content=types.TextContent(text="Because."), model="m"
+        )
+
+    async def hear(message):
+        heard.append(message.method)
+
+    options = {"elicitation_callback": accept, "sampling_callback": sample, "message_handler": hear}
+    async with proxied(sqlite_store, shop, {"mode": "legacy", **options}) as client:
+        assert text(await client.call_tool("confirm_in_session", {"order": "A"})) == "Because."
+        await until(lambda: "notifications/tools/list_changed" in heard)
+
+
+@BOTH_ERAS
+@in_a_loop
+async def test_progress_resources_and_the_cancellation_of_a_read_pass_through(sqlite_store, shop, client):
+    progress = []
+
+    async def note(done, total, message):
+        progress.append((done, total))
+
+    async with proxied(sqlite_store, shop, client) as connected:
+        assert (await connected.read_resource("shop://hours")).contents[0].text == "9 to 5"
+        slow = asyncio.create_task(connected.call_tool("look", {"order": "slow"}, progress_callback=note))
+        assert await until(lambda: progress) == [(1, 2)]
+        slow.cancel()
+        assert await until(lambda: shop.cancelled) == ["slow"]
+
+
+@in_a_loop
+async def test_its_runs_are_found_shown_and_explained(tmp_path, shop):
+    db = tmp_path / "runs.db"
+    with firstcause.open(db) as store:
+        async with proxied(store, shop) as client:
+            await refund(client, "A-17"), await refund(client, "declined")
+        paid, declined = (run.run_id for run in store.runs(agent="shop"))
+        assert {hit.run_id for hit in store.search("A-17")} == {paid}
+    shown = command("show", paid, "--db", db).out
+    assert 'refund(order="A-17")' in shown
+    assert "refund returned: paid 5 for A-17" in shown
+    explained = command("why", declined, "--db", db).out
+    assert "first cause" in explained
+    assert "the refund was declined" in explained
