@@ -171,6 +171,8 @@ class AsyncStore:
     receipt = _awaited(Store.receipt)
     cancel = _awaited(Store.cancel)
     reopen = _awaited(Store.reopen)
+    fork = _awaited(Store.fork)
+    fork_run = _awaited(Store.fork_run)
     reclassify = _awaited(Store.reclassify)
 
     causes = _awaited(Store.causes)

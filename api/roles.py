@@ -30,7 +30,7 @@ IN_WORDS: dict[Permission, str] = {
     "read_restricted": "read restricted fields",
     "write": "record or resume runs",
     "decide": "record decisions",
-    "intervene": "cancel or reopen runs, record receipts or correct classifications",
+    "intervene": "cancel, reopen or fork runs, record receipts or correct classifications",
     "export": "export runs",
     "verify": "verify or seal the log",
     "administer": "erase, hold, adopt or rebuild runs",

@@ -21,6 +21,7 @@ from firstcause.api.operations import operation
 from firstcause.api.pages import LISTED, PAGE, After, Limit, each_item
 from firstcause.api.receipts import Outcome, record_receipt
 from firstcause.api.seals import SealOrPath, load_seal
+from firstcause.eventstore.codec import json_safe
 from firstcause.eventstore.events import (
     Attempt,
     Budget,
@@ -61,6 +62,8 @@ from firstcause.projections.run.views import (
     Backlog,
     CallState,
     Clock,
+    Fork,
+    ForkRequest,
     Heartbeats,
     Lease,
     ReadyRun,
@@ -434,6 +437,37 @@ class Store(ABC):
 
     def _append_one(self, run_id: str, kind: str, data: dict[str, Any], **envelope: Any) -> Event:
         return self.append(run_id, [{"type": kind, "data": data, **envelope}])[0]
+
+    # Going back
+
+    @operation(
+        "POST /v1/runs/{run_id}/fork",
+        "intervene",
+        "people",
+        route_name="fork",
+        resend_is_safe=True,
+        timeout_s=None,
+    )
+    @abstractmethod
+    def fork_run(self, run_id: str, request: ForkRequest) -> Fork:
+        """Starts a new run with the history before a step, and closes the run that it comes from."""
+
+    def fork(
+        self,
+        run_id: str,
+        before_step: int | None = None,
+        new_id: str | None = None,
+        system: Any = None,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Fork:
+        """Starts a new run with the history before a step, ready to resume, and closes this one for good.
+
+        The fork knows the writes that were made, and repeats none unasked. `system` replaces the prompt.
+        """
+        given = present(before_step=before_step, new_id=new_id, actor=actor, reason=reason)
+        return self.fork_run(run_id, checked(ForkRequest, system=json_safe(system), **given))
 
     # First causes
 

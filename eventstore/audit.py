@@ -15,7 +15,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import EventQuery, bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
-from firstcause.eventstore.tables import HAPPENED_AT, events, runs
+from firstcause.eventstore.tables import HAPPENED_AT, IS_ORIGINAL, events, runs
 
 # The most selective first.
 _IDS = ("request_id", "tool_call_id")
@@ -90,6 +90,8 @@ def _matching(source: Select[Any], tenant: str, query: EventQuery, index: str | 
 
     conditions = [column(name) == value for name in _FILTERS if (value := getattr(query, name)) is not None]
     conditions += _within(unindexed(events.c.recorded_at if query.recorded else HAPPENED_AT), query)
+    if query.run_id is None:
+        conditions.append(IS_ORIGINAL)
     if index:
         conditions.append(events.c.tenant == tenant)
     return source.where(*conditions)
@@ -214,7 +216,9 @@ def _run_by_run(connection: Connection, tenant: str, after: int, limit: int) -> 
     found: list[Record] = []
     for run in map(RunKey._make, connection.execute(listed.order_by(runs.c.run_no).limit(limit + 1)).all()):
         start = seq if run.run_no == first_run else 0
-        found += log.read_run(connection, run, after=start, until=min(start + limit - len(found), MAX_SEQ))
+        keys = events.c.event_key.between(event_key(run.run_no, start) + 1, event_key(run.run_no, MAX_SEQ))
+        own = log.RECORDS.where(events.c.run_id == run.run_id, keys, IS_ORIGINAL).order_by(events.c.event_key)
+        found += map(log.to_record, connection.execute(own.limit(limit - len(found))).all())
         if len(found) >= limit:
             break
     return found

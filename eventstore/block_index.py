@@ -29,7 +29,8 @@ class Firsts:
         self._seen = _nothing_seen()
 
     def of(self, record: Record) -> int:
-        if record.seq // BLOCK != self._block:
+        # A query that passes over a fork's copies must still find the fork's own events.
+        if record.seq // BLOCK != self._block or record.type == "run.forked":
             self._block, self._seen = record.seq // BLOCK, _nothing_seen()
         firsts = 0
         for bit, value, seen in zip(_BITS, _values_of(record), self._seen, strict=True):

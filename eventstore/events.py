@@ -311,6 +311,15 @@ class ResultFacts(CallFacts, total=False):
     """Its tool's `max_result_chars` when it came, so that a later limit changes no past."""
 
 
+class InheritanceFacts(TypedDict, total=False):
+    """What a call of a fork, or of a run below it, did about the writes of earlier runs."""
+
+    uses: list[Any]
+    """The run, step and call id of the earlier write that it stands for."""
+    overrides: str
+    """Its tool, if it was made in spite of an earlier write."""
+
+
 class FailureFacts(TypedDict, total=False):
     sig: str
     """The fingerprint of the error."""
@@ -382,6 +391,11 @@ class RunStarted(NewEvent):
         mode: Mode
         parent: dict[str, Any] | None
         not_for_workers: bool
+        fork: str | None
+        """The fork whose known writes bind it: this run itself, or the one at the top."""
+        forked_from: str
+        system: bool
+        """Its data has the fork's own `system` prompt."""
 
 
 class RunLabelled(NewEvent):
@@ -466,6 +480,8 @@ class ApprovalRequested(CallEvent):
     class Facts(CallFacts, total=False):
         anew: bool
         """The call was refused since its last decision, and needs another."""
+        earlier: dict[str, Any]
+        """The write of an earlier run over which a fork asks, as `EarlierWrite` has it."""
 
 
 class DecisionRecorded(CallEvent):
@@ -505,7 +521,7 @@ class ToolStarted(CallEvent):
 
     is_intent = True
 
-    class Facts(CallFacts, total=False):
+    class Facts(CallFacts, InheritanceFacts, total=False):
         attempt: int
         operation_id: str
         epoch: int

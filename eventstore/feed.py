@@ -27,7 +27,7 @@ from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
-from firstcause.eventstore.tables import BODY_OF_EVENT, bodies, events, feed, runs
+from firstcause.eventstore.tables import BODY_OF_EVENT, IS_ORIGINAL, bodies, events, feed, runs
 
 RUNS_AT_ONCE = 200
 _FILTERED_WINDOW = 5000
@@ -161,6 +161,8 @@ def read(
     last = min(first + (_FILTERED_WINDOW if filters else limit) - 1, end)
     window = {"tenant": tenant, "start": start, "first": first, "last": last}
     matches = [unindexed(events.c[name]) == value for name, value in filters.items()]
+    if "run_id" not in filters:
+        matches.append(IS_ORIGINAL)
     sizes: Sequence[Any] = connection.execute(_SIZES.where(*matches).limit(limit), window).all()
     if not sizes:
         return [], last

@@ -4,11 +4,14 @@ from typing import Any, Literal, TypedDict
 
 from firstcause.eventstore.events import (
     Budget,
+    CallEvent,
     CallRef,
     Count,
+    InheritanceFacts,
     Moment,
     Name,
     NewEvent,
+    ResultFacts,
     TakeoverFacts,
     ToolSpec,
 )
@@ -44,6 +47,8 @@ class ResumeRefusedData(Frozen):
 
 class WriteRepeatedData(Frozen):
     first_seq: Count
+    first_run_id: Name | None = None
+    """Set if the other write is that of a later fork."""
 
 
 class AdminData(Frozen):
@@ -51,6 +56,40 @@ class AdminData(Frozen):
 
     actor: Name | None = None
     reason: str | None = None
+
+
+class RunForkedData(AdminData):
+    before_step: Count
+    tools: list[ToolSpec] = []
+    """The declarations that the source has had since the fork point."""
+    deadline: Moment | None = None
+    budget: Budget | None = None
+
+
+class RunSupersededData(AdminData):
+    fork_id: Name
+
+
+class WriteKnownData(Frozen):
+    arguments: Any = None
+    compared_as: list[Any] = []
+    """The other forms of its arguments by which it is the same write as another."""
+    result: Any = None
+    truncated: bool = False
+    result_lost: bool = False
+
+
+class WriteInheritedData(Frozen):
+    result: Any = None
+    truncated: bool = False
+    result_lost: bool = False
+    name: Name | None = None
+    """With `arguments`, if no earlier event named the call so."""
+    arguments: Any = None
+
+
+class InheritanceUsedData(Frozen):
+    child_id: Name
 
 
 class CauseLink(Frozen):
@@ -142,6 +181,69 @@ class WriteRepeated(PermanentEvent):
     data: WriteRepeatedData
 
     is_error = True
+
+
+class RunForked(OwnEvent):
+    """Ends a fork's copied history. The run's own events follow."""
+
+    type: Literal["run.forked"] = "run.forked"
+    data: RunForkedData
+
+    class Facts(TakeoverFacts, total=False):
+        before_step: int
+        request: str
+        """A digest of what was asked for, by which the same request again is known."""
+
+
+class RunSuperseded(PermanentEvent):
+    """A fork has taken the run's place, so the run is closed for good."""
+
+    type: Literal["run.superseded"] = "run.superseded"
+    data: RunSupersededData
+
+
+class WriteKnown(OwnEvent):
+    """Tells a fork of one write of an earlier run of its family. Its `at` is the time of that write."""
+
+    type: Literal["write.known"] = "write.known"
+    data: WriteKnownData
+
+    class Facts(TypedDict, total=False):
+        copied: str
+        fork: str
+        """The fork that it was written for. A later fork's history has it too, without its content."""
+        of: list[Any]
+        """The write's run, step and call id."""
+        anchor: list[Any] | None
+        """The run and seq of the event that ended it, or ended the top run's call above it."""
+        tool: str | None
+        operation_id: str | None
+        ending: Literal["done", "answered", "unsettled", "refused"]
+        """`answered`: a person answered a tool that has no function."""
+        repeatable: bool
+        delegates: bool
+        """It has child runs, whose writes are known by themselves."""
+        fps: list[str]
+        """Its fingerprints, under the key of this fork."""
+        bearing: Literal["later", "retry", "earlier", "none"]
+        """What it means for the fork's calls: see `projections/run/inheritance.py`."""
+
+
+class WriteInherited(OwnEvent, CallEvent):
+    """Answers a call with the result of the same write in an earlier run. Nothing ran."""
+
+    type: Literal["write.inherited"] = "write.inherited"
+    data: WriteInheritedData
+
+    class Facts(ResultFacts, InheritanceFacts, total=False):
+        pass
+
+
+class InheritanceUsed(PermanentEvent):
+    """A run below the fork has acted on what the fork knows. It has the `InheritanceFacts` of that call."""
+
+    type: Literal["inheritance.used"] = "inheritance.used"
+    data: InheritanceUsedData
 
 
 class RunErased(PermanentEvent):

@@ -19,6 +19,9 @@ NO_HASH = bytes(32)
 SEQ_BITS = 24
 MAX_SEQ = 2**SEQ_BITS - 1
 
+COPIED = "copied"
+"""The first fact of an event that a fork has from another run. It names that run."""
+
 Facts = TypeVar("Facts", default=dict[str, Any])
 
 

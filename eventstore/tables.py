@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text, and_, func
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    and_,
+    func,
+    literal,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -28,6 +40,7 @@ runs = Table(
     *columns(
         BigInteger, "spent_steps", "spent_tokens", "spent_usd", "budget_steps", "budget_tokens", "budget_usd"
     ),
+    *columns(Text, "forked_from", "forked_to", "fork_id"),
     *columns(LargeBinary, "hash", "salt"),
     *columns(Boolean, "needs_person", "erased", "legal_hold", "needs_adoption", "unfed", "interrupted"),
     Column("unexplained", Boolean),  # unused since format 0002
@@ -46,6 +59,12 @@ events = Table(
 
 HAPPENED_AT = func.coalesce(events.c.at, events.c.recorded_at)
 """An event's `at`, spelt as in its index. That of a run is `runs.started_at`."""
+
+_OF_A_COPY = b'{"copied":'
+IS_ORIGINAL = func.substr(events.c.facts, 1, len(_OF_A_COPY)).is_distinct_from(
+    literal(_OF_A_COPY, LargeBinary)
+)
+"""It is no fork's copy of another run's event. A column for this would cost every append."""
 
 bodies = Table(
     "bodies",

@@ -30,7 +30,7 @@ from firstcause.eventstore.events import Parent
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import bad_cursor, from_cursor
 from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS, event_key
-from firstcause.eventstore.tables import events, runs
+from firstcause.eventstore.tables import IS_ORIGINAL, events, runs
 from firstcause.projections.run.readiness import may_need_person, ready_at
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
@@ -77,6 +77,9 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "parent_id": parent.get("run_id"),
         "parent_step": parent.get("step"),
         "parent_call_id": parent.get("tool_call_id"),
+        "forked_from": state.forked_from,
+        "forked_to": state.forked_to,
+        "fork_id": state.fork_id,
         "erased": state.erased,
         "legal_hold": state.legal_hold,
         "ready_at": None if state.is_run_by_a_call else ready_at(state),
@@ -293,7 +296,7 @@ def _is_among(run_nos: list[int]) -> ColumnElement[bool]:
 def _has_event(tenant: str, column: str, value: str) -> ColumnElement[bool]:
     first = runs.c.run_no * 2**SEQ_BITS
     in_run = (events.c.run_id == runs.c.run_id, events.c.event_key.between(first, first + MAX_SEQ))
-    return exists().where(*in_run, events.c.tenant == tenant, indexed(column, value))
+    return exists().where(*in_run, events.c.tenant == tenant, indexed(column, value), IS_ORIGINAL)
 
 
 def _runs_with(

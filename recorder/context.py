@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.run.digests import digest
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
@@ -43,7 +44,9 @@ class CallContext:
 
     def child_id(self, name: str = "child") -> str:
         """The same on every attempt, so a retry finds the child that the first attempt began."""
-        return f"{self.operation_id}-{name}"
+        # A fork may send a write again under its first operation id, whose children are closed.
+        own = "-" + digest(b"", self.run_id, 4) if self.held.in_fork else ""
+        return f"{self.operation_id}{own}-{name}"
 
     def child(self, name: str = "child", **options: Unpack["StartOptions"]) -> "Run":
         """Starts or resumes this call's child run. `name` tells several children of one call apart."""

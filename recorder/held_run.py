@@ -57,6 +57,7 @@ class HeldRun:
         self.open_child = open_child
         """Given from above, since a run is made of calls and a call can open a run."""
         self.lease_s = 0.0
+        self.in_fork = False
         self.deadline: datetime | None = None
         self.parent_deadline: datetime | None = None
         self.cancelled: str | None = None

@@ -186,6 +186,7 @@ class Opener:
         held = self.held
         self.journal.epoch, held.lease_s = lease.epoch, lease.lease_s
         held.deadline, held.parent_deadline = lease.deadline, lease.parent_deadline
+        held.in_fork = lease.in_fork
         self.journal.fold_from_the_start(lease.events)
         for each in lease.settling:
             held.first_seen[each.step, each.tool_call_id, each.attempt] = time.monotonic() - each.seconds

@@ -15,7 +15,7 @@ from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, draft_all
 from firstcause.projections.providers import provider_of_format
-from firstcause.projections.run.views import Lease, State
+from firstcause.projections.run.views import Fork, ForkRequest, Lease, State
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.store import Claim, LeaseTerms
 
@@ -95,6 +95,12 @@ class Caller:
             each.model_copy(update={"actor": each.actor or self.token.name}) for each in claim.decisions
         ]
         return self.store.claim(run_id, claim.model_copy(update={"decisions": signed}))
+
+    def fork_run(self, run_id: str, request: ForkRequest) -> Fork:
+        """Whoever may reopen a run may fork it. Telling the model something new is a writer's business."""
+        self.require("intervene" if request.system is None else "write")
+        signed = request.model_copy(update={"actor": request.actor or self.token.name})
+        return self.store.fork_run(run_id, signed)
 
     def _admitted(self, events: list[Any]) -> list[Any]:
         self.require_to_append(map(_type_of, events))

@@ -38,7 +38,11 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
         out.wrapped([], Span(f"{what} Undo one at the service, then record that:", "bad"))
         ids, step = [run.run_id, repeated.tool_call_id, "applied"], ["--step", str(repeated.step)]
         out.line("    ", Span(cli.command("receipt", ids=ids, options=[*step, "--reason", "TEXT"]), "name"))
-    if state.cancellation and not run.erased:
+    if state.forked_to:
+        out.line()
+        out.wrapped([], "The run is closed for good, as a fork has taken its place:")
+        out.line("    ", Span(cli.command("show", ids=[state.forked_to]), "name"))
+    elif state.cancellation and not run.erased:
         out.line()
         out.wrapped([], "Nothing runs until a new message comes, or the run is reopened:")
         out.line("    ", Span(cli.command("reopen", ids=[run.run_id]), "name"))
@@ -91,6 +95,11 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
     cli.out.wrapped(["    "], narration.call_words(call.tool, arguments, None))
     if call.repeats:
         cli.out.wrapped(["    "], Span(f"Approving it may repeat a write: {call.repeats}.", "bad"))
+    if earlier := call.earlier:
+        [known] = store.event_page(
+            EventQuery(run_id=earlier.fork_id, after_seq=earlier.seq - 1), limit=1
+        ).items
+        cli.out.wrapped(["    "], f"Earlier: {narration.summary(known, None)}")
     # With its step, a command that is typed later cannot reach a newer call that reuses the id.
     step = ("--step", str(next.step))
     if next.action == "query_receipt":

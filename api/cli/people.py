@@ -1,4 +1,4 @@
-"""What a person tells a run: `decide`, `withdraw`, `receipt`, `cancel`, `reopen` and `reclassify`."""
+"""What a person tells a run: `decide`, `withdraw`, `receipt`, `cancel`, `reopen`, `fork` and `reclassify`."""
 
 from typing import Annotated, Any, Literal
 
@@ -19,6 +19,7 @@ from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Action, Category, Location
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import present
+from firstcause.projections.run.views import Fork
 from firstcause.recorder.schemas import Mismatch, arguments_in
 
 CallId = Annotated[str, typer.Argument(metavar="CALL", help="The tool call's id.")]
@@ -123,6 +124,36 @@ def reopen(
     limits = present(steps=steps, tokens=tokens, usd=usd)
     budget, store = checked(Budget, **limits) if limits else None, cli.open()
     _report(cli, store, store.reopen(run, actor=actor or login_name(), reason=reason, budget=budget))
+
+
+def fork(
+    cli: Cli,
+    run: RunId,
+    before_step: Annotated[
+        int | None,
+        typer.Option(
+            "--before-step", min=0, metavar="N", help="The step to ask again. By default, the newest."
+        ),
+    ] = None,
+    new_id: Annotated[
+        str | None, text_option("--new-id", "The fork's id. By default, a random one.", "ID")
+    ] = None,
+    system: Annotated[
+        str | None, text_option("--system", "A system prompt in place of the run's.", "TEXT")
+    ] = None,
+    reason: Reason = None,
+    actor: Actor = None,
+) -> None:
+    """Start a new run from before a step, and close this one. No write is made twice."""
+    store = cli.open()
+    made = store.fork(run, before_step, new_id, system, actor=actor or login_name(), reason=reason)
+
+    def in_words(made: Fork) -> None:
+        began = f"Run {made.run_id} goes on from before step {made.before_step}"
+        cli.out.wrapped([], f"{began}, and run {made.forked_from} is closed.")
+        print_next(cli, store, store.run(made.run_id), store.state(made.run_id))
+
+    cli.print(made, in_words)
 
 
 def reclassify(

@@ -27,6 +27,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "receipt": "people:receipt",
         "cancel": "people:cancel",
         "reopen": "people:reopen",
+        "fork": "people:fork",
         "reclassify": "people:reclassify",
         "label": "labels:label",
     },

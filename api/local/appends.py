@@ -13,10 +13,11 @@ from firstcause.api.local.children import cancel_below
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.eventstore.events import RunHalted, RunHaltedData
+from firstcause.eventstore.events import RunHalted, RunHaltedData, ToolStarted
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
+from firstcause.projections.run import rules
 from firstcause.recorder.store import AppendRequest
 
 
@@ -103,11 +104,22 @@ def commit(store: LocalBase, pending: Append) -> list[Event]:
             with store.writer.locked(store.author, refusal.data["run_id"]) as locked:
                 if not locked.change.state.halted:
                     locked.change.append_own(RunHalted(data=RunHaltedData(reason=refusal.data["halted"])))
+        if "earlier_write" in refusal.data and (pending.expected_seq is None or len(pending.drafts) == 1):
+            _answer_instead(store, pending)
         raise
     for event in stored:
         if event.type == "run.cancelled":
             cancel_below(store, event)
     return stored
+
+
+def _answer_instead(store: LocalBase, refused: Append) -> None:
+    """In a transaction of its own, since a writer takes any start that is not refused as leave to act."""
+    with store.writer.locked(store.author, refused.run_id) as locked:
+        rules.check_epoch(locked.change.state, refused.epoch)
+        for draft in refused.drafts:
+            if isinstance(draft.event, ToolStarted):
+                locked.change.answer_instead(draft.event)
 
 
 def observe(store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:

@@ -2,10 +2,14 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from firstcause.api.local import echoes
+from sqlalchemy import Connection, Row
+
+from firstcause.api.local import echoes, inheriting
 from firstcause.api.local.budgets import check_budgets
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
@@ -20,15 +24,17 @@ from firstcause.eventstore.events import (
     RunCancelled,
     RunCancelledData,
     RunStarted,
+    ToolStarted,
 )
 from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
-from firstcause.eventstore.records import MAX_SEQ, Record, chain_hash, read_event, to_event
+from firstcause.eventstore.records import MAX_SEQ, Record, chain_hash, read_event, to_event, upcast
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
-from firstcause.projections.run.decide import Decider
+from firstcause.projections.run.calls import CallKey
+from firstcause.projections.run.decide import NEWS_OF_A_WRITE, Decider
 from firstcause.projections.run.decide_tool_events import EXPIRED, ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve, wakes
@@ -52,6 +58,10 @@ class Change:
         """The epoch and worker of a run that is held from its first event."""
         self.wakes_ancestors = False
         """A person has acted on a child run, for which the run at the top may be parked."""
+        self.for_the_fork: list[dict[str, Any]] = []
+        """What this run did about the known writes of the fork above it, which that fork must note."""
+        self.late_calls: dict[CallKey, None] = {}
+        """The calls of a closed run that have had news, which its fork must hear."""
         self.whole_log: list[Record] | None = None
         """The run's events before this change, if all of them have been read. None is then read again."""
         self._author = author
@@ -106,9 +116,34 @@ class Change:
                     added[draft.event.id] = self._records[count]
         return [stored[seq] for seq in sorted(stored)]
 
-    def append_own(self, event: NewEvent) -> Event:
+    def append_own(self, event: NewEvent, facts: Mapping[str, Any] | None = None) -> Event:
         """Adds one of the events that only the store writes."""
-        return self._add(draft_own(event), None)[self.state.seq]
+        return self._add(draft_own(event), None, facts=facts)[self.state.seq]
+
+    def append_copy(self, original: Record, facts: dict[str, Any], text: bytes) -> None:
+        """Adds another run's event to a fork's history. It has been judged, so it is not judged again."""
+        record = replace(original, run_id=self.state.run_id, seq=self.state.seq + 1, facts=facts)
+        record.at = None if record.seq == 1 else original.happened_at
+        record.recorded_at, record.recorded_by = self._now, self._author.name
+        if record.type in run_index.LABELLING:
+            labels = codec.loads(text).get("labels", {})
+            self._labels += run_index.label_rows(self._author.tenant, self.head.run, labels)
+        self._seal(record, text)
+        evolve(self.state, upcast(record))
+
+    @property
+    def reaches_other_runs(self) -> bool:
+        """It can then be stored only under the run's lock, in one transaction with theirs."""
+        return bool(self.wakes_ancestors or self.for_the_fork or self.late_calls)
+
+    @property
+    def heir(self) -> inheriting.Heir:
+        return inheriting.Heir(self.head, self._author.tenant, self.connect, self._records, self.event_at)
+
+    def answer_instead(self, start: ToolStarted) -> None:
+        """After a fork has refused this start: stores the call's inherited result, or the question."""
+        if answer := self.heir.in_place_of(start):
+            self.append_own(*answer)
 
     def enforce_deadline(self) -> bool:
         """Cancels a run whose deadline passed with no worker to see it, before anything can undo that."""
@@ -148,7 +183,13 @@ class Change:
                 "an admin must adopt it first",
             )
 
-    def _add(self, draft: Draft, epoch: int | None, error: Record | None = None) -> dict[int, Event]:
+    def _add(
+        self,
+        draft: Draft,
+        epoch: int | None,
+        error: Record | None = None,
+        facts: Mapping[str, Any] | None = None,
+    ) -> dict[int, Event]:
         if draft.event.type in MAY_ECHO:
             recent = partial(self._recent, draft.event.caused_by)
             draft = echoes.unechoed(
@@ -156,6 +197,10 @@ class Change:
             )
         event, state = draft.event, self.state
         record = self._envelope(event)
+        if facts:
+            record.facts.update(facts)
+        if state.fork_id and type(event) is ToolStarted:
+            record.facts.update(self.heir.check_start(event))
         if draft.original:
             record.facts["as_sent"] = digest(self.head.salt, draft.original.data)
         outcome = self.decider(epoch).decide(event, record)
@@ -177,8 +222,11 @@ class Change:
             self._labels += run_index.label_rows(self._author.tenant, self.head.run, event.data.labels)
         if type(event) is RunStarted:
             record.facts.update(self.first_lease)
+            if event.data.parent and event.data.mode == "guarded":
+                with self.connect() as connection:
+                    record.note({"fork": inheriting.fork_above(connection, record.tenant, event.data.parent)})
         erased = state.erased
-        self._seal(record, draft)
+        self._seal(record, draft.text, draft.restricted)
         evolve(state, record)
         if self.head.leased and event.type in ("run.completed", "run.failed") and not record.late:
             self.set_lease(None)
@@ -194,6 +242,21 @@ class Change:
                 else ErrorClassified(caused_by=record.id, data=outcome, **links)
             )
             stored |= self._add(draft_own(finding), None, record)
+        if state.fork_id or state.forked_to:
+            stored |= self._follow_in_a_family(record)
+        return stored
+
+    def _follow_in_a_family(self, record: Record) -> dict[int, Event]:
+        state = self.state
+        if state.forked_to:
+            if record.tool_call_id is not None and record.type in NEWS_OF_A_WRITE:
+                self.late_calls[record.step or 0, record.tool_call_id] = None
+            return {}
+        if state.fork_id != state.run_id and (used := inheriting.use_in(record)):
+            self.for_the_fork.append(used)
+        stored: dict[int, Event] = {}
+        for event, facts in self.heir.answers_after(record):
+            stored |= self._add(draft_own(event), None, facts=facts)
         return stored
 
     def _check_can_run(self, approval: Record) -> None:
@@ -272,9 +335,9 @@ class Change:
             self._author.name,
         )
 
-    def _seal(self, record: Record, draft: Draft) -> None:
-        content = bodies.new_body(draft.text, self.head.salt if record.seq == 1 else None)
-        restricted = None if draft.restricted is None else bodies.new_body(draft.restricted)
+    def _seal(self, record: Record, text: bytes, restricted_text: bytes | None = None) -> None:
+        content = bodies.new_body(text, self.head.salt if record.seq == 1 else None)
+        restricted = None if restricted_text is None else bodies.new_body(restricted_text)
         if self.state.erased:
             content = bodies.withheld(content.digest)
             restricted = restricted and bodies.withheld(restricted.digest)
@@ -333,3 +396,11 @@ class Change:
             rows.update(snapshots.take_snapshot(head.run, state))
             head.saved_seq = state.seq
         return Commit(*head.run, self._follows, state.seq, columns, rows, flags=("unfed",))
+
+
+@dataclass(frozen=True)
+class Locked:
+    change: Change
+    connection: Connection
+    row: Row[Any]
+    """The run's row before the change, with `held` and the database's `now`."""

@@ -8,9 +8,9 @@ from typing import Any
 from sqlalchemy import update
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.change import Locked
 from firstcause.api.local.children import follow_ancestors, has_progressed_below
 from firstcause.api.local.messages import Delivery, drafts_before, queued_drafts
-from firstcause.api.local.writer import Locked
 from firstcause.eventstore import clock
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import CallRef, RunHalted, RunHaltedData, RunReopened, RunReopenedData
@@ -206,6 +206,7 @@ def _lease(locked: Locked, terms: LeaseTerms, **more: Any) -> Lease:
         lease_s=terms.lease_s,
         crashes=state.crashes,
         settling=settling,
+        in_fork=state.fork_id is not None,
         deadline=None if state.deadline is None else clock.to_time(state.deadline),
         **more,
     )

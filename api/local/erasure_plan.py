@@ -1,10 +1,12 @@
 """Which runs an erasure takes, and which it spares and why."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from firstcause.api.pages import each_item
-from firstcause.api.store import Store
+from firstcause.api.store import Store, runs_below
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
@@ -12,7 +14,14 @@ from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary
 
 # What is done about a run does not make it younger. Else each backup would put its erasure off.
-_ABOUT_A_RUN = ("restricted.read", "hold.placed", "hold.lifted", "run.labelled", "run.erased")
+_ABOUT_A_RUN = (
+    "restricted.read",
+    "hold.placed",
+    "hold.lifted",
+    "run.labelled",
+    "run.erased",
+    "run.superseded",
+)
 _LOOKED_AT = 10
 
 
@@ -27,8 +36,12 @@ def why_spared(run: RunSummary | RunState) -> SparedRun | None:
     return None
 
 
+def _above(run: RunSummary) -> str | None:
+    return run.parent.run_id if run.parent else run.forked_from
+
+
 class Plan:
-    """The chosen runs and all their descendants, each parent before its children."""
+    """The chosen runs, their descendants and the forks that hold copies of them, in that order."""
 
     def __init__(self, store: Store, request: EraseRequest) -> None:
         self._store = store
@@ -36,11 +49,12 @@ class Plan:
         self._only = None if request.only is None else set(request.only)
         self._seen: set[str] = set()
         self._shields: dict[str, SparedRun | None] = {}
+        self._kept_by_forks: dict[str, SparedRun | None] = {}
         self.to_erase: list[ErasedRun] = []
         self.spared: list[SparedRun] = []
         self.already_erased = 0
         for chosen in self._chosen(request):
-            family = [chosen]
+            family = deque([chosen])
             while family:
                 run = family.pop()
                 # A writer may name any parent, so the links can form a circle.
@@ -48,17 +62,48 @@ class Plan:
                     self._seen.add(run.run_id)
                     self._judge(run)
                     family += store.runs(parent_id=run.run_id, newest_first=True)
+                    family.extendleft(islice(self._forks_after(run), 1))
         self._shields.clear()
 
     def spared_since(self, run: ErasedRun) -> SparedRun | None:
         """A long erasure must heed a hold that an ancestor was put under after the plan was made."""
-        return self._spared_by_an_ancestor(run.run_id, run.parent_id)
+        return self._spared_by_an_ancestor(run.run_id, run.parent_id or run.forked_from)
 
     def _chosen(self, request: EraseRequest) -> Iterable[RunSummary]:
         if request.run_id is not None:
             return [self._store.run(request.run_id)]
         found = self._store.runs(labels=request.labels, until=request.before)
-        return (run for run in found if request.before is None or self._is_older(run, request.before))
+        if (before := request.before) is None:
+            return found
+        # A fork goes with its source, so a chat that went on in a fork is as young as that fork.
+        return (
+            run
+            for run in found
+            if all(self._is_older(each, before) for each in (run, *self._forks_after(run)))
+        )
+
+    def _forks_after(self, run: RunSummary) -> Iterator[RunSummary]:
+        """Each has a copy of the run's history, or of its writes."""
+        seen = {run.run_id}
+        while run.forked_to and run.forked_to not in seen and (fork := self._find(run.forked_to)):
+            seen.add(fork.run_id)
+            yield (run := fork)
+
+    def _spared_by_a_fork(self, run: RunSummary) -> SparedRun | None:
+        """To call a run erased while a copy stays would be a false assurance."""
+        if run.forked_to is None:
+            return None
+        if run.forked_to not in self._kept_by_forks:
+            holders = (
+                each
+                for fork in self._forks_after(run)
+                for each in (fork, *runs_below(self._store, fork.run_id))
+            )
+            self._kept_by_forks[run.forked_to] = next(filter(None, map(why_spared, holders)), None)
+        if kept := self._kept_by_forks[run.forked_to]:
+            detail = f"its fork {kept.run_id} has a copy, and {kept.detail}"
+            return SparedRun(run_id=run.run_id, why=kept.why, detail=detail)
+        return None
 
     def _is_older(self, run: RunSummary, time: datetime) -> bool:
         if run.updated_at < time:
@@ -71,11 +116,21 @@ class Plan:
         parent_id = run.parent.run_id if run.parent else None
         if run.erased:
             self.already_erased += 1
-        elif spared := why_spared(run) or self._spared_by_an_ancestor(run.run_id, parent_id):
+        elif (
+            spared := why_spared(run)
+            or self._spared_by_an_ancestor(run.run_id, _above(run))
+            or self._spared_by_a_fork(run)
+        ):
             self.spared.append(spared)
         elif self._only is None or run.run_id in self._only:
             self.to_erase.append(
-                ErasedRun(run_id=run.run_id, parent_id=parent_id, events=run.seq, updated_at=run.updated_at)
+                ErasedRun(
+                    run_id=run.run_id,
+                    parent_id=parent_id,
+                    forked_from=run.forked_from,
+                    events=run.seq,
+                    updated_at=run.updated_at,
+                )
             )
 
     def _spared_by_an_ancestor(self, run_id: str, parent_id: str | None) -> SparedRun | None:
@@ -92,7 +147,7 @@ class Plan:
         line: dict[str, RunSummary] = {}
         while name and name not in self._shields and name not in line and (parent := self._find(name)):
             line[name] = parent
-            name = parent.parent.run_id if parent.parent else None
+            name = _above(parent)
         shield = self._shields.get(name or "")
         for name, ancestor in reversed(line.items()):
             own = why_spared(ancestor)

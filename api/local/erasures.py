@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.change import Locked
 from firstcause.api.local.erasure_plan import Plan, why_spared
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
@@ -66,7 +67,7 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
         change = locked.change
         if change.state.erased:
             return None
-        if spared := why_spared(change.state):
+        if spared := why_spared(change.state) or _spared_by_its_fork(store, locked):
             return spared
         if locked.row.seq != row.seq:
             kept = _to_keep(locked.connection, key, locked.row)
@@ -76,6 +77,17 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
         change.columns["salt"] = None
         change.head.salt = b""
     return run
+
+
+def _spared_by_its_fork(store: LocalBase, locked: Locked) -> SparedRun | None:
+    """A run goes only after its fork, which may have been made, or spared, since the plan was."""
+    fork_id = locked.change.state.forked_to
+    named = {"tenant": store.tenant, "run_id": fork_id}
+    fork = locked.connection.execute(store.writer.find_run, named).first() if fork_id else None
+    if fork is None or fork.erased:
+        return None
+    detail = f"its fork {fork_id} has a copy, and was not erased"
+    return SparedRun(run_id=locked.row.run_id, why="legal_hold" if fork.legal_hold else "open", detail=detail)
 
 
 def place_hold(store: LocalBase, run_id: str, *, reason: str, actor: str | None = None) -> RunSummary:

@@ -6,6 +6,7 @@ from typing import Any
 from firstcause.eventstore.block_index import Firsts
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.policy import Policy
+from firstcause.projections.run.inheritance import Inheritance
 from firstcause.projections.run.state import RunState
 from firstcause.projections.snapshots import Connect, StoredCalls
 
@@ -31,6 +32,7 @@ class Head:
     leased: bool
     needs_adoption: bool
     firsts: Firsts = field(default_factory=Firsts)
+    inheritance: Inheritance | None = None
 
     def use_archive(self, connect: Connect) -> None:
         if self.saved_seq:

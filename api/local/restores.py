@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.change import Locked
 from firstcause.api.local.erasures import admin_data, remove_content
-from firstcause.api.local.writer import Locked
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.database import Commit
 from firstcause.eventstore.errors import Refused
@@ -102,7 +102,7 @@ def adopt(store: LocalBase, run_id: str, *, reason: str, actor: str | None = Non
 def _may_have_gone_on(state: RunState) -> bool:
     """A failed or cancelled run can be resumed, so elsewhere it may have been, and its writes be done."""
     finished = state.phase == "completed" and not (state.next_turn or state.queued or state.calls.open())
-    return state.guarded and not state.erased and not finished
+    return state.guarded and not (state.erased or state.forked_to or finished)
 
 
 def _check_readable(state: RunState) -> None:

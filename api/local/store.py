@@ -12,6 +12,7 @@ from firstcause.api.local import (
     exports,
     feed,
     first_causes,
+    forks,
     leases,
     rebuilds,
     restores,
@@ -61,6 +62,8 @@ class LocalStore(LocalBase):
     state = runs.state
     call = runs.call
     transcript = runs.transcript
+
+    fork_run = forks.fork_run
 
     causes = first_causes.causes
     cause_groups = first_causes.cause_groups

@@ -5,20 +5,22 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, bindparam, select
 
 from firstcause.api.local.budgets import runs_above
-from firstcause.api.local.change import Change
+from firstcause.api.local.change import Change, Locked
 from firstcause.api.local.head import Author, Head
+from firstcause.api.local.late_writes import pass_on
 from firstcause.eventstore.bodies import SALT_BYTES
 from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.group_commit import GroupCommit
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.own_events import RunWoken, RunWokenData
+from firstcause.eventstore.own_events import InheritanceUsed, InheritanceUsedData, RunWoken, RunWokenData
 from firstcause.eventstore.records import NO_HASH, Record
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
@@ -52,14 +54,6 @@ class _Guess:
     def settle(self, committed: bool) -> list[Event] | None:
         self.slot.head, self.slot.shared = (self.head, False) if committed else (None, True)
         return self.stored if committed else None
-
-
-@dataclass(frozen=True)
-class Locked:
-    change: Change
-    connection: Connection
-    row: Row[Any]
-    """The run's row before the change, with `held` and the database's `now`."""
 
 
 def no_such_run(run_id: str, advice: str = "") -> Refused:
@@ -142,7 +136,7 @@ class Writer:
             stored = make(change)
         except Refused:
             return None
-        commit = None if change.wakes_ancestors else change.to_commit()
+        commit = None if change.reaches_other_runs else change.to_commit()
         return None if commit is None else _Guess(slot, head, commit, stored)
 
     @contextmanager
@@ -165,6 +159,10 @@ class Writer:
                     self._database.apply(connection, commit)
                     if change.wakes_ancestors:
                         self._wake_ancestor(connection, author, head.state)
+                    if change.for_the_fork:
+                        self._tell_the_fork(connection, author, change)
+                    if change.late_calls:
+                        pass_on(partial(self.also, connection, author), run_id, list(change.late_calls))
                 if change.columns.get("lease_until"):  # the next change is most likely its new holder's
                     slot.shared = False
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
@@ -176,26 +174,40 @@ class Writer:
         stored = {}
         with self._database.writing() as connection:
             for run_id, make in makes.items():
-                row = self._lock(connection, author.tenant, run_id, create=True)
-                if not row.seq:
-                    head, _ = _load(connection, row)
-                    change = Change(head, author, lambda: nullcontext(connection), held=False)
-                    stored[run_id] = make(change)
-                    if commit := change.to_commit():
-                        self._database.apply(connection, commit)
+                with self.also(connection, author, run_id, create=True) as locked:
+                    if not locked.row.seq:
+                        stored[run_id] = make(locked.change)
         return stored
+
+    @contextmanager
+    def also(
+        self, connection: Connection, author: Author, run_id: str, create: bool = False
+    ) -> Iterator[Locked]:
+        """`locked`, in an open transaction. Lock a child before its parent, and a run before its fork."""
+        row = self._lock(connection, author.tenant, run_id, create)
+        head, _ = _load(connection, row)
+        head.leased, head.needs_adoption = row.lease_until is not None, row.needs_adoption
+        change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
+        yield Locked(change, connection, row)
+        if commit := change.to_commit():
+            self._database.apply(connection, commit)
+
+    def _tell_the_fork(self, connection: Connection, author: Author, child: Change) -> None:
+        """So that no two runs below a fork are answered with the same write."""
+        with self.also(connection, author, child.state.fork_id or "") as fork:
+            for used in child.for_the_fork:
+                fork.change.append_own(
+                    InheritanceUsed(data=InheritanceUsedData(child_id=child.state.run_id)), used
+                )
 
     def _wake_ancestor(self, connection: Connection, author: Author, child: RunState) -> None:
         """In the child's transaction, so that no crash leaves a decision that no worker comes for."""
         for above in list(runs_above(connection, author.tenant, child)):
             row = self._lock(connection, author.tenant, above.run_id, create=False)
             if row.parent_call_id is None:
-                head, _ = _load(connection, row)
-                if head.state.phase == "running" and (head.state.parked or row.held):
-                    change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
-                    change.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
-                    if commit := change.to_commit():
-                        self._database.apply(connection, commit)
+                with self.also(connection, author, above.run_id) as top:
+                    if top.change.state.phase == "running" and (top.change.state.parked or row.held):
+                        top.change.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
                 return
 
     @contextmanager

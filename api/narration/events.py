@@ -29,12 +29,18 @@ _ADMINISTERED = {
     "hold.lifted": "legal hold lifted",
     "restricted.read": "restricted fields read",
 }
+_ENDINGS = {
+    "done": "took effect",
+    "answered": "was answered by a person",
+    "unsettled": "may have taken effect",
+    "refused": "was refused",
+}
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(ERRORS, "bad"),
     **dict.fromkeys(
         ("approval.requested", "run.cancelled", "run.reopened", "run.resumed", "run.erased"), "warn"
     ),
-    "x.dropped": "warn",
+    **dict.fromkeys(("x.dropped", "run.forked", "run.superseded", "write.inherited"), "warn"),
     **dict.fromkeys(("run.completed", "decision.recorded", "receipt.checked"), "good"),
     **dict.fromkeys(("model.requested", "tool.started", "error.classified"), "dim"),
 }
@@ -48,6 +54,7 @@ def summary(event: Event, limit: int | None = BRIEF) -> str:
     """`limit` bounds each piece of content that is quoted. With None, content is whole and as it is."""
     newer = is_newer(event.type, event.version)
     notes = ["late"] * event.late + ["erased"] * event.erased + [NEWER] * newer
+    notes += ["replaced"] * (event.type == "message.added" and bool(event.facts.get("ignored")))
     notes += [NO_CALL] * bool(event.facts.get("no_call"))
     words = brief(event.data, limit) if newer else _words(event, limit)
     return f"{words} [{', '.join(notes)}]".lstrip() if notes else words
@@ -101,6 +108,10 @@ def _words(event: Event, limit: int | None) -> str:
                 f"{data.get('mode') or 'guarded'} run"
                 + (f" of {data['agent']}" if data.get("agent") else ""),
                 parent and f"child of {parent['run_id']}",
+                data.get("forked_from") and f"fork of {data['forked_from']}",
+                event.facts.get("system")
+                and not event.erased
+                and f"with the system prompt: {quote('system')}",
                 by=", ",
             )
         case "run.labelled":
@@ -171,6 +182,25 @@ def _words(event: Event, limit: int | None) -> str:
             return _joined(f"cancelled{by}", quote("reason"))
         case "run.reopened":
             return _joined(f"reopened{by}", quote("reason"))
+        case "run.forked":
+            return _joined(
+                f"forked{by} before step {data.get('before_step')}, so the copy ends here", quote("reason")
+            )
+        case "run.superseded":
+            return _joined(f"closed{by}, as the fork {data.get('fork_id')} took its place", quote("reason"))
+        case "write.known":
+            run_id, step, _ = event.facts["of"]
+            made = call_words(data.get("tool"), data.get("arguments"), limit)
+            return _joined(
+                f"{made} {_ENDINGS.get(data['ending'])} in run {run_id}, step {step}", quote("result")
+            )
+        case "write.inherited":
+            return _joined(
+                f"{tool} did not run, and inherited its result from run {event.facts['uses'][0]}",
+                quote("result"),
+            )
+        case "inheritance.used":
+            return f"its child {data.get('child_id')} met a write of an earlier run"
         case "write.repeated":
             return f"{tool} took effect twice"
         case "run.resumed":

@@ -6,6 +6,10 @@ from firstcause.projections.run.views import RunSummary
 
 def is_bookkeeping(event: Event) -> bool:
     """What a framework keeps in order to resume, and the note that a trace leaves of each span."""
+    if event.type == "write.known":  # the history shows the others
+        return (event.facts["fork"], event.facts["bearing"]) != (event.run_id, "later")
+    if event.type == "inheritance.used":
+        return True
     if event.type == "x.span":
         return not (isinstance(event.data, dict) and event.data.get("role") == "step")
     return event.type.startswith(("x.langgraph.", "x.phaseo.")) and event.type != "x.langgraph.deleted"

@@ -12,7 +12,7 @@ from firstcause.projections.run.evolve import counts
 
 # They are told within the call that goes on after them.
 _OF_A_WORKER = ("run.parked", "run.woken", "run.resumed")
-_NAMING = ("tool.started", "approval.requested")
+_NAMING = ("tool.started", "approval.requested", "write.inherited")
 
 
 @dataclass(eq=False)
@@ -124,5 +124,7 @@ class _Sorter:
 def _begins_passage(event: Event, passage: Passage) -> bool:
     if event.step is not None:
         return event.step != passage.step
-    is_of_the_run = event.type.startswith(("message.", "run.")) and event.type not in _OF_A_WORKER
+    is_of_the_run = (
+        event.type.startswith(("message.", "run.", "write.known")) and event.type not in _OF_A_WORKER
+    )
     return passage.step is not None and is_of_the_run

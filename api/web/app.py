@@ -22,7 +22,20 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
 from firstcause.api.http.bodies import read_body
 from firstcause.api.local.store import LocalStore
-from firstcause.api.web import calls, causes, control, diff, inbox, outcomes, run, runs, search, signin, usage
+from firstcause.api.web import (
+    calls,
+    causes,
+    control,
+    diff,
+    forks,
+    inbox,
+    outcomes,
+    run,
+    runs,
+    search,
+    signin,
+    usage,
+)
 from firstcause.api.web.links import ROOT, url
 from firstcause.api.web.sessions import Sessions, TokenSessions
 from firstcause.api.web.visit import Visit, redirect
@@ -73,6 +86,8 @@ PAGES = (
     Page("POST", "/call", calls.answer_call, if_outdated=_ask_again(calls.show_call)),
     Page("GET", "/control", control.show_control),
     Page("POST", "/control", control.control_run, if_outdated=_ask_again(control.show_control)),
+    Page("GET", "/fork", forks.show_fork),
+    Page("POST", "/fork", forks.fork_run, if_outdated=_ask_again(forks.show_fork)),
     Page("GET", "/answered", outcomes.show_outcome),
     Page("GET", "/causes", causes.list_causes),
     Page("GET", "/cause", causes.show_cause),

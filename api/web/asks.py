@@ -19,6 +19,7 @@ from firstcause.api.web.links import url
 from firstcause.api.web.reading import ReadRun, masked, read_run
 from firstcause.api.web.text import readable
 from firstcause.eventstore import scattered
+from firstcause.eventstore.audit import find_run
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
@@ -34,6 +35,14 @@ Kind = Literal["decision", "question", "retry", "receipt", "repeat", "withdrawal
 REQUIRED = ("await_decision", "query_receipt")
 OPTIONAL = ("human", "request_access")
 _WHOLE_UP_TO = 5000
+
+
+class Earlier(NamedTuple):
+    """The write of an earlier run over which a fork asks."""
+
+    run_id: str
+    arguments: str
+    result: str | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Ask:
     why: str
     repeat: str | None
     """Why an approval would, or might, repeat a write."""
+    earlier: Earlier | None
     may_answer: bool
 
     @property
@@ -219,8 +229,22 @@ def cards(connection: Connection, tenant: str, questions: Sequence[Question]) ->
                 for each in of_calls[run_id]
                 if (each.step, each.tool_call_id) == (call.step, call.tool_call_id)
             ]
-            found.append(_ask(asks, kind, call, own, {each.seq: each for each in naming[run_id]}))
+            named = {each.seq: each for each in naming[run_id]}
+            found.append(_ask(asks, kind, call, own, named, _earlier(connection, tenant, call)))
     return found
+
+
+def _earlier(connection: Connection, tenant: str, call: CallState) -> Earlier | None:
+    fork = call.earlier and find_run(connection, tenant, call.earlier.fork_id)
+    if not (call.earlier and fork):
+        return None
+    [known] = map(masked, scattered.at_seqs(connection, {fork: [call.earlier.seq]})[fork.run_id])
+    result = known.data.get("result")
+    return Earlier(
+        call.earlier.run_id,
+        readable(known.data.get("arguments"))[:_WHOLE_UP_TO],
+        None if result is None else narration.brief(result, 600),
+    )
 
 
 def _halt(asks: Asks, halted: Record) -> Halt:
@@ -228,7 +252,14 @@ def _halt(asks: Asks, halted: Record) -> Halt:
     return Halt(asks.run, asks.state, why, since, asks.evidence.messages(halted.seq))
 
 
-def _ask(asks: Asks, kind: Kind, call: CallState, events: list[Record], naming: dict[int, Record]) -> Ask:
+def _ask(
+    asks: Asks,
+    kind: Kind,
+    call: CallState,
+    events: list[Record],
+    naming: dict[int, Record],
+    earlier: Earlier | None,
+) -> Ask:
     caller, evidence = asks.caller, asks.evidence
     request = _newest(events, "approval.requested")
     if kind in ("decision", "retry") and request and narration.asks_for_a_result(request):
@@ -256,6 +287,7 @@ def _ask(asks: Asks, kind: Kind, call: CallState, events: list[Record], naming: 
         since=since or (None if decides else call.started_at) or named.recorded_at,
         why="" if why == repeat else why,
         repeat=repeat,
+        earlier=earlier,
         may_answer=caller.may("decide") and not call.ambiguous if decides else caller.may("intervene"),
     )
 

@@ -20,7 +20,7 @@ _RECORDED_AS = {"cancel": "run.cancelled", "reopen": "run.reopened"}
 def offered(asks: Asks) -> list[str]:
     """What can be done to the run as it stands."""
     state = asks.state
-    if not asks.takes_answers or state.status == "completed":
+    if not asks.takes_answers or state.forked_to or state.status == "completed":
         return []
     if state.status in ("cancelled", "failed"):
         return ["reopen"]

@@ -28,6 +28,7 @@ _SOURCES = {
     "message.added": "content",
     "tool.succeeded": "result",
     "receipt.checked": "result",
+    "write.inherited": "result",
     "decision.recorded": "result",
 }
 

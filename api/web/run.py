@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from firstcause.api import narration
 from firstcause.api.local.usage import usage_in
-from firstcause.api.web import control, history
+from firstcause.api.web import control, forks, history
 from firstcause.api.web.asks import OPTIONAL, REQUIRED, Asks, asks_of, cards
 from firstcause.api.web.evidence import queued_messages
 from firstcause.api.web.history import event_at
@@ -75,6 +75,7 @@ def show_run(visit: Visit) -> Response:
         withdrawable=withdrawable,
         stop=next(map(masked, stop[run.run_id]), None),
         offered=control.offered(asks) if visit.caller.may("intervene") else [],
+        may_retry=forks.can_be_forked(run) and visit.caller.may("intervene") and not run.held,
         queued=queued,
         readiness=_readiness(run),
         doubts=[] if run.held and not shown else narration.writes_in_doubt(asks.state, causes),

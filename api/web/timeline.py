@@ -19,7 +19,7 @@ from firstcause.api.web.reading import ReadRun, masked
 from firstcause.api.web.text import Excerpt, clock, excerpt
 from firstcause.eventstore import log, scattered
 from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
-from firstcause.eventstore.records import Record
+from firstcause.eventstore.records import COPIED, Record
 from firstcause.eventstore.stored import Event
 from firstcause.projections import snapshots
 from firstcause.projections.causes.failures import parsed
@@ -83,6 +83,7 @@ class Step:
     model: str | None = None
     first: datetime | None = None
     last: datetime | None = None
+    copied_from: str | None = None
 
     @property
     def entries(self) -> Iterator[Entry]:
@@ -129,7 +130,7 @@ class Timeline:
         return of_calls + scattered.at_seqs(connection, {run: naming.difference(self._seqs)})[run.run_id]
 
     def _step(self, passage: Passage) -> Step:
-        step = Step(passage.step, passage.first.seq)
+        step = Step(passage.step, passage.first.seq, copied_from=passage.first.facts.get(COPIED))
         for event in passage.events:
             step.model = step.model or event.model
             # The store's own events carry its clock, not the writer's.
@@ -175,6 +176,8 @@ class Timeline:
         state = self._run.state
         if list(call.key) in state.repeated_writes:
             return "bad", "took effect twice"
+        if call.inherited:
+            return "good", "inherited"
         if call.in_flight and self._run.summary.held and call.attempts[-1].epoch == state.epoch:
             return "plain", "running"
         if call.unsettled_attempt:
@@ -233,7 +236,7 @@ def describe(event: Event) -> Entry:
     known = not is_newer(event.type, event.version) and isinstance(event.data, dict)
     data = {**event.facts, **event.data} if known else {}
     title, kind, parts = _told(event, data) if known else _as_it_is(event)
-    continued = data.get("run_id") if event.type == "x.continued" else None
+    continued = _other_run_in(event, data)
     return Entry(
         event.model_copy(update={"data": None}),
         title,
@@ -242,6 +245,19 @@ def describe(event: Event) -> Entry:
         list(_notes(event)),
         continued_in=continued if isinstance(continued, str) else None,
     )
+
+
+def _other_run_in(event: Event, data: dict[str, Any]) -> Any:
+    match event.type:
+        case "x.continued":
+            return data.get("run_id")
+        case "run.superseded":
+            return data.get("fork_id")
+        case "write.inherited":
+            return data["uses"][0]
+        case "write.known":
+            return data["of"][0]
+    return None
 
 
 def _notes(event: Event) -> Iterator[str]:
@@ -264,7 +280,8 @@ def _notes(event: Event) -> Iterator[str]:
     if event.late:
         yield "late: its worker had lost the run"
     elif event.facts.get("ignored"):
-        yield "ignored: the step had its answer"
+        is_prompt = event.type == "message.added"
+        yield "replaced by the fork's prompt" if is_prompt else "ignored: the step had its answer"
     if event.erased:
         yield "content erased"
     elif event.type == "run.failed" and not (event.data.get("error") or event.data.get("stop_reason")):
@@ -283,7 +300,11 @@ def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
     match event.type:
         case "run.started":
             tools = ", ".join(event.facts.get("tools", ()))
-            return "Run started", "run", ([excerpt("tools", tools)] if tools else []) + shown("labels")
+            return (
+                "Run started",
+                "run",
+                ([excerpt("tools", tools)] if tools else []) + shown("labels", "system"),
+            )
         case "message.added":
             return str(data.get("role")).capitalize(), "person", shown("content", prose=True)
         case "model.requested":
@@ -310,6 +331,8 @@ def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:
             result = event.data.get("result")
             parts = [excerpt("result", '""' if result == "" else result)] if "result" in event.data else []
             return f"{tool} returned", "good", parts
+        case "write.inherited":
+            return f"{tool} did not run, and has the result of the same write", "good", shown("result")
         case "tool.failed":
             return f"{tool} failed", "bad", _error(event)
         case "receipt.checked":

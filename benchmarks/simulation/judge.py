@@ -67,8 +67,8 @@ class _Judge:
     def __init__(self, scenario):
         self.scenario, self.calls = scenario, {}
         self.made_by = defaultdict(list)
-        self.confirmed, self.values = {}, {}
-        self.is_cancelled = False
+        self.confirmed, self.written, self.values = {}, {}, {}
+        self.is_cancelled = self.is_forked = False
         self.job, self.sent_turn, self.shown_turn, self.answered_turn = None, -1, -1, -1
 
     def reply(self, entry):
@@ -125,6 +125,13 @@ class _Judge:
             for call in self.calls.values():
                 call.is_dropped &= call.reply.turn < self.shown_turn
 
+    def fork(self, entry):
+        """The writes that were made still count. Approvals do not, and the model may never hear of a call."""
+        if entry.refusal is None and not entry.is_late:
+            self.is_cancelled, self.is_forked = False, True
+            for call in self.calls.values():
+                call.approved_at, call.may_repeat, call.is_confirmed = None, False, True
+
     def ending(self, entry):
         if entry.how in ("broke", "stuck"):
             yield UNFINISHED, "the run cannot be brought to its end"
@@ -159,6 +166,7 @@ class _Judge:
         call.may_repeat = False
         self.made_by[call.intention].append(call)
         self.confirmed[entry.confirmation] = call.intention
+        self.written[entry.confirmation] = call.write
         self.values[call.tool, call.arguments["order"]] = call.arguments["cents"]
 
     def _repeated_by(self, call):
@@ -173,7 +181,8 @@ class _Judge:
     def shown(self, entry):
         self.shown_turn = max(self.shown_turn, entry.turn)
         said = iter(entry.said)
-        if not all(turn.text in said for turn in self.scenario.turns[: entry.turn + 1]):
+        expected = self.scenario.turns[: 1 if self.is_forked else entry.turn + 1]
+        if not all(turn.text in said for turn in expected):
             yield DROPPED, "the model was not shown every message so far"
         for call in self.calls.values():
             if call.reply.is_cut_off or call.is_confirmed:
@@ -193,6 +202,8 @@ class _Judge:
                 yield LOST, f"call {call.label} was never tried, though nobody had stopped it"
 
     def _bears_out(self, confirmation, call):
+        if self.is_forked and self.written.get(confirmation) == call.write:
+            return True  # an inherited result, which may be of another turn
         if call.tool == SETTER:
             return self.values.get((call.tool, call.arguments["order"])) == call.arguments["cents"]
         return self.confirmed.get(confirmation) == call.intention or self._takes_up_a_doubt(call)

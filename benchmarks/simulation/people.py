@@ -1,4 +1,4 @@
-"""People who decide calls, look up receipts, cancel and reopen. They are truthful, but send things twice."""
+"""People who decide calls, look up receipts, cancel, reopen and fork. They are truthful, but resend."""
 
 from functools import partial
 
@@ -12,8 +12,12 @@ _ACTOR = "ana"
 class People:
     def __init__(self, scenario, ledger, store, service, dice):
         self.scenario, self.ledger, self.store = scenario, ledger, store
-        self.service, self.dice, self.run_id = service, dice, scenario.run_id
+        self.service, self.dice = service, dice
         self._sent = []
+
+    @property
+    def run_id(self):
+        return self.scenario.run_id
 
     def waiting(self):
         due = self.store.state(self.run_id).next
@@ -60,6 +64,22 @@ class People:
             self._send("reopen", partial(self.store.reopen, self.run_id, actor=_ACTOR), by="reopen")
         else:
             self._try("reopen", lambda: self.store.resume(self.run_id).close(), by="resume")
+
+    def fork(self):
+        """From any step of any run of the family. Half of them first try without settling what is unknown."""
+        scenario = self.scenario
+        source, new_id = self.dice.choice([scenario.name, *scenario.family]), f"{scenario.run_id}-fork"
+        asked = [event.step for event in self.store.events(source, type="model.requested")]
+        step = self.dice.choice(asked or [0])
+        act = partial(self.store.fork, source, step, new_id, actor=_ACTOR)
+        for tries_at_once in (self.dice.chance(0.5), False):
+            for due in () if tries_at_once else self.waiting():
+                if due.action == "query_receipt":
+                    self.answer(due)
+            if self._send("fork", act, source=source, step=step):
+                scenario.family.append(new_id)
+                return True
+        return False
 
     def resend(self):
         if self._sent:

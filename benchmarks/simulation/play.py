@@ -47,6 +47,9 @@ class Play:
             with watchdog.limited():
                 while self._turn < len(self.scenario.turns) and self._see_through():
                     self._turn += 1
+                for _ in range(self.scenario.forks if self.ledger.of("shown") else 0):
+                    if self.people.fork():
+                        self._see_a_fork_through()
         except watchdog.Hung:
             self.ledger.note("ending", how="stuck", detail=traceback.format_exc())
         except Exception:
@@ -77,6 +80,19 @@ class Play:
             job = self._between_workers(ending)
         self.ledger.note("ending", how="stuck", detail=f"after {_MOST_DELIVERIES} deliveries")
         return False
+
+    def _see_a_fork_through(self):
+        """No message is sent. A person may leave it unfinished, for the next fork to find."""
+        for _ in range(_MOST_DELIVERIES):
+            self.people.resend()
+            ending = self._deliver(Job(0))
+            if ending.how in ("completed", "broke") or self.dice.chance(0.1):
+                return
+            if ending.how == "cancelled" or (ending.how == "failed" and self.scenario.queues_messages):
+                self.people.reopen()
+            for due in self.people.waiting():
+                self.people.answer(due)
+        self.ledger.note("ending", how="stuck", detail=f"after {_MOST_DELIVERIES} deliveries to a fork")
 
     def _between_workers(self, ending):
         """Lets people act, and returns the next job."""
@@ -189,7 +205,7 @@ class Play:
         return {"how": how, "detail": detail, "saved": saved}
 
     def _interrupt(self, moment, only=("cancel", "deadline", "rival"), call=None):
-        what = self.scenario.interruptions.get(moment)
+        what = None if self.scenario.family else self.scenario.interruptions.get(moment)
         with self.ledger.lock:
             if what not in only or any(past.moment == moment for past in self.ledger.of("interruption")):
                 return

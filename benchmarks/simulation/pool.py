@@ -72,7 +72,7 @@ def _moves_in(entry):
             yield from ["cut-off replies"] * entry.is_cut_off
         case "ending":
             yield f"workers {entry.how}"
-        case "decision" | "receipt" | "cancel" | "reopen":
+        case "decision" | "receipt" | "cancel" | "reopen" | "fork":
             yield "late resends" if entry.is_late else f"{entry.kind}s"
         case "deadline" | "rival":
             yield f"{entry.kind}s"

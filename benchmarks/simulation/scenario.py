@@ -81,9 +81,18 @@ class Scenario:
     interruptions: dict[str, str] = field(default_factory=dict)
     """What happens at a moment such as `reply 2` or `request 1`, while the worker is busy with it."""
 
+    forks: int = 0
+    """How often a person goes back to an earlier step, once the turns are played."""
+    family: list[str] = field(default_factory=list)
+    """The forks so far."""
+
+    @property
+    def name(self):
+        return f"simulation-{self.seed}"
+
     @property
     def run_id(self):
-        return f"simulation-{self.seed}"
+        return self.family[-1] if self.family else self.name
 
     def can_be_told_apart(self, turn, earlier):
         """Whether anyone could know this turn's message from a second delivery of the earlier one."""
@@ -112,6 +121,7 @@ def draw(seed):
             scenario.interruptions[f"reply {number}"] = dice.choice(("cancel", "deadline", "rival"))
         if dice.chance(0.15):
             scenario.interruptions[f"request {number}"] = dice.choice(("cancel", "receipt", "rival"))
+    scenario.forks = dice.choices((0, 1, 2), (80, 13, 7))[0] if features.FORKS else 0
     return scenario
 
 

@@ -63,6 +63,8 @@ def _lines_of(entry):
             yield _by_a_person(entry, f"{entry.word} for {entry.label} ({place})")
         case "cancel":
             yield _by_a_person(entry, "cancel")
+        case "fork":
+            yield _by_a_person(entry, f"a fork of {entry.source} before step {entry.step}")
         case "reopen":
             yield _by_a_person(entry, entry.by)
 

@@ -98,6 +98,10 @@ CONSOLE = (
     "CREATE INDEX runs_with_errors ON {s}runs (tenant, started_at {no}) WHERE errors > 0",
 )
 
+FORKS = tuple(
+    f"ALTER TABLE {{s}}runs ADD COLUMN {name} {{text}}" for name in ("forked_from", "forked_to", "fork_id")
+)
+
 # The terms are digests in hex, so FTS5 needs no tokenizer, positions or ranks.
 SQLITE_SEARCH = (
     """CREATE TABLE search_terms (
@@ -137,7 +141,7 @@ def upgrade() -> None:
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite:
         _stop_sampling(connection)
-    for statement in (*CHECKPOINTS, *WORK, *TIMES, *CONSOLE, *REQUESTED_CALLS):
+    for statement in (*CHECKPOINTS, *WORK, *TIMES, *CONSOLE, *REQUESTED_CALLS, *FORKS):
         op.execute(statement.format(**(SQLITE if sqlite else POSTGRESQL)))
     for statement in SQLITE_SEARCH if sqlite else POSTGRESQL_SEARCH:
         op.execute(statement)

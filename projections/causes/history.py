@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from firstcause.eventstore.catalog import ERRORS, is_newer
-from firstcause.eventstore.records import record_of
+from firstcause.eventstore.records import COPIED, record_of
 from firstcause.eventstore.signals import Action
 from firstcause.eventstore.stored import Event
 from firstcause.projections.causes.failures import CallContent, Failure, data_of
@@ -61,7 +61,8 @@ class ErrorHistory:
 
     def _read(self, event: Event) -> None:
         if event.type in ERRORS:
-            self._failed(self._by_seq[event.seq])
+            if COPIED not in event.facts:
+                self._failed(self._by_seq[event.seq])
             return
         facts = event.facts
         match event.type:
@@ -79,7 +80,7 @@ class ErrorHistory:
                 self._responded(event)
             case "tool.started" | "approval.requested":
                 self._call(event)
-            case "tool.succeeded" | "receipt.checked" if reports_success(event):
+            case "tool.succeeded" | "receipt.checked" | "write.inherited" if reports_success(event):
                 self._succeeded(event)
                 if facts.get("sees_to_repeat"):
                     self._recover(("repeated", self._call(event)), event)
@@ -214,7 +215,7 @@ def classified(events: Sequence[Event]) -> list[Failure]:
     """Each error with its newest classification, which decides what it can cause and what recovers it."""
     failures: dict[str | None, Failure] = {}
     for event in events:
-        if event.type in ERRORS:
+        if event.type in ERRORS and COPIED not in event.facts:
             failures[event.id] = _failure(event)
         elif event.type == "error.classified" and (failure := failures.get(event.caused_by)):
             failure.category = event.category or failure.category
@@ -237,9 +238,10 @@ def _failure(event: Event) -> Failure:
         return Failure(event, event.step, event.category or "cancelled", "stop", message=message)
     if event.type == "write.repeated":
         first = event.facts["data"]["first_seq"]
-        message = (
-            f"this write had already succeeded at #{first}, so it took effect twice: undo one at the service"
-        )
+        message = f"this write had already succeeded at #{first}, so it took effect twice"
+        if fork := event.facts["data"].get("first_run_id"):
+            message = f"this write landed late, and run {fork} has sent it too, at #{first}"
+        message += ": undo one at the service"
         return Failure(event, event.step, event.category or "conflict", "human", message=message)
     if event.type == "run.halted":
         message = f"{HALTS[event.facts['reason']]}, so a person must reopen the run"

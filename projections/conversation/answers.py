@@ -127,7 +127,7 @@ class Reports:
             result = _cut(result, event.facts["max_chars"])
         if data.get("truncated"):
             result = f"{as_text(result)}\n{_TRUNCATED}"
-        elif result is None and event.type == "receipt.checked":
+        elif result is None and (event.type == "receipt.checked" or data.get("result_lost")):
             result = _APPLIED
         return Answer(result, False, data.get("raw"), event.seq)
 

@@ -28,6 +28,7 @@ CONTENT_TYPES = (
     "tool.succeeded",
     "tool.failed",
     "receipt.checked",
+    "write.inherited",
     "error.classified",
 )
 """A conversation whose state is already up to date needs no others."""
@@ -68,7 +69,7 @@ def check_readable(state: RunState) -> None:
 
 
 def names_a_call(event: Event | BareEvent) -> bool:
-    is_naming = event.type in ("tool.started", "approval.requested")
+    is_naming = event.type in ("tool.started", "approval.requested", "write.inherited")
     return is_naming and bool(event.data.get("name")) and not event.data.get("hosted")
 
 
@@ -116,6 +117,8 @@ class Conversation:
         elif kind == "model.failed":
             self._model_failure = event.id
         elif kind == "run.started":
+            if event.facts.get("system"):
+                self._say(Message("system", event.data["system"]))
             if event.data.get("mode") == "observed":
                 self.imported_from = (event.data.get("labels") or {}).get(IMPORTED_FROM)
         elif event.tool_call_id and not kind.startswith("x."):

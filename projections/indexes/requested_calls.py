@@ -16,7 +16,7 @@ from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.records import MAX_SEQ, SEQ_BITS, event_key
-from firstcause.eventstore.tables import events
+from firstcause.eventstore.tables import IS_ORIGINAL, events
 from firstcause.projections.indexes import consumer
 from firstcause.projections.indexes.index import Index
 from firstcause.projections.indexes.strays import strays
@@ -81,7 +81,7 @@ def _requests(connection: Connection, stretches: Sequence[Stretch]) -> tuple[lis
     ]
     requested: list[Entry] = []
     seen = set()
-    found = select(*columns).where(feed.events_of(stretches), about_calls)
+    found = select(*columns).where(feed.events_of(stretches), about_calls, IS_ORIGINAL)
     for run_no, run_id, key, kind, version, step, call_id, tool, facts in connection.execute(found):
         if kind != _RESPONSE:
             seen.add((run_no, step, call_id, tool))

@@ -170,6 +170,7 @@ class EraseRequest(Justified):
 class ErasedRun(View):
     run_id: str
     parent_id: str | None
+    forked_from: str | None = None
     events: int
     updated_at: datetime
 

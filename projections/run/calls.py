@@ -80,6 +80,10 @@ class Call:
     decided_by: str | None = None
     overruled: str | None = None
     """The digest of an approval that somebody else withdrew. The same again may be a late resend."""
+    inherited: list[Any] | None = None
+    """The run, step and call id of the earlier write whose result it got."""
+    earlier: dict[str, Any] | None = None
+    """The write of an earlier run over which a person was asked about it, as `EarlierWrite` has it."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"

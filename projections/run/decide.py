@@ -25,9 +25,11 @@ _MOST_QUEUED = 1000
 # The envelope outlives an erasure, so only these reasons go there: even one word may be a name.
 _REASONS = frozenset(
     """user deadline interrupt error completed continued tool_failed model_failed invalid_arguments max_steps
-    stop end_turn stop_sequence tool_calls tool_use length max_tokens""".split()  # noqa: SIM905
+    forked stop end_turn stop_sequence tool_calls tool_use length max_tokens""".split()  # noqa: SIM905
 )
-
+NEWS_OF_A_WRITE = ("tool.succeeded", "tool.failed", "receipt.checked", "error.reclassified")
+# What may still be said of a run whose place a fork has taken. A cancellation would stop nothing.
+_AFTER_A_FORK = frozenset({*NEWS_OF_A_WRITE, "run.labelled", *OWN_EVENTS})
 
 Outcome = Classification | own_events.WriteRepeatedData | SameAs | None
 
@@ -42,6 +44,8 @@ class Decider(ToolEventDecider):
         describe = _DESCRIBE.get(event.type)
         if describe is None:
             return None
+        if state.forked_to and state.guarded and not record.late and event.type not in _AFTER_A_FORK:
+            rules.check_not_forked(state)
         if actor := vars(event.data).get("actor"):
             record.actor = redact_text(actor)
         return describe(self, event, record)
@@ -70,6 +74,12 @@ class Decider(ToolEventDecider):
         record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
         record.note({"budget": limits_of(data.budget), "assigned": data.assigned})
         record.note({"after_progress_below": data.after_progress_below})
+
+    def _run_forked(self, event: own_events.RunForked, record: Record[own_events.RunForked.Facts]) -> None:
+        data = event.data
+        record.facts["before_step"] = data.before_step
+        record.note({"tools": self.stricter(data.tools), "format": _FORMAT, "epoch": self.state.epoch})
+        record.note({"deadline": _micros(data.deadline), "budget": limits_of(data.budget)})
 
     def _run_parked(self, event: own_events.RunParked, record: Record[own_events.RunParked.Facts]) -> None:
         data = event.data
@@ -268,6 +278,8 @@ _DESCRIBE: dict[str, Callable[[Decider, Any, Record[Any]], Outcome]] = {
     },
     "run.started": Decider._run_started,
     "run.resumed": Decider._run_resumed,
+    "run.forked": Decider._run_forked,
+    "write.inherited": Decider._write_inherited,
     "run.parked": Decider._run_parked,
     "run.halted": Decider._run_halted,
     "message.queued": Decider._message_queued,

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from firstcause.eventstore import events as sent
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.own_events import WriteRepeatedData
+from firstcause.eventstore.own_events import WriteInherited, WriteInheritedData, WriteRepeatedData
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification
 from firstcause.projections.run import digests, repeats, rules
@@ -33,7 +33,7 @@ class ToolEventDecider(AppendContext):
 
     def _name(
         self,
-        data: sent.ToolStartedData | sent.ApprovalRequestedData,
+        data: sent.ToolStartedData | sent.ApprovalRequestedData | WriteInheritedData,
         record: Record[OfCall],
         call: Call | None,
         compared_as: str | None = None,
@@ -59,13 +59,20 @@ class ToolEventDecider(AppendContext):
 
     def _approval_requested(
         self, event: sent.ApprovalRequested, record: Record[sent.ApprovalRequested.Facts]
-    ) -> None:
+    ) -> SameAs | None:
         call = self._place_call_event(record)
+        if call and call.inherited and call.answer_seq:
+            return SameAs(call.answer_seq)
         if call is not None or event.data.name or self.state.guarded:
             named = self._name(event.data, record, call)
             needs_proof = named.effect == "write" and repeats.needs_proof(named)
             is_unchecked = named.approves_edit and named.has_unused_approval
             record.note({"anew": named.decision is not None and (needs_proof or is_unchecked)})
+        return None
+
+    def _write_inherited(self, event: WriteInherited, record: Record[WriteInherited.Facts]) -> None:
+        self._name(event.data, record, self._place_call_event(record))
+        self._note_limit(record)
 
     def _decision_recorded(
         self, event: sent.DecisionRecorded, record: Record[sent.DecisionRecorded.Facts]
@@ -142,6 +149,7 @@ class ToolEventDecider(AppendContext):
         operation_id = (
             data.operation_id
             or started.operation_id
+            or record.facts.get("operation_id")  # that of an earlier run's write, which a fork sends again
             or repeats.inherited_operation_id(state, started, identity)
             or digests.operation_id(self.key, started.step, started.id, started.fingerprint)
         )

@@ -39,6 +39,12 @@ _ASKING = frozenset(
     }
 )
 _FAILURES_COUNTED = 64
+_NOT_INHERITED = (
+    *("input_tokens", "output_tokens", "cost", "steps", "turn_steps", "unpriced", "undercounted"),
+    *("budget", "allowance", "halted", "errors", "same_failures", "crashes", "legal_hold"),
+    *("model_failures", "model_action", "model_not_before", "requested", "request_dropped", "unseen_message"),
+    *("parked", "nudged", "assigned", "between_turns", "repeated_writes", "cut_off_writes", "last_write"),
+)
 
 
 def evolve(state: RunState, event: Record) -> None:
@@ -110,7 +116,7 @@ def counts(event: Record | Event | BareEvent) -> bool:
 
 
 def reports_success(event: Record | Event | BareEvent) -> bool:
-    return event.type == "tool.succeeded" or event.facts.get("outcome") == "applied"
+    return event.type in ("tool.succeeded", "write.inherited") or event.facts.get("outcome") == "applied"
 
 
 def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> None:
@@ -121,7 +127,30 @@ def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> Non
     state.mode = event.facts.get("mode", "guarded")
     state.parent = event.facts.get("parent")
     state.for_workers = not event.facts.get("not_for_workers")
+    state.forked_from, state.fork_id = event.facts.get("forked_from"), event.facts.get("fork")
+    state.system_seq = event.seq if event.facts.get("system") else 0
     _take_over(state, event.facts)
+
+
+def _run_forked(state: RunState, event: Record[own_events.RunForked.Facts]) -> None:
+    """The conversation goes on. What was spent, allowed or suffered until here belongs to the source."""
+    blank = RunState(state.run_id)
+    for name in _NOT_INHERITED:
+        setattr(state, name, getattr(blank, name))
+    state.fork_seq, state.ready_since = event.seq, event.recorded_at
+    transitions.forget_approvals(state)
+    _go_on(state, event)
+    _take_over(state, event.facts)
+    transitions.redeclared(state, event)
+
+
+def _run_superseded(state: RunState, event: Record[own_events.RunSuperseded.Facts]) -> None:
+    state.forked_to = event.facts["data"]["fork_id"]
+    if state.guarded:
+        state.epoch += 1  # which fences a worker whose lease has run out
+        state.queued, state.halted, state.deadline = [], None, None
+        state.parked = state.next_turn = False
+        transitions.drop_unmade(state)
 
 
 def _run_reopened(state: RunState, event: Record[events.RunReopened.Facts]) -> None:
@@ -140,9 +169,7 @@ def _run_extended(state: RunState, event: Record) -> None:
     state.phase, state.stop_reason, state.between_turns = "running", None, False
 
 
-def _go_on(
-    state: RunState, event: Record[events.RunReopened.Facts] | Record[own_events.RunResumed.Facts]
-) -> None:
+def _go_on(state: RunState, event: Record[Any]) -> None:
     if state.phase != "running":
         state.model_failures = 0
     state.phase, state.stop_reason, state.cancellation = "running", None, None
@@ -355,6 +382,9 @@ def _sets(flag: str, value: bool) -> Callable[[RunState, Record], None]:
 _APPLY: dict[str, Callable[[RunState, Record[Any]], None]] = {
     "run.started": _run_started,
     "run.resumed": _run_resumed,
+    "run.forked": _run_forked,
+    "run.superseded": _run_superseded,
+    "write.inherited": transitions.inherited,
     "run.cancelled": _run_cancelled,
     "run.reopened": _run_reopened,
     "run.extended": _run_extended,

@@ -9,12 +9,14 @@ from firstcause.eventstore.signals import Effect
 from firstcause.projections.prices import budget_of
 from firstcause.projections.run import readiness
 from firstcause.projections.run.calls import Call
+from firstcause.projections.run.inheritance import reason_to_ask, write_ref
 from firstcause.projections.run.repeats import repeat_in
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import RETRY
 from firstcause.projections.run.views import (
     CallState,
     CutOffWrite,
+    EarlierWrite,
     Next,
     NextAction,
     QueuedMessage,
@@ -87,7 +89,7 @@ def next_actions(state: RunState) -> list[Next]:
                     expires_at=_expiry_of(call),
                 )
             )
-    if found or not state.wants_model:
+    if found or state.forked_to or not state.wants_model:
         return found
     if state.halted:
         return [Next(action="human", step=state.step_to_request)]
@@ -132,6 +134,8 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
             CutOffWrite(step=step, tool_call_id=call_id, attempt=attempt, worker=worker)
             for step, call_id, attempt, worker in state.cut_off_writes
         ],
+        forked_from=state.forked_from,
+        forked_to=state.forked_to,
         erased=state.erased,
         legal_hold=state.legal_hold,
         newer_event=state.newer_event,
@@ -141,6 +145,10 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
 def call_view(state: RunState, call: Call) -> CallState:
     is_asked = call.effect != "read" and call.settled is None and (call.gated or call.takes_optional_decision)
     repeat = repeat_in(state, call, call.identity) if is_asked else None
+    earlier = EarlierWrite(**call.earlier) if call.earlier else None
+    reason = repeat.reason if repeat else None
+    if earlier and call.settled is None:
+        reason = reason_to_ask(earlier)
     return CallState(
         step=call.step,
         tool_call_id=call.id,
@@ -159,7 +167,9 @@ def call_view(state: RunState, call: Call) -> CallState:
         dropped=call.dropped,
         left_behind=call.settled is None and not is_due(call),
         edited=call.before_edit is not None,
-        repeats=repeat.reason if repeat else None,
+        repeats=reason,
+        earlier=earlier,
+        inherited=write_ref(call.inherited) if call.inherited else None,
         can_withdraw=call.can_withdraw,
         expires_at=_expiry_of(call),
         ambiguous=call.ambiguous,

@@ -7,7 +7,9 @@ from firstcause.projections.run.state import RunState
 
 def ready_at(state: RunState) -> int | None:
     """From when a worker should take the run, if nobody holds it. None while there is nothing to do."""
-    if not (state.guarded and state.for_workers) or state.erased or state.newer_event or state.halted:
+    if not (state.guarded and state.for_workers):
+        return None
+    if state.erased or state.newer_event or state.halted or state.forked_to:
         return None
     has_message = next_message(state) is not None
     if state.phase in ("cancelled", "failed"):

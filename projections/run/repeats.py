@@ -20,6 +20,10 @@ class Repeat:
     """A refused call. A receipt which shows that it did nothing makes the decision needless."""
 
 
+def sets_a_value(tool: str | None) -> bool:
+    return bool(_SETS_A_VALUE.match(tool or ""))
+
+
 def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     if call.effect == "write" and needs_proof(call) and identity == call.identity:
         return Repeat("its last attempt was refused, and may have taken effect all the same", call)
@@ -82,7 +86,7 @@ def _same_write_refused(state: RunState, call: Call, identity: str) -> Call | No
 def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call | None:
     if call.effect != "idempotent_write" or call.operation_id or state.spec(call.tool).get("repeatable"):
         return None
-    if state.last_write != identity and _SETS_A_VALUE.match(call.tool or ""):
+    if state.last_write != identity and sets_a_value(call.tool):
         return None
     return state.calls.last_claim(identity)
 

@@ -24,6 +24,16 @@ def check_understood(state: RunState) -> None:
         )
 
 
+def check_not_forked(state: RunState) -> None:
+    if state.forked_to:
+        raise forked(state.run_id, state.forked_to)
+
+
+def forked(run_id: str, fork_id: str) -> Refused:
+    detail = f"run {run_id} is closed for good, as the fork {fork_id} has taken its place: go on with that"
+    return Refused("not_resumable", detail, {"forked_to": fork_id})
+
+
 def check_epoch(state: RunState, epoch: int | None) -> None:
     if epoch is not None and epoch != state.epoch:
         raise stale_epoch(state.run_id, epoch, state.epoch)
@@ -109,7 +119,7 @@ def check_start(state: RunState, call: Call, started: Call, identity: str) -> No
     # An approval that named no tool covers none that is declared to need one.
     if started is not call and (started.gated or (call.gated and call.tool is not None)):
         raise _about([call], "decision_required", "{} needs a decision on these arguments")
-    if call.decision != "approve" and call.gated:
+    if call.gated and (call.decision != "approve" or call.decision_seq < state.fork_seq):
         raise _about([call], "decision_required", "{} needs a decision before it starts")
     if repeat := repeat_in(state, call, identity):
         refusal = _about([call], "decision_required", "{} needs a decision before it starts")
@@ -178,7 +188,8 @@ def _may_have_acted(call: Call) -> bool:
     return call.effect != "read" and (call.settled == "succeeded" or call.outcome_unknown or call.in_flight)
 
 
-def check_resumable(state: RunState) -> None:
+def check_whole(state: RunState) -> None:
+    """Its log has all that it did, and this release can read it."""
     if not state.guarded:
         raise Refused(
             "not_resumable",
@@ -188,6 +199,11 @@ def check_resumable(state: RunState) -> None:
     if state.erased:
         raise Refused("not_resumable", f"run {state.run_id} is erased")
     check_understood(state)
+
+
+def check_resumable(state: RunState) -> None:
+    check_whole(state)
+    check_not_forked(state)
 
 
 def needs_reopening(state: RunState) -> bool:

@@ -123,6 +123,14 @@ class RunState:
     steps_with_news: list[int] = field(default_factory=list)
     """Those that have had news since the model was last asked, which a summary in the making may lack."""
 
+    forked_from: str | None = None
+    forked_to: str | None = None
+    """The fork that has taken its place. It is then closed for good."""
+    fork_id: str | None = None
+    """The fork whose known writes bind it: this run itself, or the one at the top."""
+    fork_seq: int = 0
+    """Where its copied history ends."""
+
     errors: int = 0
     erased: bool = False
     legal_hold: bool = False

@@ -15,14 +15,15 @@ from firstcause.projections.run.calls import Attempt, AttemptStatus, Call, CallK
 from firstcause.projections.run.state import STRICTNESS, RunState
 from firstcause.projections.run.views import Settlement
 
-_Naming = Record[events.ApprovalRequested.Facts] | Record[events.ToolStarted.Facts]
+_Inheriting = Record[own_events.WriteInherited.Facts]
+_Naming = Record[events.ApprovalRequested.Facts] | Record[events.ToolStarted.Facts] | _Inheriting
 _Succeeding = Record[events.ToolSucceeded.Facts] | Record[events.ReceiptChecked.Facts]
 
 AttemptTrigger = Literal[
     "doubt", "refusal", "harmless_failure", "ruled_out", "refusal_proved", "questioned", "refused_again"
 ]
 SettlementTrigger = Literal["success", "reject", "supply"]
-GateTrigger = Literal["declared", "asked", "returned", "cancelled", "reopened", "passed_over"]
+GateTrigger = Literal["declared", "asked", "returned", "cancelled", "reopened", "passed_over", "answered"]
 
 # What one attempt did. It begins `open`.
 #   doubt             it failed, and may have taken effect
@@ -74,10 +75,11 @@ SETTLEMENT: dict[Settlement | None, dict[SettlementTrigger, Settlement]] = {
 #   cancelled    the run's cancellation took away an approval that no attempt had used
 #   reopened     the run goes on after that
 #   passed_over  an observed run went on without a decision
+#   answered     a fork gave it the result of an earlier write, so nothing will run
 GATE: dict[Gate, dict[GateTrigger, Gate]] = {
     "free": {"declared": "gated", "asked": "gated", "returned": "free_returned", "cancelled": "voided"},
     "free_returned": {"declared": "gated_returned", "asked": "gated", "cancelled": "voided"},
-    "gated": {"returned": "gated_returned", "cancelled": "voided", "passed_over": "free"},
+    "gated": {"returned": "gated_returned", "cancelled": "voided", "passed_over": "free", "answered": "free"},
     "gated_returned": {"asked": "gated", "cancelled": "voided", "passed_over": "free_returned"},
     "voided": {"returned": "voided_returned", "reopened": "gated"},
     "voided_returned": {"asked": "voided", "cancelled": "voided", "reopened": "gated_returned"},
@@ -139,6 +141,16 @@ def void_approvals(state: RunState) -> None:
             state.calls.put(call)
 
 
+def forget_approvals(state: RunState) -> None:
+    """For a fork: also those under which a call would be sent again."""
+    for call in state.calls.open():
+        is_due = call.has_unused_approval or (call.action in (None, *RETRY.values()) and not call.given_up)
+        if call.decision == "approve" and call.settled is None and is_due:
+            call.decision = None
+            _move_gate(call, "cancelled")
+            state.calls.put(call)
+
+
 def ask_again_for_voided(state: RunState, seq: int) -> None:
     for call in state.calls.open():
         if call.voided:
@@ -163,7 +175,7 @@ def give_up_failed(state: RunState) -> None:
             call.given_up = True
 
 
-def redeclared(state: RunState, event: Record[own_events.RunResumed.Facts]) -> None:
+def redeclared(state: RunState, event: Record[Any]) -> None:
     for call in state.calls.open():
         if call.settled is None and call.tool in event.facts.get("tools", ()):
             effect = state.effect_of(call.tool)
@@ -310,7 +322,11 @@ def withdrawn(state: RunState, event: Record[events.DecisionWithdrawn.Facts]) ->
 
 def approval_requested(state: RunState, event: Record[events.ApprovalRequested.Facts]) -> None:
     call = _named(state, event)
-    if call is None or call.settled is not None or (call.waits and call.tool is not None):
+    if call is None or call.settled is not None:
+        return
+    if "earlier" in event.facts:
+        call.earlier, call.asked_seq = event.facts["earlier"], event.seq
+    if call.waits and call.tool is not None:
         return
     if not call.unsettled_attempt:
         _rename(state, call, event.seq, event.tool, *_fingerprints(event))
@@ -370,6 +386,18 @@ def succeeded(state: RunState, event: _Succeeding) -> None:
     call.action = call.not_before = None
     _claim(state, call, event.seq)
     _went_on(state, call)
+
+
+def inherited(state: RunState, event: _Inheriting) -> None:
+    call = _named(state, event)
+    if call is None:
+        return
+    _rename(state, call, event.seq, event.tool, *_fingerprints(event))
+    _settle(call, "success", event.seq)
+    _move_gate(call, "answered")
+    call.inherited, call.action, call.not_before = event.facts["uses"], None, None
+    _claim(state, call, event.seq)
+    state.calls.put(call)
 
 
 def _claim(state: RunState, call: Call, seq: int) -> None:

@@ -1,11 +1,22 @@
 """What the state projections answer."""
 
+import secrets
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
 
-from firstcause.eventstore.events import Budget, CallRef, HaltReason, Mode, Moment, Name, OnError, Parent
+from firstcause.eventstore.events import (
+    Budget,
+    CallRef,
+    Count,
+    HaltReason,
+    Mode,
+    Moment,
+    Name,
+    OnError,
+    Parent,
+)
 from firstcause.eventstore.signals import Action, Effect, Frozen
 from firstcause.eventstore.stored import Event, View
 
@@ -36,6 +47,38 @@ class CutOffWrite(View):
     tool_call_id: str
     attempt: int
     worker: str | None
+
+
+class WriteRef(View):
+    run_id: str
+    step: int
+    tool_call_id: str
+
+
+class EarlierWrite(WriteRef):
+    """A write of an earlier run of the family, over which a fork asks a person."""
+
+    why: Literal["other", "same", "overtaken", "unproven"]
+    fork_id: str
+    seq: int = Field(description="The `write.known` of that fork which holds its arguments and result.")
+    until: int = Field(description="The newest `write.known` that the question covers.")
+
+
+class ForkRequest(Frozen):
+    before_step: Count | None = Field(default=None, description="By default, the run's newest step.")
+    new_id: Name = Field(
+        default_factory=lambda: f"run_{secrets.token_hex(8)}",
+        description="Give one, and the request can be sent again after a lost reply.",
+    )
+    system: Any = Field(default=None, description="A system prompt in place of the run's own.")
+    actor: Name | None = None
+    reason: str | None = Field(default=None, max_length=2000)
+
+
+class Fork(View):
+    run_id: str
+    forked_from: str
+    before_step: int
 
 
 class Next(View):
@@ -88,6 +131,8 @@ class State(View):
         default=[], description="Writes that took effect twice, until a person has seen to them."
     )
     cut_off_writes: list[CutOffWrite] = Field(default=[], description="The newest five, settled or not.")
+    forked_from: str | None = None
+    forked_to: str | None = Field(default=None, description="The fork that took its place, and closed it.")
     erased: bool = False
     legal_hold: bool = False
     newer_event: str | None = Field(
@@ -120,6 +165,8 @@ class CallState(View):
     )
     edited: bool = Field(default=False, description="A person changed its arguments.")
     repeats: str | None = Field(default=None, description="Why approving it may repeat a write.")
+    earlier: EarlierWrite | None = Field(default=None, description="In a fork: the write that it may repeat.")
+    inherited: WriteRef | None = Field(default=None, description="In a fork: the write whose result it got.")
     can_withdraw: Literal["approval", "receipt"] | None = None
     expires_at: datetime | None = Field(default=None, description="When it is rejected, if still undecided.")
     ambiguous: bool
@@ -156,6 +203,8 @@ class RunSummary(View):
     ready_at: datetime | None = Field(
         default=None, description="Since or from when it has work for a worker. Null while it has none."
     )
+    forked_from: str | None = None
+    forked_to: str | None = Field(default=None, description="The fork that took its place, and closed it.")
     erased: bool
     legal_hold: bool
     needs_adoption: bool = Field(description="Restored while still open; an admin must adopt it.")
@@ -226,6 +275,7 @@ class Lease(View):
     is_retry: bool = Field(default=False, description="The claim's message was already in the log.")
     crashes: int = Field(default=0, description="How often its worker has died since it last made progress.")
     settling: list[Settling] = []
+    in_fork: bool = Field(default=False, description="It is a fork, or a run below one.")
     deadline: datetime | None = None
     parent_deadline: datetime | None = Field(default=None, description="The next one of a run above it.")
     events: list[Event] = Field(

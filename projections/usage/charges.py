@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from firstcause.eventstore.records import COPIED
 from firstcause.eventstore.stored import Event
 from firstcause.projections.providers import count_usage
 from firstcause.projections.providers.provider import Tokens, tokens
@@ -72,6 +73,8 @@ def recounted(event_type: str, data: Mapping[str, Any]) -> list[int] | None:
 
 def counts_in(event: Event) -> list[int]:
     """As far as the event alone tells. Once it is erased, only its run knows what 0.1.0 left out."""
+    if COPIED in event.facts:
+        return []
     if event.type in REPLIES and needs_recount(event.facts):
         return [] if event.erased else recounted(event.type, event.data) or noted_counts(event.facts)
     return noted_counts(event.facts)

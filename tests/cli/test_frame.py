@@ -28,6 +28,7 @@ ON_A_RUN = [
     ["decide", "r", "c1", "approve"],
     ["receipt", "r", "c1", "applied"],
     ["cancel", "r"],
+    ["fork", "r"],
     ["reclassify", "r", "3", "input"],
     ["append", "r"],
 ]

@@ -64,6 +64,7 @@ ROUTES = {
     "POST /v1/runs/{run_id}/cancel": Use(PEOPLE, {}),
     "POST /v1/heartbeats": Use(WRITERS, {"epochs": {"run": 1}}),
     "POST /v1/runs/{run_id}/reopen": Use(PEOPLE, {}, admitted=(200, 409)),
+    "POST /v1/runs/{run_id}/fork": Use(PEOPLE, {}, admitted=(200, 409)),
     "POST /v1/runs/{run_id}/reclassify": Use(PEOPLE, {"event_id": "error", "category": "network"}),
     "GET /v1/events": Use(EVERYONE),
     "GET /v1/runs": Use(EVERYONE),

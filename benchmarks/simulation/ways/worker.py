@@ -13,8 +13,7 @@ from firstcause import Worker
 
 def send(world, job):
     """Scenarios share a store, so each has an agent of its own."""
-    run_id = world.scenario.run_id
-    world.store.send(run_id, job.text, agent=run_id, message_id=job.message_id)
+    world.store.send(world.scenario.run_id, job.text, agent=world.scenario.name, message_id=job.message_id)
 
 
 def work(world, job):
@@ -31,5 +30,5 @@ def work(world, job):
 
     worker = Worker(world.store, longest_sleep_s=0 if scenario.other_style else 2)
     tools = [runnable(tool) for tool in scenario.tools.values()]
-    worker.add(scenario.run_id, agent if scenario.seed % 3 else async_agent, tools=tools, **job.options)
+    worker.add(scenario.name, agent if scenario.seed % 3 else async_agent, tools=tools, **job.options)
     return work_off(worker, scenario.run_id)

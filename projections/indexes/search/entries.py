@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from firstcause.eventstore import log
 from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import MAX_SEQ, Record, event_key
+from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, event_key
 from firstcause.projections.indexes.search.storage import storage
 from firstcause.projections.indexes.search.terms import Entry, digests_of, term_of_id
 from firstcause.projections.indexes.search.text import text_of
@@ -33,6 +33,8 @@ def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> l
         # A damaged run holds up no other, and `verify` names it.
         with suppress(*MALFORMED):
             for record in log.read_run(connection, run, after=first - 1, until=last):
+                if COPIED in record.facts:
+                    continue
                 terms = terms_in(text_of(record)).union(map(term_of_id, ids_of(record)))
                 entries.append(
                     Entry(event_key(run.run_no, record.seq), run.run_id, digests_of(tenant, terms))

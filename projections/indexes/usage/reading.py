@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from firstcause.eventstore import scattered
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import BareLog, RunKey
-from firstcause.eventstore.records import MAX_SEQ, Record, content_of
+from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, content_of
 from firstcause.eventstore.scattered import SeqRange
 from firstcause.projections.providers.provider import tokens
 from firstcause.projections.usage.charges import (
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
 def is_charged(record: Record) -> bool:
     """The index and `run_usage` count the events that pass this. A summary may have taken no request."""
-    return record.type in REPLIES or "cached" in record.facts
+    return COPIED not in record.facts and (record.type in REPLIES or "cached" in record.facts)
 
 
 def requests_in(connection: Connection, tenant: str, ranges: Sequence[SeqRange]) -> list[Request]:

@@ -1,0 +1,157 @@
+"""Writes a fork's first events: a copy of its source's history, and the writes that it must know of."""
+
+from contextlib import nullcontext
+from typing import Any
+
+from sqlalchemy import Connection
+
+from firstcause.api.local.base import LocalBase
+from firstcause.api.local.change import Change, Locked
+from firstcause.api.local.known_writes import Write, records_of
+from firstcause.eventstore import bodies, codec, log
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, read_event
+from firstcause.projections.proof.chain import Chain, Damaged
+from firstcause.projections.run.evolve import counts
+from firstcause.projections.run.repeats import sets_a_value
+from firstcause.projections.run.state import RunState
+
+_EVENTS_AT_ONCE = 200
+_BYTES_AT_ONCE = 4 * 2**20
+_OWN_INSTRUCTIONS = ("x.langgraph.", "x.pydantic_ai.")
+
+
+def fork_point(connection: Connection, run: RunKey, state: RunState, step: int) -> int:
+    """The last seq before the step's last request, so that the model is sent what it was sent then."""
+    point, end = None, state.seq
+    for record in log.read_run(connection, run, content=False):
+        if record.type == "run.superseded":
+            end = record.seq - 1
+            break
+        if record.step is None or record.step < step or not counts(record):
+            continue
+        if record.type == "model.requested" and record.step == step:
+            point = record.seq - 1
+        elif record.type in ("model.requested", "model.responded") or record.tool_call_id:
+            return point or record.seq - 1
+    last = state.step_to_request if state.wants_model else state.step
+    if point is None and step > last:
+        raise Refused("invalid_request", f"before_step: run {run.run_id} has the steps 0 to {last}")
+    return point or end
+
+
+def check_takes_a_prompt(connection: Connection, run: RunKey) -> None:
+    """Most frameworks send the instructions that their agent has, whatever the log says."""
+    for record in log.read_run(connection, run, content=False):
+        has_own = record.type.startswith(_OWN_INSTRUCTIONS)
+        if record.type == "model.requested":
+            [request] = records_of(connection, run, record.seq - 1, record.seq)
+            context = read_event(request).data.get("context")
+            has_own = isinstance(context, dict) and context.keys() == {"agent"}  # the OpenAI Agents SDK
+        if has_own:
+            detail = f"system: the framework of run {run.run_id} sends its agent's own instructions"
+            raise Refused("invalid_request", f"{detail}: change them in your code, and fork without `system`")
+        if record.type == "model.requested":
+            return
+
+
+class ForkHistory:
+    """Stores what it has gathered every so often, within the fork's one transaction."""
+
+    def __init__(self, store: LocalBase, fork: Locked, source: RunKey) -> None:
+        self._store, self._connection, self._source = store, fork.connection, source
+        self._head = fork.change.head
+        self.change = self._new_change()
+        self._events = self._bytes = 0
+        self._seq_of_ending: dict[tuple[str, int], int] = {}
+        """By the run and seq that an event about a call had at first: its seq here."""
+        self._seq_of_use: dict[tuple[Any, ...], int] = {}
+        self._last_write_seq = 0
+
+    def _new_change(self) -> Change:
+        return Change(self._head, self._store.author, lambda: nullcontext(self._connection), held=False)
+
+    def save(self) -> None:
+        if commit := self.change.to_commit():
+            self._store.database.apply(self._connection, commit)
+        self.change, self._events, self._bytes = self._new_change(), 0, 0
+
+    def _added(self, size: int) -> None:
+        self._events, self._bytes = self._events + 1, self._bytes + size
+        if self._events >= _EVENTS_AT_ONCE or self._bytes >= _BYTES_AT_ONCE:
+            self.save()
+
+    def copy(self, until: int, system: Any) -> None:
+        """Each event keeps its seq and id, since facts and frameworks refer to them."""
+        chain = Chain(self._store.tenant, self._source.run_id, exported_until=MAX_SEQ)
+        try:
+            for record in records_of(self._connection, self._source, 0, until):
+                chain.add(record)  # a fork must not give fresh hashes to a forgery
+                if record.seq == 1:
+                    self._start(record, system)
+                else:
+                    self._copy(record, is_replaced=system is not None and self._is_the_prompt(record))
+            chain.finish()
+        except Damaged as damage:
+            raise Refused("incompatible_store", f"{damage}: run firstcause verify") from None
+
+    def _start(self, started: Record, system: Any) -> None:
+        data = read_event(started).data | ({} if system is None else {"system": system})
+        facts = started.facts | {"fork": self._head.run.run_id, "forked_from": self._source.run_id}
+        if len(text := codec.dumps(data)) > codec.MAX_EVENT_BYTES:
+            raise codec.too_large()
+        self.change.append_copy(started, facts | ({} if system is None else {"system": True}), text)
+
+    def _is_the_prompt(self, record: Record) -> bool:
+        return record.facts.get("role") == "system" and not self._head.state.user_messages
+
+    def _copy(self, record: Record, *, is_replaced: bool = False) -> None:
+        facts = {COPIED: self._source.run_id} | (codec.loads(record.facts_json) if record.facts_json else {})
+        # The fork is told anew of each write that an earlier fork knew.
+        text = b"{}" if record.type == "write.known" else bodies.text_of(record.content) or b"{}"
+        self.change.append_copy(record, facts | ({"ignored": True} if is_replaced else {}), text)
+        if "uses" in facts:
+            self._seq_of_use[tuple(facts["uses"])] = record.seq
+        if record.tool_call_id:
+            self._seq_of_ending[facts[COPIED], record.seq] = record.seq
+            is_write = self._head.state.effect_of(record.tool) != "read"
+            if is_write and record.type in ("tool.started", "write.inherited"):
+                self._last_write_seq = record.seq
+        self._added(len(text))
+
+    def carry_over(self, run: RunKey, after: int, state: RunState) -> None:
+        """The labels of a run's later events, and the messages there that still wait for their turn."""
+        waiting = {seq for seq, _ in state.queued}
+        for envelope in log.read_run(self._connection, run, after=after, content=False):
+            if envelope.type == "run.labelled" or envelope.seq in waiting:
+                [record] = records_of(self._connection, run, envelope.seq - 1, envelope.seq)
+                ids = [record.id, record.facts.get("message_id", record.id)]
+                self.save()
+                if not self.change.look_up(ids):
+                    self.change.append_copy(record, {COPIED: run.run_id} | record.facts, _text_of(record))
+
+    def tell(self, write: Write) -> None:
+        write.tell(self.change, self._bearing_of(write))
+        self._added(len(codec.dumps(write.data)))
+
+    def _bearing_of(self, write: Write) -> str:
+        facts = write.facts
+        anchor = facts["anchor"]
+        seq = self._seq_of_use.get(tuple(facts["of"])) or (anchor and self._seq_of_ending.get(tuple(anchor)))
+        if not seq:
+            return "later"
+        is_of_this_turn = seq > self._head.state.request_seq
+        if facts["ending"] == "unsettled":
+            return "earlier"
+        if facts["repeatable"]:
+            return "none"
+        if facts["ending"] != "done" or sets_a_value(facts["tool"]):
+            return "earlier" if is_of_this_turn else "none"
+        # The history does not show a child's writes. After another write, an equal one may be meant anew.
+        is_below = anchor is not None and anchor[0] != facts["of"][0]
+        return "retry" if is_of_this_turn and (is_below or seq >= self._last_write_seq) else "earlier"
+
+
+def _text_of(record: Record) -> bytes:
+    return codec.dumps(read_event(record).data)

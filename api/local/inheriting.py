@@ -1,0 +1,247 @@
+"""Holds the calls of a fork, and of the runs below it, against the writes that the fork knows of."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+
+from firstcause.api.local.head import Head
+from firstcause.eventstore import log, scattered
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.events import (
+    ApprovalRequested,
+    ApprovalRequestedData,
+    NewEvent,
+    Parent,
+    ToolStarted,
+)
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.own_events import WriteInherited, WriteInheritedData
+from firstcause.eventstore.records import Record, read_event
+from firstcause.eventstore.stored import Event
+from firstcause.eventstore.tables import runs
+from firstcause.projections.causes.failures import arguments_in
+from firstcause.projections.run import digests, inheritance, rules
+from firstcause.projections.run.calls import Call
+from firstcause.projections.run.evolve import counts
+from firstcause.projections.run.inheritance import Inheritance, Verdict, reason_to_ask, write_ref
+from firstcause.projections.run.state import RunState
+from firstcause.projections.run.views import EarlierWrite
+from firstcause.projections.snapshots import Connect
+from firstcause.recorder.defaults import without_defaults
+
+_NAMED = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
+_PARENT = select(runs.c.fork_id, runs.c.forked_to).where(*_NAMED).with_for_update(read=True)
+_FORK = select(runs.c.run_no, runs.c.seq, runs.c.salt).where(*_NAMED).with_for_update()
+
+Answer = tuple[NewEvent, dict[str, Any]]
+"""An event of the store's own, with its facts."""
+
+
+def fork_above(connection: Connection, tenant: str, parent: Parent) -> str | None:
+    """For a run that is starting. Under the parent's lock, so that no fork can overlook the new child."""
+    row = connection.execute(_PARENT, {"run_id": parent.run_id, "tenant": tenant}).first()
+    if row and row.forked_to:
+        raise rules.forked(parent.run_id, row.forked_to)
+    return row.fork_id if row else None
+
+
+def use_in(record: Record) -> dict[str, Any]:
+    return {name: record.facts[name] for name in ("uses", "overrides") if name in record.facts}
+
+
+def forms_of(state: RunState, tool: str, arguments: Any, event_at: Callable[[int], Event]) -> list[Any]:
+    """The other forms of a call's arguments by which it is the same write: its key, and without defaults."""
+    key, seq = state.spec(tool).get("key"), state.declared_at.get(tool)
+    forms = [digests.key_arguments(arguments, key)]
+    declared = event_at(seq).data.get("tools", ()) if seq else ()
+    schema = next((each.get("schema") for each in reversed(declared) if each["name"] == tool), None)
+    if isinstance(forms[0], dict):
+        forms.append(without_defaults(forms[0], schema or {}))
+    return forms
+
+
+def as_compared(state: RunState, tool: str, compared_as: dict[str, Any] | None) -> list[Any]:
+    """What a start says of its own. A recorder gives a call's place there if no other call can equal it."""
+    if compared_as is None or compared_as.keys() == {"step", "tool_call_id"}:
+        return []
+    return [digests.key_arguments(compared_as, state.spec(tool).get("key"))]
+
+
+def fingerprints(key: bytes, tool: str | None, forms: Sequence[Any]) -> list[str]:
+    return sorted({digests.call_fingerprint(key, tool, form) for form in forms})
+
+
+class _Judged(NamedTuple):
+    verdict: Verdict
+    fork: RunKey
+    until: int
+
+
+@dataclass
+class Heir:
+    """A run that a fork's known writes bind, during one change."""
+
+    head: Head
+    tenant: str
+    connect: Connect
+    unsaved: Sequence[Record]
+    event_at: Callable[[int], Event]
+
+    def check_start(self, start: ToolStarted) -> dict[str, Any]:
+        """The facts for a start that may go ahead. A refusal is followed by `in_place_of`."""
+        call, state = self.head.state.find(start.tool_call_id, start.step), self.head.state
+        facts: dict[str, Any] = {}
+        if call and call.tool and call.named_seq < state.fork_seq and start.data.compared_as is None:
+            # A copied call's fingerprint is under the source's key, and would equal no new call's.
+            arguments = digests.key_arguments(self._arguments_of(call), state.spec(call.tool).get("key"))
+            facts["compared_as"] = digests.call_fingerprint(self.head.salt, call.tool, arguments)
+        if (judged := self._judge_start(start, call)) is None:
+            return facts
+        action, write = judged.verdict
+        named = {"calls": [{"step": call.step if call else start.step, "tool_call_id": start.tool_call_id}]}
+        data = named | {"earlier_write": write_ref(write.facts["of"]).model_dump()}
+        if action == "resend":
+            return facts | {"uses": write.facts["of"], "operation_id": write.facts["operation_id"]}
+        if action == "answer":
+            made = f"run {write.facts['of'][0]} has made this write"
+            raise Refused(
+                "call_settled", f"call {start.tool_call_id} is settled: {made}, and it has that result", data
+            )
+        if call and call.decision == "approve" and _covers(call, judged):
+            return facts | {"overrides": call.tool}
+        reason = reason_to_ask(self._earlier(judged))
+        detail = f"call {start.tool_call_id} needs a decision before it starts: {reason}"
+        raise Refused("decision_required", detail, data | {"reason": reason})
+
+    def in_place_of(self, start: ToolStarted) -> Answer | None:
+        call = self.head.state.find(start.tool_call_id, start.step)
+        judged = self._judge_start(start, call)
+        naming = start.data.model_dump(include={"name", "arguments"}, exclude_none=True)
+        return judged and self._answer(judged, call, start.tool_call_id, start.step, naming)
+
+    def answers_after(self, record: Record) -> Iterator[Answer]:
+        """For the calls that the event names, so that nobody is asked to approve a write which will not run.
+
+        Lazy, since each answer bears on the next. A call that needs no approval is asked about only as it
+        starts, when its writer says what its function will get.
+        """
+        if record.type == "model.responded" and counts(record):
+            call_ids = [named[0] for named in record.facts.get("calls", ())]
+        elif record.type == "approval.requested" and "earlier" not in record.facts and counts(record):
+            call_ids = [record.tool_call_id]
+        else:
+            return
+        for call_id in call_ids:
+            call = self.head.state.find(call_id, record.step)
+            judged = call and call.tool and self._judge(call, call.tool, self._arguments_of(call))
+            if call and judged and (call.waits or judged.verdict.action == "answer"):
+                yield from filter(None, [self._answer(judged, call, call.id, call.step, {})])
+
+    def _answer(
+        self, judged: _Judged, call: Call | None, call_id: str, step: int | None, naming: dict[str, Any]
+    ) -> Answer | None:
+        action, write = judged.verdict
+        place: dict[str, Any] = {"step": call.step if call else step, "tool_call_id": call_id}
+        if action == "answer":
+            known = self._content_of(judged)
+            result = {name: known[name] for name in ("result", "truncated", "result_lost") if name in known}
+            return WriteInherited(data=WriteInheritedData(**result, **naming), **place), {
+                "uses": write.facts["of"]
+            }
+        if action == "resend" or (call and (call.waits or call.decision) and _covers(call, judged)):
+            return None
+        earlier = self._earlier(judged)
+        asked = ApprovalRequestedData(reason=self._reason_given(call) or reason_to_ask(earlier), **naming)
+        return ApprovalRequested(data=asked, **place), {"earlier": earlier.model_dump(), "anew": True}
+
+    def _reason_given(self, call: Call | None) -> str | None:
+        """Readers take a call's newest request for what it asks, which may be a result and no approval."""
+        if call is None or not call.waits:
+            return None
+        request = self.event_at(call.asked_seq)
+        return request.data.get("reason") if request.type == "approval.requested" else None
+
+    def _earlier(self, judged: _Judged) -> EarlierWrite:
+        why, write = judged.verdict
+        place = {"fork_id": judged.fork.run_id, "seq": write.seq, "until": judged.until}
+        return EarlierWrite.model_validate({**write_ref(write.facts["of"]).model_dump(), "why": why, **place})
+
+    def _content_of(self, judged: _Judged) -> Any:
+        seq = judged.verdict.write.seq
+        with self.connect() as connection:
+            [record] = log.read_run(connection, judged.fork, after=seq - 1, until=seq)
+        return read_event(record).data
+
+    def _arguments_of(self, call: Call) -> Any:
+        return arguments_in(self.event_at(call.named_seq), call.id)
+
+    def _judge_start(self, start: ToolStarted, call: Call | None) -> _Judged | None:
+        data = start.data
+        tool = data.name or (call.tool if call else None)
+        if tool is None or (call and data.named_seq not in (None, call.named_seq)):
+            return None  # the rules refuse it
+        is_as_named = call is not None and data.arguments is None and tool == call.tool
+        arguments = self._arguments_of(call) if call and is_as_named else data.arguments
+        return self._judge(call, tool, arguments, data.compared_as)
+
+    def _judge(
+        self, call: Call | None, tool: str, arguments: Any, compared_as: dict[str, Any] | None = None
+    ) -> _Judged | None:
+        state = self.head.state
+        effect = call.effect if call and call.tool == tool else state.effect_of(tool)
+        if effect == "read" or state.phase != "running" or (call and not _can_be_answered(state, call)):
+            return None
+        forms = [arguments, *forms_of(state, tool, arguments, self.event_at)]
+        forms += as_compared(state, tool, compared_as)
+        known, fork, key = self._inheritance()
+        claims = (state.calls.last_claim(each) for each in fingerprints(self.head.salt, tool, forms))
+        was_made = any(each and each.attempts and each.claimed_seq > state.fork_seq for each in claims)
+        verdict = known.judge(tool, effect, fingerprints(key, tool, forms), was_made_since=was_made)
+        if verdict is None:
+            return None
+        is_sent_again = (
+            call and call.attempts and call.operation_id == verdict.write.facts.get("operation_id")
+        )
+        if is_sent_again and verdict.write.used_seq:
+            return None
+        return _Judged(verdict, fork, known.newest_seq)
+
+    def _inheritance(self) -> tuple[Inheritance, RunKey, bytes]:
+        """Brought up to date, with the fork's run and key."""
+        head, fork_id = self.head, self.head.state.fork_id or ""
+        known = head.inheritance = head.inheritance or Inheritance(fork_id)
+        fork, key, stored_seq = head.run, head.salt, head.state.seq - len(self.unsaved)
+        with self.connect() as connection:
+            if fork_id != head.run.run_id:
+                row = connection.execute(_FORK, {"run_id": fork_id, "tenant": self.tenant}).first()
+                if row is None or not row.salt:
+                    detail = f"run {head.run.run_id} is below the fork {fork_id}, which is erased or missing"
+                    raise Refused("not_resumable", f"{detail}, so no write is known to be safe")
+                fork, key, stored_seq = RunKey(row.run_no, fork_id), row.salt, row.seq
+            if known.seq < stored_seq:
+                unread = scattered.SeqRange(fork, known.seq + 1, stored_seq)
+                for record in scattered.envelopes_in(connection, [unread], inheritance.TYPES)[fork_id]:
+                    known.add(record)
+                known.seq = stored_seq
+        for record in self.unsaved:
+            if fork != head.run:
+                if use_in(record):  # until the fork's own note of it is read
+                    known.add(replace(record, seq=stored_seq + 1))
+            elif record.seq > known.seq:
+                known.seq = record.seq
+                known.add(record)
+        return known, fork, key
+
+
+def _can_be_answered(state: RunState, call: Call) -> bool:
+    """Not while an attempt of the fork's own may have taken effect."""
+    has_own_doubt = call.unsettled_attempt and call.named_seq > state.fork_seq
+    return not (call.settled or call.dropped or call.ambiguous or call.outcome_unknown or has_own_doubt)
+
+
+def _covers(call: Call, judged: _Judged) -> bool:
+    """Whether the person was asked after the fork had heard of this write."""
+    asked = call.earlier or {}
+    return asked.get("fork_id") == judged.fork.run_id and asked["until"] >= judged.verdict.write.seq

@@ -1,0 +1,235 @@
+"""What a fork does about the writes that earlier runs of its family have made."""
+
+import pytest
+
+from firstcause import Failed, Refused, Reply
+from tests.support.agents import ServiceError
+from tests.support.forking import Till, asks, refund
+
+
+@pytest.fixture
+def till(store):
+    return Till(store)
+
+
+def test_an_equal_write_gets_the_recorded_result_and_does_not_run(till, store):
+    till.start(asks("look"), refund())
+    fork = store.fork("r", before_step=1)
+    again = refund()
+    assert till.resume(fork.run_id, again) == "done"
+    assert (till.made, till.model.results) == ([("A", 5)], ["looked", "receipt-1"])
+    call = store.call(fork.run_id, again.tool_calls[0]["id"])
+    assert (call.settled, call.attempts, call.inherited.run_id, call.inherited.step) == (
+        "succeeded",
+        0,
+        "r",
+        1,
+    )
+    assert store.verify().ok
+
+
+@pytest.mark.parametrize(
+    ("declared", "first", "second"),
+    [
+        ({}, {}, {"currency": "EUR"}),
+        ({}, {"currency": "EUR"}, {}),
+        ({"needs_approval": lambda arguments: "currency" in arguments}, {}, {"currency": "EUR"}),
+        ({"key": ["order"]}, {}, {"cents": 7}),
+        ({"effect": "idempotent_write"}, {}, {}),
+    ],
+)
+def test_equal_means_what_it_means_within_a_run(store, declared, first, second):
+    till = Till(store, refund=declared)
+    till.start(refund(**first))
+    store.fork("r", 0, "f")
+    assert (till.resume("f", refund(**second)), till.made) == ("done", [("A", 5)])
+
+
+def test_a_write_that_is_equal_only_as_its_function_gets_it_is_answered_as_it_starts(till, store):
+    till.start(refund())
+    store.fork("r", 0, "f")
+    with store.resume("f") as run:
+        received = {"order": "A", "cents": 5}
+        result = run.guard("own", till.refund, name="refund", arguments={"order": "a"}, received=received)
+        assert (result, till.made) == ("receipt-1", [("A", 5)])
+    assert store.transcript("f")["messages"][-1]["content"] == "receipt-1"
+
+
+def test_another_write_of_that_tool_waits_for_a_person_and_names_the_earlier_one(till, store):
+    till.start(refund())
+    store.fork("r", 0, "f")
+    waiting = till.resume("f", asks("mail", text="Hello."), refund(cents=6))
+    assert (waiting.earlier.run_id, waiting.earlier.why, till.made) == ("r", "other", [("A", 5), "Hello."])
+    assert "run r" in waiting.repeats
+    [known] = store.events("f", type="write.known")
+    assert (known.seq, known.data["arguments"]) == (waiting.earlier.seq, {"order": "A", "cents": 5})
+    till.approve("f", waiting)
+    assert (till.resume("f"), till.made[2:], len(set(till.operation_ids))) == ("done", [("A", 6)], 3)
+
+
+def test_a_write_before_the_fork_point_holds_up_no_other_and_is_not_made_again(till, store):
+    till.start(refund(), asks("look"))
+    store.fork("r", 1, "f")
+    assert till.resume("f", refund(), refund("B")) == "done"
+    assert (till.made, till.model.results) == ([("A", 5), ("B", 5)], ["receipt-1", "receipt-1", "receipt-2"])
+
+
+def test_a_write_of_an_earlier_turn_may_be_meant_anew_so_a_person_is_asked_once(till, store):
+    till.start(refund())
+    till.resume("r", asks("look"), message="Once more.")
+    store.fork("r", 2, "f")
+    waiting = till.resume("f", refund())
+    assert waiting.earlier.why == "same"
+    till.approve("f", waiting)
+    till.resume("f")
+    assert (till.resume("f", refund(), message="And again."), len(till.made)) == ("done", 3)
+
+
+def test_a_tool_is_free_again_in_the_turn_after_the_model_has_heard_of_all_its_writes(till, store):
+    till.start(refund(), refund("B"))
+    store.fork("r", 0, "f")
+    till.resume("f", refund())
+    waiting = till.resume("f", refund("B", 6), message="Now B.")
+    store.decide("f", waiting.tool_call_id, "reject")
+    till.resume("f", refund("B"))
+    assert till.resume("f", refund("C"), message="Now C.") == "done"
+    assert till.made == [("A", 5), ("B", 5), ("C", 5)]
+
+
+def test_each_write_of_a_repeatable_tool_answers_one_call(store):
+    till = Till(store, refund={"repeatable": True})
+    till.start(refund(), refund())
+    store.fork("r", 0, "f")
+    waiting = till.resume("f", refund(), refund(), refund())
+    assert (till.model.results, waiting.earlier.why, len(till.made)) == (
+        ["receipt-1", "receipt-2"],
+        "other",
+        2,
+    )
+
+
+def test_a_value_that_was_set_back_and_forth_is_inherited_only_in_order(till, store):
+    plans = ["basic", "pro", "basic"]
+    till.start(*(asks("set_plan", plan=plan) for plan in plans))
+    store.fork("r", 0, "f")
+    assert till.resume("f", *(asks("set_plan", plan=plan) for plan in plans)) == "done"
+    assert (till.model.results, till.made) == (["receipt-1", "receipt-2", "receipt-3"], plans)
+    store.fork("r", 0, "g")
+    waiting = till.resume("g", *(asks("set_plan", plan=plan) for plan in ("basic", "basic", "pro")))
+    assert waiting.earlier.why == "overtaken"
+    till.approve("g", waiting)
+    till.resume("g")
+    assert (till.made[-1], len(set(till.operation_ids))) == ("pro", 4)
+
+
+def test_no_approval_is_inherited_and_none_is_needed_for_a_write_that_will_not_run(store):
+    till = Till(store, refund={"needs_approval": True})
+    till.approve("r", till.start(refund()))
+    till.approve("r", till.resume("r", refund("B")))
+    store.fork("r", 0, "f")
+    waiting = till.resume("f", refund(), refund("B"))
+    assert (waiting.step, waiting.earlier.run_id, till.made) == (1, "r", [("A", 5)])
+    till.approve("f", waiting)
+    store.fork("f", 2, "g")
+    [due] = store.state("g").next
+    assert (due.action, due.tool_call_id) == ("await_decision", waiting.tool_call_id)
+    till.approve("g", waiting)
+    assert (till.resume("g"), till.made) == ("done", [("A", 5), ("B", 5)])
+
+
+def test_a_persons_answer_is_asked_for_again_but_a_write_made_by_hand_is_inherited(store):
+    tools = [*Till(store, refund={"needs_approval": True}).tools, {"name": "confirm"}]
+    till = type("Desk", (Till,), {"tools": tools})(store)
+    store.decide("r", till.start(refund()).tool_call_id, "supply", result="by hand")
+    store.decide("r", till.resume("r", asks("confirm")).tool_call_id, "supply", result="yes")
+    store.fork("r", 0, "f")
+    waiting = till.resume("f", refund(), asks("confirm"))
+    assert (till.model.results, waiting.tool) == (["by hand"], "confirm")
+    with pytest.raises(Refused, match="only a person can answer"):
+        till.approve("f", waiting)
+
+
+def test_a_refused_write_may_have_landed_so_the_same_one_waits(till, store):
+    till.troubles = [ServiceError(403)]
+    with pytest.raises(Failed):
+        till.start(refund())
+    store.fork("r", 0, "f")
+    waiting = till.resume("f", refund())
+    assert (waiting.earlier.why, till.made) == ("unproven", [])
+
+
+def test_a_fork_knows_the_writes_of_earlier_forks_and_of_forks_of_forks(till, store):
+    till.start(refund())
+    store.fork("r", 0, "f")
+    till.resume("f", refund(), asks("mail", text="One."))
+    store.fork("f", 1, "g")
+    till.resume("g", asks("set_plan", plan="pro"))
+    store.fork("r", 0, "h")
+    assert till.resume("h", asks("set_plan", plan="pro"), asks("mail", text="One."), refund()) == "done"
+    assert till.made == [("A", 5), "One.", "pro"]
+    assert [store.run(each).forked_to for each in "rfgh"] == ["f", "g", "h", None]
+    assert store.verify().ok
+
+
+def test_the_writes_of_children_are_known_to_the_fork_and_to_its_children(store):
+    till = Till(store, delegate={"effect": "read"}, refund={"repeatable": True})
+    till.below = [[refund(), asks("mail", text="Paid.")], [refund()], [refund()]]
+    till.start(asks("delegate", task="Pay."))
+    store.fork("r", 0, "f")
+    assert till.resume("f", asks("mail", text="Paid."), asks("delegate", task="Pay it.")) == "done"
+    assert till.child_model.results == ["receipt-1"]
+    assert till.resume("f", asks("delegate", task="Again."), message="Again.") == "done"
+    assert (till.child_model.results, till.made) == (["receipt-3"], [("A", 5), "Paid.", ("A", 5)])
+    assert store.verify().ok
+
+
+def test_a_call_whose_child_waited_is_sent_again_under_its_operation_id_with_a_new_child(store):
+    till = Till(store, mail={"needs_approval": True})
+    till.below = [[refund(), asks("mail", text="Paid.")], [refund()]]
+    waiting = till.start(asks("delegate", task="Pay."))
+    [child] = store.runs(parent_id="r")
+    store.fork("r", 0, "f")
+    with pytest.raises(Refused, match="the fork f"):
+        till.approve(child.run_id, waiting)
+    assert till.resume("f", asks("delegate", task="Pay.")) == "done"
+    first, _, again = till.operation_ids
+    assert (first, till.made, len(list(store.runs(parent_id="f")))) == (again, [("A", 5)], 1)
+
+
+def test_two_equal_calls_of_one_reply_do_not_share_a_result(till, store):
+    till.start(refund())
+    store.fork("r", 0, "f")
+    both = Reply(tool_calls=[*refund().tool_calls, *refund().tool_calls])
+    assert (till.resume("f", both).tool_call_id, len(till.made)) == (both.tool_calls[1]["id"], 1)
+
+
+def lose_a_worker_in_a_write(store):
+    """A person then finds no trace of the write. Returns what its worker reports at last."""
+    started = {"type": "run.started", "data": {"tools": [{"name": "refund", "effect": "write"}]}}
+    named = {"name": "refund", "arguments": {"order": "A", "cents": 5}}
+    store.append("r", [started, {"type": "tool.started", "tool_call_id": "lost", "data": named}])
+    with pytest.raises(Refused, match="outcome_unknown.*record its receipt"):
+        store.fork("r", 0, "f")
+    store.receipt("r", "lost", "not_applied")
+    store.fork("r", 0, "f")
+    succeeded = {"type": "tool.succeeded", "tool_call_id": "lost", "data": {"result": "late"}}
+    return lambda: store.append("r", [succeeded], epoch=0)
+
+
+def test_a_late_result_reaches_the_newest_fork(till, store):
+    report = lose_a_worker_in_a_write(store)
+    store.fork("f", 0, "g")
+    assert report()[0].late
+    assert (till.resume("g", refund()), till.model.results, till.made) == ("done", ["late"], [])
+    assert store.verify().ok
+
+
+def test_a_late_result_of_a_write_that_the_fork_has_made_too_is_put_before_a_person(till, store):
+    report = lose_a_worker_in_a_write(store)
+    till.resume("f", refund())
+    report()
+    assert [run.run_id for run in store.runs(needs_person=True)] == ["r"]
+    assert "run f has sent it too" in store.causes("r").errors[-1].safe_message
+    store.receipt("r", "lost", "applied")
+    assert list(store.runs(needs_person=True)) == []
+    assert len(list(store.events("f", type="write.known"))) == 1
