@@ -1,6 +1,6 @@
 """A compiled graph whose every invocation takes the thread's run, and records in it."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing
 from functools import partial
 from typing import Any, Unpack
@@ -88,15 +88,19 @@ class RecordedGraph(Graph):
         """The calls, of this thread or a sub-agent's, for which a person must decide or record a receipt."""
         return pause_of(self.settings.adapter.store, str(config["configurable"]["thread_id"]))
 
-    async def take_turn(self, turn: Turn, config: RunnableConfig | None = None, **options: Any) -> None:
-        """A `Worker` calls this. A message that is a dict is the graph's whole input."""
-        is_whole = turn.message is None or isinstance(turn.message, dict)
-        given = turn.message if is_whole else {"messages": [HumanMessage(turn.message)]}
-        own: RunnableConfig = {"configurable": {"thread_id": turn.run_id, "message_id": turn.message_id}}
-        if (agent := agent_of(self)) and agent.is_only_sync:
-            await in_a_thread(partial(self.invoke, given, merge_configs(config, own), **options))
-        else:
-            await self.ainvoke(given, merge_configs(config, own), **options)
+    @property
+    def take_turn(self) -> Callable[..., Any]:
+        """A `Worker` calls this: on its event loop if it is async, and otherwise on a thread."""
+        agent = agent_of(self)
+        return self._take_turn if agent and agent.is_only_sync else self._take_turn_async
+
+    def _take_turn(self, turn: Turn, config: RunnableConfig | None = None, **options: Any) -> None:
+        self.invoke(*_input_and_config(turn, config), **options)
+
+    async def _take_turn_async(
+        self, turn: Turn, config: RunnableConfig | None = None, **options: Any
+    ) -> None:
+        await self.ainvoke(*_input_and_config(turn, config), **options)
 
     def for_worker(self, *, each_turn: EachTurn | None = None, **options: Any) -> TakesTurns:
         """For `worker.add`, with keywords of `ainvoke`. `each_turn(turn)` gives those of a single turn."""
@@ -205,6 +209,14 @@ class RecordedGraph(Graph):
             for mode in ("updates", "values")
             if mode in modes
         ]
+
+
+def _input_and_config(turn: Turn, config: RunnableConfig | None) -> tuple[Any, RunnableConfig]:
+    """A message that is a dict is the graph's whole input."""
+    is_whole = turn.message is None or isinstance(turn.message, dict)
+    given = turn.message if is_whole else {"messages": [HumanMessage(turn.message)]}
+    own: RunnableConfig = {"configurable": {"thread_id": turn.run_id, "message_id": turn.message_id}}
+    return given, merge_configs(config, own)
 
 
 def _chunk(
