@@ -10,6 +10,7 @@ from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RestrictedRead, RestrictedReadData
+from firstcause.eventstore.records import COPIED
 from firstcause.projections.proof import lines, spreadsheet
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import ExportQuery
@@ -28,7 +29,8 @@ def _csv(store: LocalBase, run_ids: Iterable[str], query: ExportQuery) -> Iterat
     yield spreadsheet.header()
     for run_id in run_ids:
         found = store.events(run_id, type=query.type, exact=True, restricted=query.restricted)
-        yield from map(spreadsheet.to_row, found)
+        # Whoever counts the rows of many runs must not count a fork's history twice.
+        yield from (spreadsheet.to_row(each) for each in found if query.run_ids or COPIED not in each.facts)
 
 
 def _jsonl(store: LocalBase, run_ids: Iterable[str], query: ExportQuery) -> Iterator[str]:

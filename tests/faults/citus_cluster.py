@@ -11,6 +11,7 @@ from firstcause.eventstore import citus
 from tests.faults.load import Load
 from tests.support import cli
 from tests.support.citus import Cluster, sql
+from tests.support.forking import race_over_a_family
 from tests.support.service import serving
 from tests.support.statistics import erasable_values, fill, first_format, sampled
 from tests.support.story import called, run_started, said, started, succeeded
@@ -112,3 +113,9 @@ def test_no_node_samples_what_an_erasure_removes(distributed_first):
         left = samples()
         assert "customer-run-" in sampled(cluster.workers[-1].url)
         assert [value for value in removed if value in left] == []
+
+
+def test_across_shards_racing_forks_leave_one_run_open_and_pay_nothing_twice(cluster):
+    distribute(cluster)
+    with firstcause.open(cluster.url) as store:
+        assert race_over_a_family(store) == ([("A", 5), ("B", 5)], 1)

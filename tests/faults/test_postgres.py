@@ -9,6 +9,7 @@ import pytest
 
 import firstcause
 from tests.faults.load import Load, wait_for
+from tests.support.forking import race_over_a_family
 from tests.support.postgres import Postgres, free_port, unprivileged
 from tests.support.programs import require_program
 from tests.support.spending import observed, reply, requests_by
@@ -130,3 +131,8 @@ def test_behind_a_pooler_an_append_still_needs_no_lock(pooled, monkeypatch):
         store.append("run", run_started())
         monkeypatch.setattr(store.writer, "locked", lambda *_, **__: pytest.fail("the one round trip failed"))
         assert [store.append("run", said())[0].seq for _ in range(3)] == [2, 3, 4]
+
+
+def test_behind_a_pooler_racing_forks_leave_one_run_open_and_pay_nothing_twice(pooled):
+    with firstcause.open(pooled) as store:
+        assert race_over_a_family(store) == ([("A", 5), ("B", 5)], 1)

@@ -172,6 +172,7 @@ def test_nothing_that_was_copied_or_inherited_counts_twice(till, store):
         return (
             [len(list(store.events(type=kind))) for kind in ("tool.started", "tool.succeeded", "run.failed")],
             len(list(store.events(tool="mail"))),
+            len(list(store.export(format="csv", type="tool.succeeded"))),
             sum(event.type == "tool.succeeded" for event in store.events()),
             sum(
                 event.type == "tool.succeeded"

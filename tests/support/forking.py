@@ -1,8 +1,10 @@
 """A till whose tools write, and an agent that makes the calls it is given, for the tests of forks."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 
-from firstcause import Paused, Reply, Tool, current_call
+from firstcause import Paused, Refused, Reply, Tool, current_call
 from tests.support.agents import Model
 
 _ids = count()
@@ -82,3 +84,23 @@ class Till:
 
     def approve(self, run_id, call):
         self.store.decide(run_id, call.tool_call_id, "approve", step=call.step)
+
+
+def race_over_a_family(store):
+    """Forks a run with children from several threads. Returns what was paid, and the runs left open."""
+    till = Till(store, delegate={"effect": "read"})
+    till.below = [[refund("A")], [refund("B")], [refund("B"), refund("A")]]
+    till.start(asks("delegate", task="A"), asks("delegate", task="B"))
+
+    def fork(step):
+        with suppress(Refused):
+            store.fork("r", step % 3)
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(fork, range(6)))
+    left_open = [run.run_id for run in store.runs() if not run.forked_to]
+    till.resume(store.fork(left_open[0], 0).run_id, asks("delegate", task="Both"))
+    assert len(list(store.events(type="tool.succeeded", tool="refund"))) == 2
+    assert store.verify().ok
+    assert len(store.erase("r", reason="asked").erased) == len(list(store.runs()))
+    return till.made, len(left_open)
