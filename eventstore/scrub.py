@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from sqlalchemy import Connection
-
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Unavailable
 
 _WAIT_MS = 3000
 
 
-def scrub(
-    database: Database, cleaners: Iterable[Callable[[Connection], None]], *, vacuum: bool
-) -> str | None:
+def scrub(database: Database, cleaners: Iterable[Callable[[Database], None]], *, vacuum: bool) -> str | None:
     """Why deleted text may still be in the file or its WAL, or None once it is gone.
 
     Before the file is rewritten, each cleaner deletes the rows in which traces of that text live on.
@@ -21,8 +17,7 @@ def scrub(
         return None
     try:
         for clean in cleaners if vacuum else ():
-            with database.writing() as connection:
-                clean(connection)
+            clean(database)
         with database.reading() as connection:
             # secure_delete zeroes a row, but not the copies that earlier page splits and merges left behind.
             if vacuum:

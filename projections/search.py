@@ -16,7 +16,8 @@ MAX_TEXT = 1000
 class SearchQuery(RunQuery):
     """The filters choose the runs to look in. Hits come run by run, as the runs were stored."""
 
-    text: Annotated[str, Field(max_length=MAX_TEXT, description="Words, in this order. Never query syntax.")]
+    text: Annotated[str, Field(max_length=MAX_TEXT, description="Words. Never query syntax.")]
+    phrase: bool = Field(default=False, description="The words must follow each other, in this order.")
     run_id: Name | None = Field(default=None, description="Only in this run.")
     is_id: bool = Field(default=False, description="The text is the whole id of an event or an operation.")
 

@@ -54,6 +54,13 @@ search_terms = Table(
     Column("terms"),  # bytes on SQLite, and a tsvector on PostgreSQL
 )
 
+search_aliases = Table(  # on PostgreSQL alone
+    "search_aliases",
+    metadata,
+    Column("tenant", Text),
+    *columns(BigInteger, "digest", "alias", "uses"),
+)
+
 first_causes = Table(
     "first_causes",
     metadata,

@@ -9,6 +9,7 @@ import typer
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
 from firstcause.api.cli.filters import EventFilters
+from firstcause.api.cli.indexing import catch_up
 from firstcause.api.cli.options import Exact, Limit, Since, Until
 from firstcause.api.cli.output import Output, Span, clock_time
 from firstcause.api.narration.events import BRIEF
@@ -41,6 +42,8 @@ def events(
     store = cli.open()
     if run is not None:
         store.run(run)
+    if filters["tool_call_id"]:
+        catch_up(cli, "requested_calls")
     found = store.events(
         since=since, until=until, recorded=recorded, last=last, exact=exact, restricted=restricted, **filters
     )

@@ -9,6 +9,7 @@ import typer
 from firstcause.api import narration
 from firstcause.api.cli.context import Cli
 from firstcause.api.cli.filters import RunFilters
+from firstcause.api.cli.indexing import catch_up
 from firstcause.api.cli.next_steps import print_next
 from firstcause.api.cli.options import Labels, Limit, RunId, labels_of
 from firstcause.api.cli.output import Part, Span, clock_time
@@ -43,6 +44,10 @@ def runs(
             raise typer.BadParameter(f"a run that is {status} does not wait", param_hint="--waiting")
         filters["status"] = "waiting"
     labels = labels_of(label)
+    if filters["tool"]:
+        catch_up(cli, "requested_calls")
+    if with_first_cause:
+        catch_up(cli, "first_causes")
     found = cli.open().runs(
         ready=ready,
         interrupted=interrupted,

@@ -18,6 +18,7 @@ def search(
     cli: Cli,
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="A word, a phrase or an identifier.")],
     run: Annotated[str | None, text_option("--run", "Only in this run.", "RUN")] = None,
+    phrase: Annotated[bool, typer.Option("--phrase", help="Only these words in this order.")] = False,
     is_id: Annotated[bool, typer.Option("--id", help="The text is an event's or an operation's id.")] = False,
     label: Labels = None,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first.")] = False,
@@ -30,7 +31,7 @@ def search(
     if run is not None:
         store.run(run)
     with progress(cli.err, "Indexing", "events") as report:
-        hits = store.search(" ".join(text), on_progress=report, is_id=is_id, **chosen)
+        hits = store.search(" ".join(text), on_progress=report, phrase=phrase, is_id=is_id, **chosen)
         first = list(itertools.islice(hits, 1))
 
     def readable(found: Iterable[Hit]) -> None:

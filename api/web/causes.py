@@ -3,9 +3,11 @@
 from starlette.responses import Response
 
 from firstcause.api.web import filters
+from firstcause.api.web.indexing import progress_page
 from firstcause.api.web.reading import summaries_of
 from firstcause.api.web.runs import RUNS_A_PAGE, listed
 from firstcause.api.web.visit import Visit, redirect
+from firstcause.projections.indexes import first_causes
 
 GROUPS = 50
 
@@ -14,6 +16,8 @@ def list_causes(visit: Visit) -> Response:
     if address := filters.with_one_time(visit):
         return redirect(address)
     chosen = filters.chosen(visit, "agent", "tool", "category")
+    if progress := progress_page(visit, first_causes.INDEX):
+        return progress
     groups = visit.store.first_causes(limit=GROUPS + 1, **chosen)
     scope = {name: visit.query.get(name) for name in ("agent", "within", "since", "until")}
     return visit.render(

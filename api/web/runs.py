@@ -8,10 +8,13 @@ from starlette.responses import Response
 from firstcause.api.local.store import LocalStore
 from firstcause.api.web import filters
 from firstcause.api.web.chart import chart_of
+from firstcause.api.web.indexing import progress_page
 from firstcause.api.web.reading import keys_of, tasks_of
 from firstcause.api.web.visit import Visit, redirect
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.tables import runs
+from firstcause.projections.indexes.first_causes import INDEX as CAUSES
+from firstcause.projections.indexes.registry import read_by_filters
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import first_causes
 
@@ -32,6 +35,8 @@ def list_runs(visit: Visit) -> Response:
         chosen[status] = True
         del chosen["status"]
     query = checked(RunQuery, newest_first=True, **chosen)
+    if progress := progress_page(visit, *read_by_filters(query), CAUSES):
+        return progress
     page = visit.store.run_page(query, visit.query.get("after") or None, RUNS_A_PAGE)
     # The chart brings the index of causes up to date, so it is read before the rows.
     chart = chart_of(visit.store, chosen)

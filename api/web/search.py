@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from firstcause.api import narration
 from firstcause.api.local.store import LocalStore
+from firstcause.api.web.indexing import progress_page
 from firstcause.api.web.links import run_url, url
 from firstcause.api.web.runs import RUNS_A_PAGE, listed
 from firstcause.api.web.visit import Visit, redirect
@@ -17,6 +18,8 @@ from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index
 from firstcause.projections.drafts import check_name
+from firstcause.projections.indexes import requested_calls
+from firstcause.projections.indexes.search import INDEX as WORDS
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.search import Hit, SearchQuery
 from firstcause.projections.secrets.redaction import mask
@@ -39,25 +42,27 @@ def search(visit: Visit) -> Response:
     if not typed:
         return redirect(url())
     store, after = visit.store, visit.query.get("after") or None
-    query = checked(SearchQuery, text=typed, newest_first=True)
-    words = store.search_page(query, after or visit.query.get("wait") or None, HITS_A_PAGE)
+    query = checked(SearchQuery, text=typed, phrase=bool(visit.query.get("phrase")), newest_first=True)
+    if progress := progress_page(visit, requested_calls.INDEX, WORDS):
+        return progress
+    words = store.search_page(query, after, HITS_A_PAGE)
     # An id may begin or end with a space, but mostly that was copied with it.
     spellings = [] if after else [each for each in dict.fromkeys((typed, typed.strip())) if _is_name(each)]
     by_id = {run.run_id: run for each in spellings for run in _runs_beginning_with(store, each)}
-    places, more = _places(store, spellings, is_indexed=not words.indexing)
+    places, more = _places(store, spellings)
     labelled = _labelled(store, "" if after else typed, visit.query.get("labelled_after") or None)
 
     exact = [each for each in spellings if each in by_id]
     named: list[tuple[str, int | None]] = [(exact[0], None)] if exact else []
-    if not (named or more or words.indexing):
+    if not (named or more):
         named = [(place.event.run_id, place.event.seq) for place in places]
     # Going straight to the one thing that has the id must hide no other run.
     in_runs = {each.run_id for each in words.items} | {each.run_id for each in labelled.items}
-    if len(named) == 1 and in_runs <= {named[0][0]}:
+    if len(named) == 1 and not (words.next or labelled.next) and in_runs <= {named[0][0]}:
         return redirect(run_url(*named[0]))
 
     is_found = bool(by_id or places or labelled.items or words.items or words.next or after)
-    response = visit.render(
+    return visit.render(
         "search",
         200 if is_found else 404,
         typed=typed,
@@ -69,10 +74,8 @@ def search(visit: Visit) -> Response:
         labelled=listed(store, labelled.items) if labelled.items else [],
         labelled_after=labelled.next,
         words=words,
+        is_phrase=query.phrase,
     )
-    if words.indexing:
-        response.headers["Refresh"] = f"1; url={url('search', q=typed, wait=words.next)}"
-    return response
 
 
 def _is_name(text: str) -> bool:
@@ -92,7 +95,7 @@ def _runs_beginning_with(store: LocalStore, start: str) -> list[RunSummary]:
         return list(map(run_index.to_summary, rows))
 
 
-def _places(store: LocalStore, ids: list[str], *, is_indexed: bool) -> tuple[list[Place], bool]:
+def _places(store: LocalStore, ids: list[str]) -> tuple[list[Place], bool]:
     """One for each step that has such a request, call, event or operation, and whether there are more."""
     found: dict[tuple[str, int | None], Place] = {}
     more = False
@@ -102,11 +105,10 @@ def _places(store: LocalStore, ids: list[str], *, is_indexed: bool) -> tuple[lis
             more |= events.next is not None
             for event in events.items:
                 found.setdefault((event.run_id, event.step), Place(event, narration.summary(event)))
-        if is_indexed:
-            hits = store.search_page(SearchQuery(text=each, is_id=True), limit=_EVENTS_FOUND)
-            more |= hits.next is not None
-            for hit in hits.items:
-                found.setdefault((hit.run_id, hit.step), Place(hit, hit.snippet))
+        hits = store.search_page(SearchQuery(text=each, is_id=True), limit=_EVENTS_FOUND)
+        more |= hits.next is not None
+        for hit in hits.items:
+            found.setdefault((hit.run_id, hit.step), Place(hit, hit.snippet))
     return list(found.values()), more
 
 

@@ -4,8 +4,10 @@ from starlette.responses import Response
 
 from firstcause.api.web import filters
 from firstcause.api.web.chart import usage_chart
+from firstcause.api.web.indexing import progress_page
 from firstcause.api.web.visit import Visit
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.indexes import usage
 from firstcause.projections.usage.views import LABEL
 
 ROWS = 200
@@ -24,6 +26,8 @@ def show_usage(visit: Visit) -> Response:
     if equals:
         chosen["labels"] = {key: value}
     by = _grouping(visit, key, is_filter=bool(equals))
+    if progress := progress_page(visit, usage.INDEX):
+        return progress
     totals = store.usage(**chosen)
     rows = store.usage([LABEL + key if name == "label" else name for name in by], **chosen) if totals else []
     if "day" in by:

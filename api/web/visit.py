@@ -101,7 +101,8 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """This page's address, with some of its query changed."""
-        return links.url(self.request.url.path.removeprefix(f"{links.ROOT}/"), **{**self.query, **changes})
+        query = {**self.query, "wait": None, **changes}  # a wait for an index is over by the next page
+        return links.url(self.request.url.path.removeprefix(f"{links.ROOT}/"), **query)
 
     def inbox_is_full(self) -> bool:
         return waiting.anything_waits(self.store)

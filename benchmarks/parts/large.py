@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from benchmarks import work
 from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
-from benchmarks.large_stores import RUN_EVENTS, RUNS, large_store
+from benchmarks.large_stores import RUN_EVENTS, RUNS, build, large_store
 from firstcause.api.web.sessions import TokenSessions
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.run.views import RunQuery
@@ -18,6 +18,7 @@ _PAGE = 50
 
 def measure(setting: Setting) -> Figures:
     sizes = (1, setting.scaled(COPIES, 2))
+    build(setting.databases, sizes)
     few, many = (f"{copies * RUNS * RUN_EVENTS:,}" for copies in sizes)
     figures = Figures(table=Table(subject="Milliseconds, by the events in the store"))
     for database in setting.databases:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import firstcause
 from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
-from benchmarks.large_stores import RUN_EVENTS, RUNS, large_store
+from benchmarks.large_stores import RUN_EVENTS, RUNS, build, large_store
 from firstcause.api.local.store import LocalStore
 from firstcause.projections.indexes import checkpoints, consumer, search
 from firstcause.projections.search import SearchQuery
@@ -16,19 +16,21 @@ _PAGE = 50
 _RARE = {
     "A rare word": "zyzzyva",
     "A rare identifier of common parts": "A-1-2",
-    "A rare phrase": "the zyzzyva",
+    "A rare word and a common one": "the zyzzyva",
 }
 _OTHERS = {"A common word, the first 50 hits": "reservation"}
 _SIZES = {
     "sqlite": "SELECT sum(pgsize) FILTER (WHERE name LIKE 'search%'), sum(pgsize) FROM dbstat",
     "postgresql": """
-        SELECT pg_total_relation_size('firstcause.search_terms'), sum(pg_total_relation_size(oid))
+        SELECT sum(pg_total_relation_size(oid)) FILTER (WHERE relname ~ '^search'),
+            sum(pg_total_relation_size(oid))
         FROM pg_class WHERE relnamespace = 'firstcause'::regnamespace AND relkind = 'r'""",
 }
 
 
 def measure(setting: Setting) -> Figures:
     sizes = (1, setting.scaled(COPIES, 2))
+    build(setting.databases, sizes)
     few, many = (f"{copies * RUNS * RUN_EVENTS:,}" for copies in sizes)
     figures = Figures(table=Table(subject="Search, by the events in the store"))
     for database in setting.databases:
@@ -67,9 +69,11 @@ def _trial(store: LocalStore, typed: str) -> Callable[[], float]:
 def _index_afresh(store: LocalStore) -> float:
     with store.database.writing() as connection:
         if connection.dialect.name == "postgresql":  # deleted rows would count in the index's size
-            connection.exec_driver_sql("TRUNCATE firstcause.search_terms")
+            connection.exec_driver_sql("TRUNCATE firstcause.search_terms, firstcause.search_aliases")
         search.INDEX.clear(connection, store.tenant)
         checkpoints.move(connection, store.tenant, search.INDEX.name, 0)
+    if store.database.engine.dialect.name == "sqlite":
+        search.INDEX.scrub(store.database)
     return seconds(lambda: consumer.catch_up(store.database, store.tenant, search.INDEX))
 
 

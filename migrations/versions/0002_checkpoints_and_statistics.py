@@ -111,6 +111,7 @@ SQLITE_SEARCH = (
     """CREATE VIRTUAL TABLE search_words
         USING fts5(terms, content = '', tokenize = 'ascii', detail = 'none', columnsize = 0)""",
     "CREATE VIRTUAL TABLE search_vocabulary USING fts5vocab(search_words, 'row')",
+    "CREATE TABLE search_refill (next_key INTEGER NOT NULL)",
 )
 # Terms are erasable, so they are never sampled. The planner then expects many rows of any term, and would
 # start workers for a rare one. Every search reads the whole pending list, so that is kept short.
@@ -124,6 +125,11 @@ POSTGRESQL_SEARCH = (
     "CREATE INDEX search_terms_in_order ON firstcause.search_terms (event_key)",
     """CREATE INDEX search_words ON firstcause.search_terms USING gin (terms)
         WITH (gin_pending_list_limit = 1024)""",
+    """CREATE TABLE firstcause.search_aliases (
+        digest BIGINT NOT NULL, alias BIGINT GENERATED ALWAYS AS IDENTITY UNIQUE, uses BIGINT NOT NULL,
+        tenant TEXT COLLATE "C" NOT NULL, PRIMARY KEY (digest, tenant)
+    ) WITH (fillfactor = 90)""",
+    "ALTER TABLE firstcause.search_aliases ALTER digest SET STATISTICS 0",
 )
 
 # ANALYZE copies sample values into pg_statistic, where no erasure reaches them.

@@ -1,7 +1,9 @@
 """Brings an index up to the end of the feed when it is queried, so that an append does no work for it."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -12,8 +14,10 @@ from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.tables import runs
 from firstcause.projections.indexes import checkpoints
 from firstcause.projections.indexes.index import Entry, Index
+from firstcause.projections.search import Indexing
 
 EVENTS_AT_ONCE = 5000
+A_WHILE_S = 1.0
 
 
 def catch_up(
@@ -29,6 +33,27 @@ def catch_up(
     for start, reached, end in batches(database, tenant, index):
         if on_progress:
             on_progress(max(reached - start, 0), end - start)
+
+
+def catch_up_for_a_while(
+    database: Database, tenant: str, indexes: Sequence[Index[Any]], until: int | None
+) -> Indexing | None:
+    """How far the first index that is still behind has come, if any is.
+
+    Give its `total` as `until` the next time, so that writers cannot prolong the wait.
+    """
+    pauses_at = time.monotonic() + A_WHILE_S
+    for index in indexes:
+        if not _is_at_end(database, tenant, index):
+            for _, reached, end in batches(database, tenant, index, until):
+                if reached < end and time.monotonic() >= pauses_at:
+                    return Indexing(done=reached, total=end)
+    return None
+
+
+def _is_at_end(database: Database, tenant: str, index: Index[Entry]) -> bool:
+    with database.reading() as connection:
+        return feed.is_end(connection, tenant, checkpoints.position(connection, tenant, index.name))
 
 
 def batches(
@@ -69,9 +94,8 @@ def not_saved(database: Database, tenant: str, index: Index[Entry]) -> Iterator[
 
     Its tables can then be read at any later moment. With nothing new in the store, this is two statements.
     """
-    with database.reading() as connection:
-        if feed.is_end(connection, tenant, checkpoints.position(connection, tenant, index.name)):
-            return
+    if _is_at_end(database, tenant, index):
+        return
     with caught_up(database, tenant, index) as (_, lacking):
         for entries in lacking:
             yield from entries

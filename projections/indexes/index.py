@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
 
+from firstcause.eventstore.database import Database
 from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.proof.views import Problem
@@ -39,5 +40,5 @@ class Index(Generic[Entry]):
     check_totals: Callable[[Connection, str], Iterator[Problem]]
     """Finds the faults that no one run shows."""
 
-    scrub: Callable[[Connection], None] | None = None
-    """On SQLite, drops the traces of forgotten rows that rewriting the file would keep. For all tenants."""
+    scrub: Callable[[Database], None] | None = None
+    """On SQLite, drops all tenants' traces of removed rows, which rewriting the file would keep."""

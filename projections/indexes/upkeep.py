@@ -57,6 +57,8 @@ def rebuild(database: Database, tenant: str, known_wrong: Collection[str]) -> bo
             checkpoints.lock(connection, tenant)
             index.clear(connection, tenant)
             checkpoints.move(connection, tenant, index.name, 0)
+        if index.scrub and database.engine.dialect.name == "sqlite":
+            index.scrub(database)
         catch_up(database, tenant, index)
     return bool(wrong)
 

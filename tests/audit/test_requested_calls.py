@@ -1,17 +1,20 @@
 """A call that a model asked for, and that never started."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 
 import firstcause
+from firstcause.api.cli import indexing
 from firstcause.eventstore.queries import EventQuery
+from firstcause.projections.indexes import consumer
 from firstcause.projections.run.views import RunQuery
 from tests.causes.test_across_runs import refuse_writes
 from tests.log.test_queries import paged
 from tests.support import cli
 from tests.support.releases import RELEASES, unpack
-from tests.support.story import called, calls, event, run_started, said, started, succeeded
+from tests.support.story import called, calls, event, failed, run_started, said, started, succeeded
 from tests.support.tampering import named, sql
 
 local = pytest.mark.parametrize("backend", ["sqlite", "postgres"])
@@ -105,3 +108,24 @@ def test_every_call_that_a_released_store_names_is_found(release, tmp_path):
                 for call_id, tool, *_ in response.facts["calls"]:
                     assert list(store.events(response.run_id, tool_call_id=call_id))
                     assert response.run_id in with_tool(store, tool)
+
+
+@pytest.mark.parametrize(
+    "command", [["runs", "--tool", "refund"], ["runs", "--with-first-cause"], ["events", "--tool-call", "c1"]]
+)
+def test_a_command_shows_the_progress_of_the_index_that_it_needs(sqlite_store, monkeypatch, command):
+    shown = []
+    monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr(indexing, "progress", lambda *_: nullcontext(lambda *done: shown.append(done)))
+    sqlite_store.append("due", [run_started(), said(), called("refund")])
+    assert cli.run(*command, "--db", sqlite_store.database.path).status == 0
+    assert shown == [(2, 3), (3, 3)]
+
+
+def test_runs_with_a_first_cause_are_listed_and_searched_wherever_the_store_is(store):
+    failing = [run_started(), said("pay"), called("lookup"), started(), failed()]
+    store.append("mended", [*failing, started(), succeeded(), event("run.completed")])
+    store.append("broken", [*failing, event("run.failed")])
+    store.append("fine", [run_started(), said("pay")])
+    assert [run.run_id for run in store.runs(with_first_cause=True)] == ["broken"]
+    assert places(store.search("pay", with_first_cause=True)) == [("broken", 2)]

@@ -2,15 +2,16 @@ import asyncio
 import json
 import shutil
 import sqlite3
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import firstcause
-from firstcause.api.local import search as local_search
 from firstcause.projections.indexes import consumer
-from firstcause.projections.indexes.search import queries, storage, text
-from firstcause.projections.indexes.search.terms import as_words, digests_of
+from firstcause.projections.indexes.search import in_postgres, in_sqlite, queries, storage, text
+from firstcause.projections.indexes.search.terms import digests_of, unpacked
 from firstcause.projections.search import SearchQuery
 from tests.causes.test_across_runs import refuse_writes
 from tests.log.test_queries import paged
@@ -62,7 +63,8 @@ def test_messages_arguments_results_and_errors_are_searched_as_soon_as_they_are_
     assert [seq for _, seq in found(store, "A-1")] == [2, 3, 5, 8]
     for typed, seq in [("second", 3), ("退款", 3), ("MIA@example.com", 8), ("49.99", 8), ("#w123", 10)]:
         assert found(store, typed) == [("a", seq)]
-    assert found(store, "frobnicate") == found(store, "please refund") == []
+    assert found(store, "frobnicate") == found(store, "please refund", phrase=True) == []
+    assert found(store, "please A-1 refund") == [("a", 2)]
 
 
 def test_whatever_is_typed_is_text(store):
@@ -99,6 +101,18 @@ def test_no_search_confirms_a_credential_or_shows_one(store):
         "my key [redacted] works",
         '{"note": "key [redacted]"}',
     ]
+    store.label("a", {"key": KEY})
+    assert "credential" in refusal(found, store, "works", labels={"key": KEY}).detail
+
+
+def test_a_word_after_a_line_break_is_found_in_what_python_printed(sqlite_store):
+    printed = repr(
+        {"note": f"paid\nrefund A-1\t{KEY}", "path": "C:\\new", "json": json.dumps({"a": "x\nlate"})}
+    )
+    chat(sqlite_store, "a", printed)
+    for typed in ("refund", "new", "late"):
+        assert found(sqlite_store, typed) == [("a", 2)]
+    assert found(sqlite_store, KEY) == found(sqlite_store, KEY[8:]) == []
 
 
 def test_what_masking_hides_today_is_not_found_though_it_was_indexed(sqlite_store, monkeypatch):
@@ -114,7 +128,7 @@ def test_what_masking_hides_today_is_not_found_though_it_was_indexed(sqlite_stor
 @pytest.mark.parametrize("few_runs", [0, 50])
 def test_hits_come_once_and_in_order_under_the_filters_of_runs(store, few_runs, monkeypatch):
     monkeypatch.setattr(storage, "KEYS_AT_ONCE", 3)
-    monkeypatch.setattr(storage, "_COMMON", 2)
+    monkeypatch.setattr(in_postgres, "_COMMON", 2)
     monkeypatch.setattr(queries, "_FEW_RUNS", few_runs)
     for number, run_id in enumerate("abcd"):
         store.append(
@@ -140,14 +154,14 @@ def test_hits_come_once_and_in_order_under_the_filters_of_runs(store, few_runs, 
 def test_a_page_that_runs_out_of_time_says_where_to_go_on(sqlite_store, monkeypatch):
     monkeypatch.setattr(queries, "PAGE_S", -1)
     chat(sqlite_store, "a", "whale blue", "blue whale", "whale blue", "blue whale")
-    page = sqlite_store.search_page(SearchQuery(text="blue whale"))
+    page = sqlite_store.search_page(SearchQuery(text="blue whale", phrase=True))
     assert page.items == [] and page.next
-    assert found(sqlite_store, "blue whale") == [("a", 3), ("a", 5)]
+    assert found(sqlite_store, "blue whale", phrase=True) == [("a", 3), ("a", 5)]
 
 
 def test_a_long_catch_up_shows_progress_and_writers_cannot_prolong_it(store, monkeypatch):
     monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 3)
-    monkeypatch.setattr(local_search, "INDEXING_S", 0)
+    monkeypatch.setattr(consumer, "A_WHILE_S", 0)
     chat(store, "a", *["word"] * 8)
     reports = []
 
@@ -224,17 +238,54 @@ def test_an_erasure_leaves_no_term_in_the_files(sqlite_store, others):
     assert len(found(sqlite_store, "kept")) == others and sqlite_store.verify().ok
 
 
-def test_postgres_samples_no_term_and_an_erasure_removes_them(postgres_db):
+def test_while_an_erasure_fills_fts5_anew_others_write_search_and_erase(sqlite_store, monkeypatch):
+    store = sqlite_store
+    for run_id in "abcde":
+        chat(store, run_id, "kept", f"{run_id}secret")
+    assert found(store, "kept")
+    expected, pauses = [(run_id, 2) for run_id in "bcde"], []
+
+    def meanwhile(_):
+        pauses.append(f"new-{len(pauses)}")
+        if len(pauses) <= 3:
+            chat(store, pauses[-1], "kept")
+            store.append("b", said("kept"))
+            expected.extend([(pauses[-1], 2), ("b", 4 + len(pauses))])
+        if len(pauses) == 2:
+            store.erase("e", reason="asked", vacuum=False)
+            expected.remove(("e", 2))
+        assert found(store, "kept") == found(store, "kept", newest_first=True)[::-1] == sorted(expected)
+        assert store.verify().ok
+
+    monkeypatch.setattr(storage, "KEYS_AT_ONCE", 3)
+    monkeypatch.setattr(in_sqlite, "_TURN_S", 0)
+    monkeypatch.setattr(in_sqlite, "time", SimpleNamespace(sleep=meanwhile, monotonic=time.monotonic))
+    assert store.erase("a", reason="asked").warning is None
+    assert len(pauses) > 5 and sql(store, "SELECT * FROM search_refill") == []
+    assert terms_in_the_files(store, ["asecret", "esecret"]) == []
+    assert found(store, "kept") == sorted(expected) and store.verify().ok
+
+
+def test_postgres_keeps_nothing_that_confirms_an_erased_word(postgres_db):
+    """GIN keeps its keys for ever, so they must mean nothing once the word's last event is erased."""
     with firstcause.open(postgres_db) as store:
         for number in range(20):
-            chat(store, f"sampled-{number % 2}-{number}", "diagnosis")
+            chat(store, f"run-{number}", "diagnosis", "rare" if number < 2 else "usual")
         assert len(found(store, "diagnosis")) == 20
-        term = as_words(digests_of(store.tenant, ["diagnosis"]))
-        rows = f"SELECT count(*) FROM search_terms WHERE CAST(terms AS text) LIKE '%{term}%'"
-        assert sql(store, "ANALYZE search_terms", rows) == [(20,)]
-        assert term not in sampled(postgres_db)
-        store.erase("sampled-0-0", reason="asked")
-        assert sql(store, rows) == [(19,)]
+        digests = {word: unpacked(digests_of(store.tenant, [word]))[0] for word in ("diagnosis", "rare")}
+        given_to_gin = str(
+            sql(store, "ANALYZE search_terms, search_aliases", "SELECT terms FROM search_terms")
+        )
+        for digest in digests.values():
+            assert f"{digest:x}" not in given_to_gin and str(digest) not in sampled(postgres_db)
+        uses = "SELECT uses FROM search_aliases WHERE digest = :digest"
+        for run_id, left in [("run-0", [[(19,)], [(1,)]]), ("run-1", [[(18,)], []])]:
+            store.erase(run_id, reason="asked")
+            assert [sql(store, uses, digest=digest) for digest in digests.values()] == left
+        assert (len(found(store, "diagnosis")), found(store, "rare")) == (18, []) and store.verify().ok
+        sql(store, "UPDATE search_aliases SET uses = uses + 1")
+        assert named(store.verify()) == [("projection", None, None)]
+        assert store.rebuild().recounted and store.verify().ok
 
 
 @local

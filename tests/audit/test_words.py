@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstcause.projections.indexes.search import words
-from firstcause.projections.indexes.search.terms import digests_of
-from firstcause.projections.indexes.search.words import Phrase, terms_in
+from firstcause.projections.indexes.search.terms import Digester, digests_of
+from firstcause.projections.indexes.search.words import Phrase, Words, terms_in
 
 # What is typed, a text, and the part of it that is found.
 FOUND = [
@@ -41,6 +41,9 @@ FOUND = [
     ("👍", "good👍", "👍"),
     ('"paid" OR NEAR(x*', "paid or near x", "paid or near x"),
     ("a a-1", "a a a-1", "a a-1"),
+    ("2378156", "order #W2378156.", "2378156"),
+    ("declined", "raised PaymentDeclinedError", "Declined"),
+    ("http", "an HTTPError", "HTTP"),
 ]
 NOT_FOUND = [
     ("A-1", "A-10, BA-1, a 1 and A.1"),
@@ -55,6 +58,9 @@ NOT_FOUND = [
     ("कम", "काम कमी"),
     ("म", "काम"),
     ("*", "a * b"),
+    ("237815", "#W2378156"),
+    ("1", "A1"),
+    ("the", "call_9xThe3"),
 ]
 
 
@@ -74,6 +80,13 @@ def test_an_identifier_is_looked_up_whole_however_common_its_parts_are():
     assert Phrase("order A-1").terms == {"order", "a-1"}
 
 
+def test_what_spaces_set_apart_is_found_in_any_order_and_best_as_it_was_typed():
+    text = "Mia wants a refund for order A-1. The refund A-1 is paid. 请退款"
+    for typed, part in [("A-1 refund mia", "refund"), ("refund a-1", "refund A-1"), ("退款 * mia", "Mia")]:
+        assert text[slice(*Words(typed).find(text))] == part and Words(typed).terms <= terms_in(text)
+    assert [Words(typed).find(text) for typed in ("refund A-10", "1-A mia", "款退 mia", "* ?")] == [None] * 4
+
+
 TEXTS = st.text("aB1 -_.,ßİ退款ก\u0e48\u0e33क\u093e주が\u0301\u200b👍", max_size=12) | st.text(max_size=12)
 
 
@@ -85,14 +98,21 @@ def test_the_index_never_hides_a_match(before, typed, after):
         assert not phrase.find(text) or phrase.terms <= terms_in(text)
 
 
+@given(TEXTS, TEXTS)
+def test_chunks_have_the_terms_of_the_whole(first, second):
+    for text in (first + second, f"{first}={second}"):
+        assert Digester("t").of_event(text, []) == digests_of("t", terms_in(text))
+
+
 def test_a_long_text_has_the_same_terms_wherever_it_is_cut(monkeypatch):
     text = " ".join(text for _, text, _ in FOUND)
     whole = terms_in(text)
     for size in range(1, 30):
         monkeypatch.setattr(words, "_CHARACTERS_AT_ONCE", size)
         assert terms_in(text) == whole
+        assert Digester("t").of_event(text, []) == digests_of("t", whole)
 
 
 def test_what_is_stored_changes_only_with_a_migration_that_empties_the_index():
     digests = digests_of("default", terms_in(" ".join(text for _, text, _ in FOUND)))
-    assert hashlib.sha256(digests).hexdigest()[:16] == "3cb21c44a8367b2e"
+    assert hashlib.sha256(digests).hexdigest()[:16] == "31815b589574ce7e"

@@ -26,7 +26,7 @@ def first_format(url):
     with store:
         # Today's code fills it, and needs these tables and these columns for as long as it does.
         first = inspect(store.database.engine).get_table_names(tables.SCHEMA)
-        left_out = {*first, "search_terms"}  # whose type only the migration knows
+        left_out = {*first, "search_terms", "search_aliases"}  # whose types only the migration knows
         later = [table for table in tables.metadata.tables.values() if table.name not in left_out]
         tables.metadata.create_all(store.database.engine, later)
         with store.database.writing() as connection:

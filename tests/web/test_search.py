@@ -1,6 +1,6 @@
+import pytest
 from playwright.sync_api import expect
 
-from firstcause.api.local import search as local_search
 from firstcause.api.web import search
 from firstcause.api.web.links import run_url, url
 from firstcause.projections.indexes import consumer
@@ -71,21 +71,45 @@ def test_hits_come_in_pages(person, runs):
     ]
 
 
-def test_a_long_catch_up_shows_progress_and_goes_on_by_itself(person, runs, monkeypatch):
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        (url("search", q="needle"), "<mark>needle</mark>"),
+        (url(tool="refund"), run_url("long")),
+        (url("causes"), "<h1>"),
+        (url("usage"), "1 request"),
+    ],
+)
+def test_a_long_catch_up_shows_progress_and_goes_on_by_itself(person, runs, monkeypatch, address, shown):
     monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 3)
-    monkeypatch.setattr(local_search, "INDEXING_S", 0)
-    runs.append("long", [run_started(), said(), said(), said("needle")])
+    monkeypatch.setattr(consumer, "A_WHILE_S", 0)
+    http = person().http
+    runs.append("long", [run_started(), said(), said("needle"), called("refund")])
+    page = http.get(address)
+    while "refresh" in page.headers:
+        assert "3 of 4 events" in page.text
+        address = page.headers["refresh"].partition("url=")[2]
+        page = http.get(address)
+    assert address.endswith("wait=4") and shown in page.text and "wait=" not in page.text
+
+
+def test_several_words_are_found_in_any_order_or_as_a_phrase(person, runs):
+    runs.append("chat", [run_started(), said("refund it, please"), said("please refund")])
     someone = person()
-    waiting = someone.http.get(url("search", q="needle"))
-    assert "3 of 4 events" in waiting.text
-    assert someone.get(waiting.headers["refresh"].partition("url=")[2]).links("/ui/run") == [
-        run_url("long", 4)
-    ]
+    page = someone.get(url("search", q="please refund"))
+    assert page.links("/ui/run") == [run_url("chat", 3), run_url("chat", 2)]
+    assert someone.get(*page.links("/ui/search")).links("/ui/run") == [run_url("chat", 3)]
+
+
+def test_a_run_with_a_full_page_of_its_own_id_hides_no_older_run(person, runs):
+    runs.append("other", [run_started(), said("About A-1")])
+    runs.append("A-1", [run_started(), *(said("A-1") for _ in range(search.HITS_A_PAGE))])
+    assert person().get(url("search", q="A-1")).url.path == "/ui/search"
 
 
 def test_in_a_browser_the_results_follow_the_progress_and_lead_to_the_event(open_page, runs, monkeypatch):
     monkeypatch.setattr(consumer, "EVENTS_AT_ONCE", 3)
-    monkeypatch.setattr(local_search, "INDEXING_S", 0)
+    monkeypatch.setattr(consumer, "A_WHILE_S", 0)
     runs.append("chat", [run_started(), said(), said(), said("👍 <b>请给订单A-1退款</b>")])
     page = open_page("/ui/inbox")
     page.keyboard.type("/订单 a-1\n")

@@ -4,7 +4,7 @@ The index only names the events that may match. A hit is made from the event its
 """
 
 from firstcause.projections.indexes.index import Index
-from firstcause.projections.indexes.search import entries, storage
+from firstcause.projections.indexes.search import entries, in_sqlite
 
 INDEX = Index(
     name="search",
@@ -14,5 +14,5 @@ INDEX = Index(
     clear=entries.clear,
     check_run=entries.check_run,
     check_totals=entries.check_totals,
-    scrub=storage.refill,
+    scrub=in_sqlite.refill,
 )

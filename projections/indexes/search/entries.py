@@ -9,10 +9,11 @@ from firstcause.eventstore import log
 from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, event_key
-from firstcause.projections.indexes.search.storage import storage
-from firstcause.projections.indexes.search.terms import Entry, digests_of, term_of_id
+from firstcause.projections.indexes.search.in_postgres import InPostgres
+from firstcause.projections.indexes.search.in_sqlite import InSQLite
+from firstcause.projections.indexes.search.storage import Storage
+from firstcause.projections.indexes.search.terms import Digester, Entry
 from firstcause.projections.indexes.search.text import text_of
-from firstcause.projections.indexes.search.words import terms_in
 from firstcause.projections.indexes.strays import strays
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import Problem
@@ -22,23 +23,25 @@ _IN_WORDS = "the search index"
 _DISAGREES = f"{_IN_WORDS} does not agree with the log: run firstcause rebuild"
 
 
+def storage(connection: Connection, tenant: str) -> Storage:
+    return (InSQLite if connection.dialect.name == "sqlite" else InPostgres)(connection, tenant)
+
+
 def ids_of(record: Record) -> list[str]:
     """Those that no index of the log finds across runs."""
     return [each for each in (record.id, record.facts.get("operation_id")) if each]
 
 
 def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
-    entries = []
+    entries, digester = [], Digester(tenant)
     for run, first, last in stretches:
         # A damaged run holds up no other, and `verify` names it.
         with suppress(*MALFORMED):
             for record in log.read_run(connection, run, after=first - 1, until=last):
                 if COPIED in record.facts:
                     continue
-                terms = terms_in(text_of(record)).union(map(term_of_id, ids_of(record)))
-                entries.append(
-                    Entry(event_key(run.run_no, record.seq), run.run_id, digests_of(tenant, terms))
-                )
+                digests = digester.of_event(text_of(record), ids_of(record))
+                entries.append(Entry(event_key(run.run_no, record.seq), run.run_id, digests))
     return entries
 
 

@@ -15,11 +15,11 @@ from firstcause.eventstore.queries import bad_cursor, from_cursor, to_cursor
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
 from firstcause.eventstore.tables import events, runs
 from firstcause.projections import run_index
-from firstcause.projections.indexes.search.entries import ids_of
-from firstcause.projections.indexes.search.storage import Candidate, Span, storage
+from firstcause.projections.indexes.search.entries import ids_of, storage
+from firstcause.projections.indexes.search.storage import Candidate, Span
 from firstcause.projections.indexes.search.terms import Entry, digests_of, has_all, term_of_id
 from firstcause.projections.indexes.search.text import snippet_of, text_of
-from firstcause.projections.indexes.search.words import Phrase
+from firstcause.projections.indexes.search.words import Phrase, Words
 from firstcause.projections.run.views import RunQuery
 from firstcause.projections.search import Hit, SearchPage, SearchQuery
 
@@ -36,8 +36,8 @@ class Search:
         self, now: ColumnElement[int], tenant: str, query: SearchQuery, not_saved: run_index.NotSaved
     ) -> None:
         self._now, self._tenant, self._query, self._not_saved = now, tenant, query, not_saved
-        self._phrase = Phrase(query.text)
-        self._digests = digests_of(tenant, [term_of_id(query.text)] if query.is_id else self._phrase.terms)
+        self._wanted = (Phrase if query.phrase else Words)(query.text)
+        self._digests = digests_of(tenant, [term_of_id(query.text)] if query.is_id else self._wanted.terms)
         self._is_filtered = query.filters != RunQuery(newest_first=query.newest_first)
 
     def page(
@@ -125,7 +125,7 @@ class Search:
         if self._query.is_id:
             found = (0, 0) if self._query.text in ids_of(record) else None
         else:
-            found = self._phrase.find(text)
+            found = self._wanted.find(text)
         if found is None:
             return None
         snippet, match = snippet_of(text, *found)

@@ -4,15 +4,16 @@ So no tenant's words slow another's search, and no database has a say in what a 
 share a digest, which costs only the reading of an event that turns out not to match.
 """
 
-import itertools
+import functools
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from firstcause.projections.indexes.search.words import chunks_of, terms_in
+
 WIDTH = 4
-RESERVED = bytes(WIDTH)
-"""The digest of no term."""
+_CHUNKS_KEPT = 50_000
 
 
 class Entry(NamedTuple):
@@ -28,18 +29,42 @@ def term_of_id(whole_id: str) -> str:
 
 
 def digests_of(tenant: str, terms: Iterable[str]) -> bytes:
-    seed = itertools.repeat(zlib.crc32(tenant.encode()))
-    numbers = set(map(zlib.crc32, map(str.encode, terms), seed))
-    if 0 in numbers:
-        numbers = numbers - {0} | {1}
+    return packed(set(_numbers(tenant, terms)))
+
+
+class Digester:
+    """Works out each chunk of text once, since most recur. It holds text, so it is not kept for long."""
+
+    def __init__(self, tenant: str) -> None:
+        self._tenant = tenant
+        self._of_chunk = functools.lru_cache(_CHUNKS_KEPT)(
+            lambda chunk: _numbers(tenant, terms_in(chunk.decode()))
+        )
+
+    def of_event(self, text: str, ids: Iterable[str]) -> bytes:
+        numbers = set(_numbers(self._tenant, map(term_of_id, ids)))
+        for chunks in chunks_of(text):
+            numbers.update(*map(self._of_chunk, chunks))
+        return packed(numbers)
+
+
+def _numbers(tenant: str, terms: Iterable[str]) -> list[int]:
+    seed = zlib.crc32(tenant.encode())
+    return [zlib.crc32(term.encode(), seed) for term in terms]
+
+
+def packed(numbers: Collection[int]) -> bytes:
     return struct.pack(f">{len(numbers)}I", *sorted(numbers))
 
 
-def as_words(digests: bytes) -> str:
-    """As a database's text search takes them."""
-    return digests.hex(" ", WIDTH)
+def unpacked(digests: bytes) -> tuple[int, ...]:
+    return struct.unpack(f">{len(digests) // WIDTH}I", digests)
+
+
+def each_digest(digests: bytes) -> list[bytes]:
+    return [digests[at : at + WIDTH] for at in range(0, len(digests), WIDTH)]
 
 
 def has_all(entry: Entry, digests: bytes) -> bool:
     """Bytes that lie across two digests may pass for one. Like a shared digest, that does no harm."""
-    return all(digests[at : at + WIDTH] in entry.digests for at in range(0, len(digests), WIDTH))
+    return all(each in entry.digests for each in each_digest(digests))

@@ -27,6 +27,8 @@ _FIELDS = (
 )
 _LOOKS_LIKE_JSON = re.compile(r'\A\s*"|[{\[]\s*\\*"')
 _JSON_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)(?:"|\\?\Z)', re.DOTALL)
+_LOOKS_LIKE_PYTHON = re.compile(r"""[^"]*?[{\[(=]'""")
+_PYTHONS_ESCAPE = re.compile(r"\\([\\nrt])")
 _DEEPEST_JSON = 4
 _ATTACHMENT = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{400,}")
 _WHITESPACE = re.compile(r"\s+")
@@ -82,8 +84,12 @@ def _flat(value: Any) -> str:
 
 
 def _unescaped(text: str, depth: int = 0) -> str:
-    r"""JSON within a string may spell a word as \u9000\u6b3e, or put \n right before it."""
-    if "\\" not in text or depth == _DEEPEST_JSON or not _LOOKS_LIKE_JSON.search(text):
+    r"""JSON within a string may spell a word as \u9000\u6b3e, or put \n right before it, as a repr may."""
+    if "\\" not in text or depth == _DEEPEST_JSON:
+        return text
+    if _LOOKS_LIKE_PYTHON.match(text):
+        text = mask(_PYTHONS_ESCAPE.sub(lambda escape: "\\" if escape[1] == "\\" else " ", text))
+    if not _LOOKS_LIKE_JSON.search(text):
         return text
 
     def spelt_out(literal: re.Match[str]) -> str:

@@ -25,6 +25,14 @@ _HANGUL_AFTER_THE_FIRST_CONSONANT = "\u1160-\u11ff"
 _JOINERS = frozenset("-_.@/:+")
 
 _ASCII_WORD = re.compile("([a-z0-9]+)")
+# Such as W2378156 or PaymentDeclined. A random id, with digits among its letters, is none.
+_COMPOUND = re.compile(
+    "(?<![A-Za-z0-9])(?=[A-Za-z]*(?:[a-z][A-Z]|[A-Z]{2}[a-z]|[0-9]))[A-Za-z]+[0-9]*(?![A-Za-z0-9])"
+)
+_PART = re.compile("[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])|[0-9]{3,}")
+_SEPARATORS_TO_SPACES = bytes(
+    code if code > 127 or chr(code).isalnum() or chr(code) in _JOINERS else ord(" ") for code in range(256)
+)
 _STANDS_ALONE = re.compile(f"[{_UNSPACED}{_EMOJI}]")
 _ANY_GAP = rf"(?:[^\w{_EMOJI}]|_)*+"
 # Each would decompose into letters, and become part of the word beside it.
@@ -50,9 +58,18 @@ def fold(text: str) -> str:
     return _DASHES.sub("-", _IGNORED.sub("", caseless)).replace(_DOTLESS_I, "i")
 
 
+def chunks_of(text: str) -> Iterator[set[bytes]]:
+    """The stretches, in UTF-8, that no term reaches across. A long text's come a few at a time."""
+    spaced, start = text.encode(errors="replace").translate(_SEPARATORS_TO_SPACES) + b" ", 0
+    while (end := spaced.find(b" ", start + _CHARACTERS_AT_ONCE)) != -1:
+        yield set(spaced[start:end].split())
+        start = end
+    yield set(spaced[start:].split())
+
+
 def terms_in(text: str) -> set[str]:
-    """Its words, and each two that are joined. So A-1 is as rare a term as it is an identifier."""
-    terms: set[str] = set()
+    """Its words, their parts, and each two that are joined, so that A-1 is as rare as the identifier."""
+    terms = {part[0].lower() for part in _parts_of_words(text)}
     for piece in _pieces(fold(text)):
         words, gaps = _split(piece)
         terms.update(words)
@@ -79,7 +96,7 @@ class Phrase:
         self._roughly = re.compile("".join(pattern))
 
     def find(self, text: str) -> tuple[int, int] | None:
-        """Where the first match starts and ends."""
+        """Where the first match starts and ends. One word alone may also be a part of another."""
         folded, at = fold(text), 0
         while self._words and (found := self._roughly.search(folded, at)):
             start, end = found.span()
@@ -87,7 +104,33 @@ class Phrase:
             if [word[0] for word in around if start <= word.start() and word.end() <= end] == self._words:
                 return _unfolded(text, start), max(_unfolded(text, end), _unfolded(text, end - 1) + 1)
             at = start + 1
-        return None
+        parts = _parts_of_words(text) if len(self._words) == 1 else ()
+        return next((part.span() for part in parts if part[0].lower() == self._words[0]), None)
+
+
+class Words:
+    """What somebody typed, as phrases that spaces set apart. All must be there, in any order."""
+
+    def __init__(self, text: str) -> None:
+        self._whole = Phrase(text)
+        self._phrases = [phrase for phrase in map(Phrase, dict.fromkeys(text.split())) if phrase.terms]
+        self.terms = {term for phrase in self._phrases for term in phrase.terms}
+
+    def find(self, text: str) -> tuple[int, int] | None:
+        """The place of the whole, as it was typed, or else of the longest match among its phrases."""
+        if (whole := self._whole.find(text)) or not self._phrases:
+            return whole
+        places = []
+        for phrase in self._phrases:
+            if (place := phrase.find(text)) is None:
+                return None
+            places.append(place)
+        return max(places, key=lambda place: place[1] - place[0])
+
+
+def _parts_of_words(text: str) -> Iterator[re.Match[str]]:
+    for compound in _COMPOUND.finditer(text):
+        yield from _PART.finditer(text, *compound.span())
 
 
 def _split(folded: str) -> tuple[list[str], list[str]]:
