@@ -15,6 +15,7 @@ from sqlalchemy import (
     case,
     exists,
     false,
+    func,
     literal,
     literal_column,
     or_,
@@ -42,6 +43,7 @@ SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at"} | {
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
 _UNTIMED = ("labels", "category", "tool")
 _RUNS_AT_ONCE = 200
+_QUICKLY_PASSED, _PASSED_FOR_ONE_READ = 2000, 2
 _LAST_RUN_NO = 2 ** (63 - SEQ_BITS) - 1
 _Entries = tuple[Select[Any], ColumnElement[int]]
 INSERT_LABELS = Insert("labels", ("run_no", "run_id", "digest"), key=("run_no", "digest"))
@@ -154,7 +156,7 @@ def read_page(
     matching = summaries(now).where(*conditions(now, tenant, query, not_saved, index))
     if index in _UNTIMED:
         sources = _entries_for(tenant, query, index)
-        return _through_entries(connection, matching, query, sources, not_saved.asked, place, limit)
+        return _through_entries(connection, tenant, matching, query, sources, not_saved.asked, place, limit)
     page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
     return list(connection.execute(page))
 
@@ -172,6 +174,7 @@ def _in_order(
 
 def _through_entries(
     connection: Connection,
+    tenant: str,
     matching: Select[Any],
     query: RunQuery,
     sources: Sequence[_Entries],
@@ -181,8 +184,8 @@ def _through_entries(
 ) -> list[Row[Any]]:
     """A label's or an event's index has runs in the order of storing, which is mostly that of time.
 
-    So the page is filled from there, and then corrected from the index of time: a run with a number outside
-    the stretch that was read belongs on the page if it began before the page's last.
+    So the page is filled from there, and then corrected: a run with a number outside the stretch that was
+    read belongs on the page if it began before the page's last.
     """
     page = _in_order(matching, query, place, by_index=False).limit(limit)
 
@@ -207,12 +210,33 @@ def _through_entries(
         count = min(2 * count, _RUNS_AT_ONCE)
         keys, reached = _runs_with(connection, sources, reached, far_end, count)
         found = best([*found, *among(keys)])
-    unread = ~unindexed(runs.c.run_no).between(min(began, reached), max(began, reached))
-    others = _in_order(matching.where(unread, *_within(runs.c.started_at, query)), query, place)
-    if len(found) == limit:
-        last = found[-1].started_at
-        others = others.where(runs.c.started_at >= last if query.newest_first else runs.c.started_at <= last)
-    return best([*found, *connection.execute(others.limit(limit))])
+
+    def in_time(started_at: ColumnElement[int]) -> Iterator[ColumnElement[bool]]:
+        yield from _within(started_at, query)
+        if len(found) == limit:
+            last = found[-1].started_at
+            yield started_at >= last if query.newest_first else started_at <= last
+
+    low, high = sorted((began, reached))
+    if _are_few_outside(connection, tenant, low, high):
+        timely = page.where(*in_time(unindexed(runs.c.started_at)))
+        others = [timely.where(runs.c.run_no < low), timely.where(runs.c.run_no > high)]
+    else:
+        unread = matching.where(~unindexed(runs.c.run_no).between(low, high), *in_time(runs.c.started_at))
+        others = [_in_order(unread, query, place).limit(limit)]
+    return best([*found, *(row for each in others for row in connection.execute(each))])
+
+
+def _are_few_outside(connection: Connection, tenant: str, low: int, high: int) -> bool:
+    """Whether it is quicker to look at the runs with other numbers than to pass over those with these."""
+    if high - low < _QUICKLY_PASSED:
+        return False
+    first, last = (
+        connection.scalar(select(end(runs.c.run_no)).where(runs.c.tenant == tenant))
+        for end in (func.min, func.max)
+    )
+    within = min(high, last) - max(low, first)
+    return bool(within > _QUICKLY_PASSED and within > _PASSED_FOR_ONE_READ * (last - first - within))
 
 
 def _within(started_at: ColumnElement[int], query: RunQuery) -> Iterator[ColumnElement[bool]]:

@@ -7,14 +7,17 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, false, or_
 
 from firstcause.api import narration
+from firstcause.api.web.allowance import Allowance
 from firstcause.api.web.reading import ReadRun, masked
 from firstcause.api.web.text import unpacked
 from firstcause.eventstore import scattered
+from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import Record, content_of
+from firstcause.eventstore.tables import events
 from firstcause.projections.secrets.credentials import REDACTED
 
 _EVENTS_SEARCHED = 300
@@ -64,6 +67,7 @@ class Evidence:
         self.queued: list[Message] = []
         """The newest of the messages that wait for their turn."""
         self.searched: list[Record] = []
+        self.is_searched_whole = False
 
     def messages(self, call_seq: int) -> list[Message]:
         before = [each for each in self.said if each.seq < call_seq][-_MESSAGES_BEFORE:]
@@ -82,10 +86,6 @@ class Evidence:
             source = self._source(pattern, call_seq) if pattern else None
             values.append(Value(path, text, isinstance(value, str), source, bool(pattern and not source)))
         return values
-
-    @property
-    def is_searched_whole(self) -> bool:
-        return self.run.state.seq <= _EVENTS_SEARCHED
 
     def _source(self, pattern: re.Pattern[str], before: int) -> Source | None:
         found = (each for each, text in self._texts if each.seq < before and pattern.search(text))
@@ -113,13 +113,20 @@ def gather(connection: Connection, tenant: str, all_evidence: Sequence[Evidence]
         scattered.SeqRange(each.run.key, max(each.run.state.seq - _EVENTS_SEARCHED, 0) + 1)
         for each in all_evidence
     ]
-    searched = scattered.of_types_in(connection, newest, list(_SOURCES))
+    allowance = Allowance(connection)
+    in_reach = or_(false(), *(each.holds_event() for each in newest))
+    sources = allowance.read(runs, in_reach, unindexed(events.c.type).in_(list(_SOURCES))) if runs else []
     for each in all_evidence:
         run_id = each.run.key.run_id
         each.said = [record for record in said[run_id] if record.facts.get("role") == "user"][
             -_MESSAGES_READ:
         ]
-        each.queued, each.searched = queued[run_id], searched[run_id]
+        its_own = [record for record in sources if record.run_id == run_id]
+        each.queued, each.searched = (
+            queued[run_id],
+            [record for record in its_own if not allowance.lacks(record)],
+        )
+        each.is_searched_whole = each.run.state.seq <= _EVENTS_SEARCHED and len(each.searched) == len(its_own)
 
 
 def queued_messages(connection: Connection, seqs: Mapping[RunKey, Sequence[int]]) -> dict[str, list[Message]]:

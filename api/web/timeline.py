@@ -14,13 +14,16 @@ from firstcause.api import narration
 from firstcause.api.narration import CallStory, Passage, Tone
 from firstcause.api.narration.events import NEWER, NO_CALL
 from firstcause.api.narration.minor import is_bookkeeping, is_told_by_another
+from firstcause.api.web.allowance import Allowance
 from firstcause.api.web.history import OF_A_CALL, OF_A_RUN, via
 from firstcause.api.web.reading import ReadRun, masked
 from firstcause.api.web.text import Excerpt, clock, excerpt
-from firstcause.eventstore import log, scattered
+from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.catalog import OWN_EVENTS, is_newer
-from firstcause.eventstore.records import COPIED, Record
+from firstcause.eventstore.records import COPIED, Record, event_key, to_event
+from firstcause.eventstore.scattered import SeqRange
 from firstcause.eventstore.stored import Event
+from firstcause.eventstore.tables import events
 from firstcause.projections import snapshots
 from firstcause.projections.causes.failures import parsed
 from firstcause.projections.run.calls import Call, CallKey
@@ -30,6 +33,8 @@ from firstcause.projections.usage.charges import counts_in
 
 EVENTS_A_PAGE = 200
 _MOST_FROM_OTHER_PAGES = 2000
+_NO_REASON = "no error or reason was recorded"
+_TOO_LARGE = "too large for this page: see its details"
 _BEGUN_BY = {
     "model.responded": "model.requested",
     "model.failed": "model.requested",
@@ -113,21 +118,33 @@ class Timeline:
         self.lacks_events = False
         """Its calls have too many events on other pages for all to be shown."""
         # The event before the page may be the request that the page's first response answers.
-        records = list(log.read_run(connection, run.key, after=max(seqs.start - 2, 0), until=seqs.stop - 1))
+        page = SeqRange(run.key, max(seqs.start - 1, 1), seqs.stop - 1)
+        self._allowance = Allowance(connection)
+        records = self._allowance.read([run.key], page.holds_event())
         keys = {key for record in records if record.seq in seqs for key in _calls_in(record)}
         snapshots.load_calls(connection, run.key, run.state, keys)
         if len(seqs) < run.summary.seq:
-            records += self._from_other_pages(connection, tenant, keys)
-        events = map(masked, sorted({each.seq: each for each in records}.values(), key=lambda each: each.seq))
-        self.steps = [step for step in map(self._step, narration.passages(events)) if step.items]
+            records += self._from_other_pages(tenant, page, keys)
+        in_order = sorted({each.seq: each for each in records}.values(), key=lambda each: each.seq)
+        shown = (to_event(each, {}) if self._allowance.lacks(each) else masked(each) for each in in_order)
+        self.steps = [step for step in map(self._step, narration.passages(shown)) if step.items]
 
-    def _from_other_pages(self, connection: Connection, tenant: str, keys: set[CallKey]) -> list[Record]:
+    def _from_other_pages(self, tenant: str, page: SeqRange, keys: set[CallKey]) -> list[Record]:
         run, state = self._run.key, self._run.state
-        whole = {scattered.SeqRange(run): keys}
-        of_calls = scattered.of_calls(connection, tenant, whole, _MOST_FROM_OTHER_PAGES)[run.run_id]
+        of_calls = self._allowance.read(
+            [run],
+            events.c.tenant == tenant,
+            events.c.tool_call_id.in_({call_id for _, call_id in keys}),
+            unindexed(events.c.step).in_({step for step, _ in keys}),
+            SeqRange(run).holds_event(),
+            ~unindexed(events.c.seq).between(page.first, page.last),
+            newest=_MOST_FROM_OTHER_PAGES,
+        )
         self.lacks_events = len(of_calls) >= _MOST_FROM_OTHER_PAGES
         naming = {call.unedited_seq for key in keys if (call := state.calls.loaded.get(key))}
-        return of_calls + scattered.at_seqs(connection, {run: naming.difference(self._seqs)})[run.run_id]
+        elsewhere = [event_key(run.run_no, seq) for seq in naming if not page.first <= seq <= page.last]
+        named = self._allowance.read([run], events.c.event_key.in_(elsewhere))
+        return named + [each for each in of_calls if (each.step, each.tool_call_id) in keys]
 
     def _step(self, passage: Passage) -> Step:
         step = Step(passage.step, passage.first.seq, copied_from=passage.first.facts.get(COPIED))
@@ -195,6 +212,8 @@ class Timeline:
         if is_minor and not (self._every or event.seq == self._wanted):
             return None
         entry = describe(event)
+        if (event.run_id, event.seq) in self._allowance.left_out:
+            entry.notes = [note for note in entry.notes if note != _NO_REASON] + [_TOO_LARGE]
         if event.type in ("tool.started", "approval.requested") and _repeats(event, arguments):
             entry.parts = [part for part in entry.parts if part.label != "arguments"]
         attempt = [event.step, event.tool_call_id, event.facts.get("attempt")]
@@ -285,7 +304,7 @@ def _notes(event: Event) -> Iterator[str]:
     if event.erased:
         yield "content erased"
     elif event.type == "run.failed" and not (event.data.get("error") or event.data.get("stop_reason")):
-        yield "no error or reason was recorded"
+        yield _NO_REASON
 
 
 def _told(event: Event, data: dict[str, Any]) -> tuple[str, str, list[Excerpt]]:

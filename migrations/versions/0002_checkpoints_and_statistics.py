@@ -14,6 +14,7 @@ SQLITE = {
     "text": "TEXT",
     "clustered": "WITHOUT ROWID",
     "true": "1",
+    "facts": "CAST(event.facts AS TEXT)",
     "key": "",
     "no": "",
 }
@@ -23,6 +24,7 @@ POSTGRESQL = {
     "text": 'TEXT COLLATE "C"',
     "clustered": "",
     "true": "TRUE",
+    "facts": "event.facts",
     # SQLite ends every index with the table's integer key by itself.
     "key": ", event_key",
     "no": ", run_no",
@@ -85,11 +87,22 @@ REQUESTED_CALLS = (
     "CREATE INDEX requested_calls_by_tool ON {s}requested_calls (tenant, tool, run_no)",
 )
 
-# A cancelled run needs a person only for a write in doubt, which is one of its last step.
+# A run that only Ctrl-C has stopped goes on, and so its calls still wait. Any other cancelled run needs a
+# person only for a write in doubt, which is one of its last step.
 CONSOLE = (
     "ALTER TABLE {s}runs ADD COLUMN asked_at {big}",
+    """UPDATE {s}runs AS run SET interrupted = {true}
+        WHERE status = 'cancelled' AND mode = 'guarded' AND (
+            SELECT event.type = 'run.resumed' FROM {s}events AS event
+            WHERE event.run_id = run.run_id
+                AND event.event_key BETWEEN run.run_no * 16777216 AND run.run_no * 16777216 + 16777215
+                AND (event.type = 'run.resumed' OR event.type = 'run.cancelled' AND (
+                    event.actor IS NOT NULL OR {facts} NOT LIKE '%"interrupt"%'))
+            ORDER BY event.event_key DESC LIMIT 1
+        ) IS NOT FALSE""",
     """UPDATE {s}runs AS run SET needs_person = FALSE
-        WHERE needs_person = {true} AND status = 'cancelled' AND NOT EXISTS (
+        WHERE needs_person = {true} AND status = 'cancelled' AND (interrupted IS NULL OR undecided = 0)
+        AND NOT EXISTS (
             SELECT 1 FROM {s}events AS event
             WHERE event.run_id = run.run_id
                 AND event.event_key BETWEEN run.run_no * 16777216 AND run.run_no * 16777216 + 16777215
