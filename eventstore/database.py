@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from sqlalchemy import ColumnElement, Connection, Engine, Table, exc
 
+from firstcause.eventstore.confinement import check_reachable
 from firstcause.eventstore.errors import Refused, Unavailable
 
 Row = tuple[Any, ...]
@@ -63,6 +64,7 @@ class Database(ABC):
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A connection on which each statement stands alone."""
+        check_reachable(self)
         if self.closed:
             raise Refused("invalid_request", "the store is closed")
         try:

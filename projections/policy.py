@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.signals import Category, Effect, Frozen, Location, Signal
+from firstcause.eventstore.signals import Category, Classification, Effect, Frozen, Location, Signal
 from firstcause.projections.proxy_policy import ProxyPolicy
 
 # Raised with every change to the built-in rules. A test holds it to a digest of their tables.
@@ -145,6 +145,19 @@ class Policy(Frozen):
 
     def attempts_for(self, category: Category, tool: str | None) -> int:
         return self.tool_attempts.get(tool or "") or self.attempts.get(category, self.max_attempts)
+
+
+class RecordedPolicy(Policy):
+    """A replay's. It gives a recorded failure the classification that it got when it happened."""
+
+    _expected: dict[tuple[int | None, str | None], Classification | None] = PrivateAttr(default_factory=dict)
+
+    def expect(self, step: int | None, tool_call_id: str | None, verdict: Classification | None) -> None:
+        """Without a call and a step, it is for the model's next failure."""
+        self._expected[step, tool_call_id] = verdict
+
+    def expected(self, step: int | None, tool_call_id: str | None) -> Classification | None:
+        return self._expected.get((step if tool_call_id else None, tool_call_id))
 
 
 def _named(problem: Any) -> str:

@@ -335,6 +335,11 @@ class _Guarded:
         held, attempt = self.held, started.facts["attempt"]
         assert self.function and started.step is not None
         self.step = started.step
+        if held.stand_in:
+            outcome = held.stand_in.outcome(self.step, self.id)
+            recorded = self.event(outcome.type, outcome.data | {"attempt": attempt})
+            stored = held.record(*self.with_outcome(), recorded)
+            return self._verdict_in(stored) if outcome.type == "tool.failed" else None
         operation_id = started.facts["operation_id"]
         call = CallContext(
             held.run_id, self.step, self.id, self.name, operation_id, attempt, self.arguments, held
@@ -368,9 +373,12 @@ class _Guarded:
         ended.raise_interruption()
         if isinstance(ended.error, Misdeclared):
             raise ended.error
+        return self._verdict_in(stored)
+
+    def _verdict_in(self, stored: list[Event]) -> Classification:
         verdict = classification_in(stored[-1])
         if stored[0].late or verdict.action == "stop":
-            held.refresh()
+            self.held.refresh()
         return verdict
 
     def _has_acted(self, ended: Ended, attempt: int) -> Plan[bool]:

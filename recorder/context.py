@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.stored import Event
 from firstcause.projections.run.digests import digest
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.schemas import Mismatch, arguments_in
@@ -83,7 +84,10 @@ def is_inside_a_call_of(held: HeldRun) -> bool:
 
 def named_in(held: HeldRun, named_seq: int, tool_call_id: str) -> list[dict[str, Any]]:
     """The call's name and arguments as the log has them. More than one if it is ambiguous."""
-    event = held.journal.at(named_seq)
+    return naming_in(held.journal.at(named_seq), tool_call_id)
+
+
+def naming_in(event: Event, tool_call_id: str) -> list[dict[str, Any]]:
     if event.type != "model.responded":
         return [event.data]
     return [call for call in event.data["tool_calls"] if call["id"] == tool_call_id]

@@ -19,6 +19,7 @@ from firstcause.recorder.committer import before_blocking
 from firstcause.recorder.journal import Journal, logger
 from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Cancelled, Paused, Stopped, Suspended
+from firstcause.recorder.stand_in import stand_in_of
 from firstcause.recorder.steps import GLANCE_S, Plan, Until, goes_on_by_itself, wait
 from firstcause.recorder.store import LONGEST_LEASE_S, RunStore
 from firstcause.recorder.tools import Tool
@@ -50,7 +51,9 @@ class HeldRun:
         self.journal = journal
         self.store = journal.store
         self.run_id = journal.run_id
-        self.tools = tools
+        self.stand_in = stand_in_of(self.store)
+        """Set in a replay."""
+        self.tools = self.usable(tools)
         self.undeclared: set[str] = set()
         """Those of the tools that were added after the run was taken, and so are not in its log."""
         self.parent = parent
@@ -77,6 +80,9 @@ class HeldRun:
         """For each attempt of unknown outcome, a time on our own clock by which it had surely begun."""
         self._owner = os.getpid()
         self._start_afresh()
+
+    def usable(self, tools: dict[str, Tool]) -> dict[str, Tool]:
+        return {name: tool.disarmed() for name, tool in tools.items()} if self.stand_in else tools
 
     def _start_afresh(self) -> None:
         self._process = os.getpid()
@@ -218,6 +224,9 @@ class HeldRun:
 
     def record_intent(self, *events: Sent) -> list[Event]:
         self.check()
+        if self.stand_in:
+            for event in events:
+                self.stand_in.before(plain(event))
         try:
             return self.journal.record_intent(*events)
         except Refused as refusal:
@@ -234,7 +243,9 @@ class HeldRun:
 
     def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Plan[Event | None]:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        return (yield from self.journal.record_with_intent(facts, intent)) if self._may_go_on() else None
+        if self.stand_in or not self._may_go_on():  # a replay judges each intent by itself
+            return None
+        return (yield from self.journal.record_with_intent(facts, intent))
 
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""
@@ -264,6 +275,8 @@ class HeldRun:
 
     def sleep(self, seconds: float) -> Plan[None]:
         """Waits, unless the run stops. A `Worker` lets go of the run for a long wait."""
+        if self.stand_in and not self.stand_in.is_live:
+            return
         if self.assignment and seconds > self.assignment.longest_sleep_s:
             wakes_at = time.monotonic() + seconds
             run: HeldRun | None = self

@@ -80,12 +80,18 @@ def _shorten(held: HeldRun, asking: Asking, summarize: Summarize, keep_steps: in
         before = state.from_step, state.spared_steps.copy()
         replaced = replica.transcript.conversation.history_before(state.first_step_to_keep(keep_steps))
         history = provider_of_format(asking.format).with_bytes(deepcopy(render(replaced, asking.format)))
+    if held.stand_in and (recorded := held.stand_in.summary()) is not None:
+        summarize = partial(_recorded_summary, recorded)
     ended = yield Invoke(partial(summarize, history), contextvars.copy_context(), held.stopping)
     ended.raise_interruption()
     held.check()
     compact(held, ended.result(), keep_steps=keep_steps)
     with held.journal.replica() as replica:
         return (replica.state.from_step, replica.state.spared_steps) != before
+
+
+def _recorded_summary(summary: str, history: dict[str, Any]) -> str:
+    return summary
 
 
 def _runaway(held: HeldRun) -> HaltReason | None:

@@ -24,6 +24,7 @@ from firstcause.recorder.journal import OUTAGE_S, Hook, Journal
 from firstcause.recorder.keeper import POLL_S
 from firstcause.recorder.outcomes import Cancelled, Misdeclared, Paused, Suspended
 from firstcause.recorder.run import AsyncRun, Opening, Run, opening_run
+from firstcause.recorder.stand_in import stand_in_of
 from firstcause.recorder.store import LEASE_S, Claim, Decision, LeaseTerms, RunStore, moment_of
 from firstcause.recorder.tools import ToolLike, tools_by_name
 
@@ -74,10 +75,14 @@ class Opener:
         self.assignment = assigned if self.is_job else parent.assignment if parent else None
         if assigned and self.is_job:
             options = {**assigned.options, **options}
+        if stand_in := stand_in_of(store):
+            options = stand_in.admit(run_id, options)
         self.store, self.run_id, self.options = store, run_id, options
         self.takes_queued = True
         self.journal = Journal(store, run_id, options.get("outage_s", OUTAGE_S), options.get("on_event"))
         self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent, _open_child)
+        if stand_in:
+            stand_in.held = self.held
         name = options.get("worker") or f"{socket.gethostname()}:{os.getpid()}"
         self.terms = checked(
             LeaseTerms, worker=f"{name[:200]}:{secrets.token_hex(4)}", lease_s=options.get("lease_s", LEASE_S)

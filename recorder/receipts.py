@@ -109,7 +109,10 @@ def check_receipt(held: HeldRun, call: CallState, *, waits: bool = True) -> Plan
     context = CallContext(
         held.run_id, call.step, call.tool_call_id, call.tool, call.operation_id, attempt, arguments, held
     )
-    found = yield from _look_up(tool.receipt, context, settled_at, waits)
+    if held.stand_in:
+        found = held.stand_in.receipt(call)
+    else:
+        found = yield from _look_up(tool.receipt, context, settled_at, waits)
     if found is None:
         return False
     event = {"type": "receipt.checked", "step": call.step, "tool_call_id": call.tool_call_id}

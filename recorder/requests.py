@@ -41,6 +41,15 @@ class Requests:
         self._described: list[Tool] = []
         self._schemas = b"[]"
 
+    @property
+    def has_remote_tools(self) -> bool:
+        """The provider calls an MCP server by itself, where nothing guards or records a write."""
+        given = [self._params, _fields(self._params.get("extra_body")), *map(_fields, self._callers_tools)]
+        return any(
+            str(each.get("type")).startswith("mcp") or each.get("mcp_servers") or each.get("mcpServers")
+            for each in given
+        )
+
     def keywords(self, history: dict[str, Any], tools: Iterable[Tool]) -> dict[str, Any]:
         request = self._provider.request(
             history | self._params, self._tool_schemas(list(tools)) + self._callers_tools

@@ -89,7 +89,7 @@ class _Held:
                 detail = f"tool {name}: max_result_chars is declared when the run is started or resumed"
                 raise Refused("invalid_request", detail)
         self._held.undeclared |= added.keys() - self._held.tools.keys()
-        self._held.tools.update(added)
+        self._held.tools.update(self._held.usable(added))
 
     def tool_schemas(self, format: str = "openai") -> list[dict[str, Any]]:
         return deepcopy(tool_schemas(self._held.tools.values(), format))

@@ -15,6 +15,8 @@ from firstcause.projections.classification import signal_of
 
 _MOST_PROBLEMS = 20
 
+WRONG_OUTPUT = "model_format"
+
 
 class Mismatch(Exception):
     def __init__(self, message: str, fields: list[str] | None = None) -> None:
@@ -22,7 +24,7 @@ class Mismatch(Exception):
         self.fields = fields or []
 
     def signal(self, phase: str) -> dict[str, Any]:
-        code = "bad_argument" if phase == "arguments" else "model_format"
+        code = "bad_argument" if phase == "arguments" else WRONG_OUTPUT
         return {"code": code, "phase": phase, "message": str(self), "fields": self.fields}
 
 

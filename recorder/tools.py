@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -120,6 +121,15 @@ class Tool:
                 "with guard keeps itself: shorten the result in the tool",
             )
 
+    def disarmed(self) -> "Tool":
+        """A copy for a replay, through which no code of the tool's can be reached, and nothing expires."""
+        tool = copy(self)
+        tool.function = self.function and _never_in_a_replay
+        tool.receipt = self.receipt and Receipt(_never_in_a_replay, 0)
+        if self.spec.approval_timeout_s:
+            tool.spec = self.spec.model_copy(update={"approval_timeout_s": None})
+        return tool
+
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
 
@@ -166,6 +176,10 @@ class Tool:
         if isinstance(result, GeneratorType | AsyncGeneratorType):
             raise TypeError(f"tool {self.name} returned a generator, which has not run")
         return result.result() if isinstance(result, Future) else result
+
+
+def _never_in_a_replay(*_: Any, **__: Any) -> Any:
+    raise Refused("forbidden", "code that is being replayed cannot run a tool or a receipt function")
 
 
 ToolLike = Tool | ToolSpec | Mapping[str, Any] | Callable[..., Any]

@@ -12,6 +12,7 @@ from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
 from firstcause.projections.providers import stream_in
 from firstcause.projections.providers.finishes import ENDED_EARLY
+from firstcause.projections.providers.parts import text_of
 from firstcause.projections.transcripts import check_transcript
 from firstcause.recorder.calls import seconds_until
 from firstcause.recorder.failures import Error, failed_event, record_failure
@@ -22,6 +23,7 @@ from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
 from firstcause.recorder.requests import Requests
 from firstcause.recorder.schemas import Mismatch, Schema, parsed
 from firstcause.recorder.screening import ambiguity, screen
+from firstcause.recorder.stand_in import StandIn
 from firstcause.recorder.steps import Consume, Ended, Invoke, Plan
 from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
@@ -37,6 +39,8 @@ def model_requested(
     step: int | None = None,
 ) -> Plan[int]:
     """Records a model request if the rules allow it, and returns its step. Settles unknown outcomes first."""
+    if (stand_in := held.stand_in) and not (stand_in.is_live or stand_in.has_adapter):
+        stand_in.give_up("its code asks the model itself, so only a live model can answer it")
     return (yield from _requested(held, _request(provider, model, params, context, step)))
 
 
@@ -193,6 +197,8 @@ class Asking:
             with held.journal.replica() as replica:
                 history = replica.transcript.fields(self.format, self.last_steps)
             sent = partial(self._create, **self._requests.keywords(history, held.tools.values()))
+            if held.stand_in:
+                sent = self._in_a_replay(held.stand_in, sent)
             reply, ended = yield from _receive(held, sent, self._on_text)
             reply.step = step
             if ended.given_up and held.is_suspended:  # nothing went wrong, and the next worker asks again
@@ -213,6 +219,14 @@ class Asking:
                     held.close(failed_event(held, failed, None))
                 raise failed
             yield from held.sleep(verdict.wait_s or 0)
+
+    def _in_a_replay(self, stand_in: StandIn, request: partial[Any]) -> partial[Any]:
+        if recorded := stand_in.reply(self.format, self.last_steps):
+            is_heard = self._on_text and recorded.content and not recorded.error
+            return partial(iter, [text_of(recorded.content), recorded] if is_heard else [recorded])
+        if self._requests.has_remote_tools:
+            stand_in.give_up("the provider would run the tools of an MCP server")
+        return request
 
     def output_of(self, answer: Any) -> Any:
         """A final answer as the `output` schema reads it. Raises `Mismatch`."""

@@ -41,6 +41,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "Operate": {
         "work": "work:work",
+        "replay": "replay:replay",
         "serve": "service:serve",
         "notify": "notify:notify",
         "token create": "service:create_token",

@@ -17,20 +17,22 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.recorder.worker.worker import Worker
 
+WorkerPlace = Annotated[str, typer.Argument(metavar="MODULE:WORKER", help="As in shop.agents:worker.")]
+
 
 def work(
     cli: Cli,
-    worker: Annotated[str, typer.Argument(metavar="MODULE:WORKER", help="As in shop.agents:worker.")],
+    worker: WorkerPlace,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Stop once no run has work.")] = False,
 ) -> None:
     """Run a Worker on its own store, until SIGTERM or Ctrl-C."""
-    found = _worker_at(worker)
+    found = worker_at(worker)
     logging.basicConfig(level=logging.WARNING, format="firstcause: %(message)s")
     cli.err.line(f"Working for {', '.join(found.agents)}, on up to {found.concurrency} runs at a time.")
     found.run(until_idle=until_idle)
 
 
-def _worker_at(place: str) -> Worker:
+def worker_at(place: str) -> Worker:
     module_name, _, name = place.partition(":")
     if not all(part.isidentifier() for part in (*module_name.split("."), name)):
         raise Refused("invalid_request", f"expected MODULE:WORKER, as in shop.agents:worker, not {place}")

@@ -16,6 +16,7 @@ from firstcause.api.local.change import Change, Locked
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.late_writes import pass_on
 from firstcause.eventstore.bodies import SALT_BYTES
+from firstcause.eventstore.confinement import check_reachable
 from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.group_commit import GroupCommit
@@ -76,6 +77,7 @@ class Writer:
         self._group = GroupCommit(self._database)
 
     def _slot(self, tenant: str, run_id: str) -> _Slot:
+        check_reachable(self._database)
         if self._process != os.getpid():  # a fork copies locks, but not the threads that hold them
             self._forget_all()
         with self._slots_lock:

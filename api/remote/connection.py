@@ -15,6 +15,7 @@ import tenacity
 from firstcause.api.operations import TIMEOUT_S
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import codec
+from firstcause.eventstore.confinement import check_reachable
 from firstcause.eventstore.errors import Refused, Unavailable
 
 _CONNECT_TIMEOUT_S = 5.0
@@ -128,6 +129,7 @@ class Connection:
         stream: bool = False,
         resend: bool = True,
     ) -> httpx.Response:
+        check_reachable(self)
         if self._process != os.getpid():  # a child must not read its parent's replies
             self._connect()
         timeout = httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S)

@@ -61,6 +61,7 @@ def begin(
     graph: Graph, settings: GraphSettings, given: Any, config: RunnableConfig | None, actor: str | None
 ) -> Launch:
     adapter, answers, parent = settings.adapter, settings.answers, parent_call()
+    adapter.join_a_replay()  # before the saver turns to the real store
     around = ensure_config(config)["configurable"]
     if RECORDING in around and not around[RECORDING].callbacks.is_inside_a_call:
         return Launch(given, config or {})  # a subgraph, which is part of its graph's run

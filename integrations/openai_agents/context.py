@@ -63,6 +63,15 @@ class KeptContext:
             change = Snapshot(self._context).since(before)
             events[:] = self._events(change, {"step": step, "tool_call_id": call_id})
 
+    def as_recorded(self, step: int | None, call_id: str) -> list[dict[str, Any]]:
+        """In a replay no tool runs, so this makes the changes that it made, and returns them to be stored."""
+        events = []
+        for note in self._recording.recorded_notes(call_id, step, CHANGED):
+            if self._context is not None:
+                self._restorer.restored(self._context, note.data["change"])
+                events += self._events(note.data["change"], {"step": step, "tool_call_id": call_id})
+        return events
+
     def _events(self, change: Any, call: dict[str, Any]) -> list[dict[str, Any]]:
         if change is ABSENT:
             return []

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
+from agents import HostedMCPTool, Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseFunctionToolCall
 
 from firstcause import Refused, Reply
@@ -30,7 +30,7 @@ class RecordedModel(Model):
 
     async def get_response(self, *args: Any, **keywords: Any) -> ModelResponse:
         request = dict(zip(_PARAMETERS, args, strict=False)) | keywords
-        if recorded := self._replayed(request):
+        if recorded := await self._replayed(request):
             response, end_turn = recorded
             return ModelResponse(response.output, _usage_in(response), response.id, end_turn=end_turn)
         overheard = Overheard(self.wrapped, _FETCHES)
@@ -50,7 +50,7 @@ class RecordedModel(Model):
 
     async def stream_response(self, *args: Any, **keywords: Any) -> AsyncIterator[Any]:
         request = dict(zip(_PARAMETERS, args, strict=False)) | keywords
-        if recorded := self._replayed(request):
+        if recorded := await self._replayed(request):
             response, end_turn = recorded
             event = ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
             yield self.with_turn_decision(event, end_turn=end_turn)
@@ -82,21 +82,27 @@ class RecordedModel(Model):
                     yield event
         await call.failed(failure or finishes.ENDED_EARLY)  # unless it has responded
 
-    def _replayed(self, request: dict[str, Any]) -> tuple[Any, bool | None] | None:
+    async def _replayed(self, request: dict[str, Any]) -> tuple[Any, bool | None] | None:
         turn = self._turn
         check_guarded(request["tools"])
-        if not turn.to_replay:
+        if any(isinstance(tool, HostedMCPTool) for tool in request["tools"]):
+            turn.recording.refuse_a_replay("the provider would run the tools of an MCP server")
+        if turn.to_replay:
+            logged = turn.to_replay.popleft()
+            step, raw = logged.step, logged.raw
+            calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in logged.calls]
+        elif turn.recording.is_answered_from_a_record:
+            call = await self._call_for(request, lambda error: error)
+            reply = await call.responded(await call.recorded(), step=call.step)
+            step, raw, calls = reply.step, reply.raw, reply.tool_calls
+        else:
             return None
-        reply = turn.to_replay.popleft()
-        if not (isinstance(reply.raw, dict) and "output" in reply.raw):
+        if not (isinstance(raw, dict) and "output" in raw):
             raise Refused(
                 "not_resumable", f"run {turn.recording.run_id} was not recorded from this framework"
             )
-        turn.at(
-            reply.step,
-            [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.calls],
-        )
-        body = dict(reply.raw)
+        turn.at(step, calls)
+        body = dict(raw)
         end_turn = body.pop("end_turn", None)
         response = Response.model_construct(**body)
         response.output = _readable(response.output)

@@ -37,6 +37,7 @@ class RecordedRunner:
         **options: Unpack[StartOptions],
     ) -> None:
         self._adapter = Adapter(store, approver, **options)
+        self._adapter.can_be_replayed = True
 
     async def run(
         self,
@@ -108,9 +109,10 @@ class RecordedRunner:
             options["context"] = context_in(given).context
         if (session := options.get("session")) is not None:
             invocation.earlier = [*await session.get_items(), *invocation.earlier]
-        return Running(
-            await take_run_async(self._adapter, run_id, invocation), agent, options, is_child=False
-        )
+        recording = await take_run_async(self._adapter, run_id, invocation)
+        if session is not None:
+            recording.refuse_a_replay("its answer would be added to a real session")
+        return Running(recording, agent, options, is_child=False)
 
 
 def _id_of(message_id: str | None, new_turn: bool) -> str | None:

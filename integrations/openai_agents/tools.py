@@ -174,7 +174,12 @@ class _Guard:
             try:
                 first = self.arguments.received(given, arguments)
                 recorded = await guard_as_received(
-                    recording, call, given, first, act, with_outcome=changes.copy
+                    recording,
+                    call,
+                    given,
+                    first,
+                    act,
+                    with_outcome=lambda: changes + self.turn.context.as_recorded(step, call_id),
                 )
                 return fresh[0] if fresh else recorded
             except Rejected as rejected:

@@ -60,6 +60,7 @@ class RecordedAgent(WrapperAgent[Deps, Output]):
     ) -> None:
         super().__init__(wrapped)
         self._adapter = Adapter(store, approver, **options)
+        self._adapter.can_be_replayed = True
 
     async def take_turn(self, turn: Turn, **options: Any) -> None:
         """A `Worker` calls this."""

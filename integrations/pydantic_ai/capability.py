@@ -218,6 +218,8 @@ class RecordingCapability(AbstractCapability[Any]):
         """An output function may act, so a run that has completed gives what that returned."""
         if self._recording.was_complete and output_context.has_function:
             return self._recording.output
+        if output_context.has_function:
+            self._recording.refuse_a_replay("its agent has an output function, which may act")
         return await handler(output)
 
 

@@ -133,6 +133,14 @@ def reply_to(response: ModelResponse) -> Reply:
     )
 
 
+def response_in(reply: Reply) -> ModelResponse:
+    if not (isinstance(reply.raw, dict) and reply.raw.get("kind") == "response"):
+        raise Refused("not_resumable", "the run was not recorded from this framework")
+    (response,) = _loaded([reply.raw])
+    assert isinstance(response, ModelResponse)
+    return response
+
+
 def _finish_reason_of(response: ModelResponse) -> str | None:
     """pydantic-ai's own word is missing for a reason that it does not know, and vague for others."""
     if response.state == "suspended":

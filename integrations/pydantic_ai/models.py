@@ -12,7 +12,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from firstcause.adapter import AsyncModelCall, Overheard, Recording, finishes
-from firstcause.integrations.pydantic_ai.messages import reply_to
+from firstcause.integrations.pydantic_ai.messages import reply_to, response_in
 
 _NOT_RECORDED = ("extra_headers", "timeout")
 # Of the models for OpenAI's two APIs, which drop errors, an item's status and unknown items.
@@ -33,6 +33,10 @@ class RecordedModel(WrapperModel):
     ) -> ModelResponse:
         overheard = Overheard(self.wrapped, _FETCHES)
         async with self._call_with(model_settings) as call:
+            if any(tool.kind == "mcp_server" for tool in model_request_parameters.native_tools):
+                self._recording.refuse_a_replay("the provider would run the tools of an MCP server")
+            if recorded := await call.recorded():
+                return response_in(recorded)
             response = await overheard.model.request(messages, model_settings, model_request_parameters)
         _suspend_if_paused(response)
         await _judge(call, response, overheard, is_streamed=False)
@@ -46,6 +50,7 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
+        self._recording.refuse_a_replay("its agent streams: replay it without a stream or a stream's handler")
         overheard = Overheard(self.wrapped, _FETCHES)
         async with self._call_with(model_settings) as call:
             opening = overheard.model.request_stream(

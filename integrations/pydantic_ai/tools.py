@@ -177,6 +177,8 @@ class GuardedToolset(WrapperToolset[Any]):
         except Rejected as rejected:
             raise ToolFailed(str(rejected)) from None
         except Failed as failed:
+            for note in recording.recorded_notes(call_id, step.number, TOLD):
+                way = note.data["way"]
             if way is None and not _goes_to_the_model(failed, call, tool):
                 raise
             told = with_edit_noted(str(failed), step.edit_of(call_id))

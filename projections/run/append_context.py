@@ -8,7 +8,7 @@ from firstcause.eventstore.events import FailureFacts, ToolNamingFacts
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification, Effect, Origin, Signal
 from firstcause.projections.classification import classify
-from firstcause.projections.policy import Policy
+from firstcause.projections.policy import Policy, RecordedPolicy
 from firstcause.projections.run import digests
 from firstcause.projections.run.state import RunState
 
@@ -53,6 +53,8 @@ class AppendContext:
         self, signal: Signal, record: Record[Failing], effect: Effect, origin: Origin, **more: Any
     ) -> Classification:
         verdict = classify(signal, effect, origin, policy=self.policy, seed=record.run_id, **more)
+        if type(self.policy) is RecordedPolicy and record.type != "run.failed":
+            verdict = self.policy.expected(record.step, record.tool_call_id) or verdict
         record.category = verdict.category
         facts: FailureFacts = record.facts
         facts["sig"], facts["action"] = digests.error_fingerprint(self.key, signal), verdict.action

@@ -7,10 +7,11 @@ from typing import Any, Unpack
 
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.drafts import message_event
+from firstcause.recorder import stand_in
 from firstcause.recorder.adapter.invocation import Invocation
 from firstcause.recorder.adapter.run_log import RunLog
 from firstcause.recorder.opening import StartOptions
-from firstcause.recorder.store import AnyStore, blocking_store
+from firstcause.recorder.store import AnyStore, RunStore, blocking_store
 from firstcause.recorder.tools import Tool, ToolLike, tool_from, tools_by_name
 
 
@@ -21,16 +22,36 @@ class Adapter:
     those of `store.start`.
     """
 
+    can_be_replayed = False
+    """Set by an integration that takes `AsyncModelCall.recorded`, and runs no tool but through `guard`."""
+
     def __init__(
         self, store: AnyStore, approver: AnyStore | None = None, **options: Unpack[StartOptions]
     ) -> None:
         if fixed := options.keys() & {"message", "message_id", "system"}:
             raise TypeError(f"unexpected keyword argument {min(fixed)!r}")
-        self.store = blocking_store(store)
-        self.approver = None if approver is None else blocking_store(approver)
+        self._store = blocking_store(store)
+        self._approver = None if approver is None else blocking_store(approver)
         given: Iterable[ToolLike] = options.pop("tools", ())
         self.tools = tools_by_name(given)
         self.options: dict[str, Any] = dict(options)
+
+    @property
+    def store(self) -> RunStore:
+        """During a replay, that is the replay's own."""
+        replaying = stand_in.current.get()
+        return replaying.store if replaying else self._store
+
+    @property
+    def approver(self) -> RunStore | None:
+        return None if stand_in.current.get() else self._approver
+
+    def join_a_replay(self) -> None:
+        """Stops a replay that this integration cannot serve. Taking a run does this, if nothing has yet."""
+        if replaying := stand_in.current.get():
+            if not self.can_be_replayed:
+                replaying.give_up("its framework may run code of the agent's that the log does not guard")
+            replaying.has_adapter = True
 
     def declare(self, found: Mapping[str, Mapping[str, Any]]) -> list[Tool]:
         """What the framework knows of its tools, with the user's own declarations laid over it."""

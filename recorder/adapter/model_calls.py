@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import anyio
 
+from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.failures import Error
 from firstcause.recorder.outcomes import Cancelled
 from firstcause.recorder.replies import Reply
@@ -86,6 +87,18 @@ class AsyncModelCall(_ModelCall[AsyncRun]):
         if self.step is None:
             self.step = await self.run.model_requested(**self._request())
         return self.step
+
+    async def recorded(self) -> Reply | None:
+        """In a replay, what to use in place of asking the model. A recorded failure raises `Failed`."""
+        if (stand_in := self.run._held.stand_in) is None:
+            return None
+        await self.start()
+        self.has_ended = True  # a replay that stops here is no failure of the model's
+        reply = await to_the_end(lambda: stand_in.reply("openai", None))
+        if reply and reply.error:
+            await self.responded(reply)
+        self.has_ended = False
+        return reply
 
     async def responded(self, response: Any = None, /, **fields: Any) -> Reply:
         self.has_ended = True

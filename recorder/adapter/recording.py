@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.stored import Event
 from firstcause.projections.providers.history import Answer, Message
 from firstcause.projections.run.views import CallState, Next
 from firstcause.recorder.adapter.adapter import Adapter
@@ -17,6 +18,7 @@ from firstcause.recorder.context import CallContext
 from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.run import AsyncRun
+from firstcause.recorder.stand_in import stand_in_of
 
 
 class Recording:
@@ -83,6 +85,22 @@ class Recording:
     async def log_of_step(self, step: int | None) -> RunLog:
         """As it is now."""
         return await to_the_end(lambda: RunLog(self._store.events(self.run_id, step, exact=True)))
+
+    @property
+    def is_answered_from_a_record(self) -> bool:
+        """It is being replayed, and its model is not live."""
+        stand_in = stand_in_of(self._store)
+        return stand_in is not None and not stand_in.is_live
+
+    def refuse_a_replay(self, reason: str) -> None:
+        """Before anything that could act unguarded. Outside a replay it does nothing."""
+        if stand_in := stand_in_of(self._store):
+            stand_in.give_up(reason)
+
+    def recorded_notes(self, tool_call_id: str, step: int | None, type: str) -> list[Event]:
+        """In a replay: your own events of this type that the call left when its tool ran, once."""
+        stand_in = stand_in_of(self._store)
+        return stand_in.take_notes(step, tool_call_id, type) if stand_in else []
 
     async def decide(self, tool_call_id: str, step: int | None, **decision: Any) -> None:
         decided = {"tool_call_id": tool_call_id, "step": step, **decision}

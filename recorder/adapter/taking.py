@@ -40,6 +40,7 @@ def take_run(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation)
     A run that waits for a person, or has completed, is only read. Raises `Cancelled` or `Refused`, and
     `Paused` if the run is halted.
     """
+    adapter.join_a_replay()
     options = {
         "agent": invocation.agent,
         **adapter.options,

@@ -65,9 +65,9 @@ class Job:
                 self._handler.take_turn(self._turn())
             else:
                 with Run(self._take({})) as run:
-                    output = _not_a_coroutine(self._handler(run))
+                    output = not_a_coroutine(self._handler(run))
                     if not run.closed:
-                        run.complete(*_given(output))
+                        run.complete(*given_output(output))
         except BaseException as error:
             return self._ended(error)
         return self._ended(None)
@@ -83,7 +83,7 @@ class Job:
                 async with opening_run(self._store, self._take, self.assignment.options) as run:
                     output = await self._handler(run)
                     if not run.closed:
-                        await run.complete(*_given(output))
+                        await run.complete(*given_output(output))
         except BaseException as raised:
             error = raised
         return bool(await off_the_loop(partial(self._ended, error)))
@@ -130,12 +130,12 @@ class Job:
                 self._store.append(self._run_id, [failed], run.seq)
 
 
-def _given(output: Any) -> list[Any]:
+def given_output(output: Any) -> list[Any]:
     """Without an output of its own, a run ends with the model's last answer."""
     return [] if output is None else [output]
 
 
-def _not_a_coroutine(output: Any) -> Any:
+def not_a_coroutine(output: Any) -> Any:
     if inspect.iscoroutine(output):
         output.close()
         raise TypeError("the agent's function returned a coroutine: declare it with `async def`")

@@ -3,6 +3,7 @@
 from firstcause.api.asynchronous import AsyncStore
 from firstcause.api.backends import open, open_async
 from firstcause.api.importers.verify import verify_export
+from firstcause.api.replays import replay, replay_async
 from firstcause.api.store import Store
 from firstcause.eventstore import events
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -15,6 +16,7 @@ from firstcause.projections.policy import Policy
 from firstcause.projections.run.views import State
 from firstcause.recorder.context import CallContext, current_call
 from firstcause.recorder.outcomes import Cancelled, Failed, Paused, Rejected, Stopped, Unrecorded
+from firstcause.recorder.replay.views import Replay
 from firstcause.recorder.replies import Reply
 from firstcause.recorder.run import AsyncRun, Run
 from firstcause.recorder.tools import Receipt, Tool
@@ -36,6 +38,7 @@ __all__ = [
     "Receipt",
     "Refused",
     "Rejected",
+    "Replay",
     "Reply",
     "Run",
     "Signal",
@@ -51,5 +54,7 @@ __all__ = [
     "events",
     "open",
     "open_async",
+    "replay",
+    "replay_async",
     "verify_export",
 ]

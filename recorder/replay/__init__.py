@@ -1,0 +1,1 @@
+"""Runs the current code of an agent on what a run recorded."""

@@ -1,0 +1,1 @@
+from tests.support.remote import backend, db, shared_service  # noqa: F401
