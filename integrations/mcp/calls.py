@@ -52,9 +52,9 @@ class GuardedTool:
         return object_in(self.listed, "inputSchema")
 
     @property
-    def promises_structure(self) -> bool:
-        """A client then refuses a result that is only text, unless it is an error."""
-        return "outputSchema" in self.listed
+    def output_schema(self) -> Json:
+        """If it has one, a client refuses a result that is only text, unless that is an error."""
+        return object_in(self.listed, "outputSchema")
 
     @cached_property
     def defaults(self) -> Json:

@@ -208,7 +208,7 @@ class Gate:
         said = data.get("error", {}).get("message") or (None if is_question(result) else result)
         if said is not None:
             text += f" The answer was: {as_text(said['content'] if is_tool_result(said) else said)}"
-        is_result = earlier.call.settled and not is_question(result) and not call.tool.promises_structure
+        is_result = earlier.call.settled and not is_question(result) and not call.tool.output_schema
         return Answer(why, text, earlier.run_id, is_error=not is_result)
 
     def _ask(

@@ -92,7 +92,7 @@ class Guard:
         if not arrival.has_run:
             with suppress(Unavailable, Refused):
                 await asyncio.to_thread(self._runs.note_answer, call, verdict)
-        return verdict.reply(is_modern=version_in(request.params) is not None)
+        return verdict.reply(call.tool, is_modern=version_in(request.params) is not None)
 
     async def _read(self, relay: Relay, request: Request) -> Call | Reply:
         params = request.params
@@ -201,10 +201,12 @@ class Guard:
         if found:
             said = (reply.signal or {})["message"]
             text = f"This call took effect, as its receipt shows, though it was answered with: {said}"
-            answer = Answer(None, text, attempt.run_id, is_error=call.tool.promises_structure)
-            reply = answer.reply(is_modern=version_in(request.params) is not None)
+            answer = Answer(None, text, attempt.run_id, is_error=bool(call.tool.output_schema))
+            reply = answer.reply(call.tool, is_modern=version_in(request.params) is not None)
         if reply.result is not None and call.arguments != (request.params.get("arguments") or {}):
-            return replace(reply, result=with_note(reply.result, approved_arguments_note(call.arguments)))
+            return replace(
+                reply, result=with_note(reply.result, approved_arguments_note(call.arguments), call.tool)
+            )
         return reply
 
     async def _exchange(self, relay: Relay, request: Request, attempt: Attempt) -> Reply:

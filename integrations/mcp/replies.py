@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
+from jsonschema import Draft202012Validator
 from mcp.types import (
     HEADER_MISMATCH,
     INVALID_REQUEST,
@@ -10,9 +11,10 @@ from mcp.types import (
     UNSUPPORTED_PROTOCOL_VERSION,
     URL_ELICITATION_REQUIRED,
 )
+from referencing import Registry
 
 from firstcause.adapter import ProxyReceipt, codec, error_in, mask
-from firstcause.integrations.mcp.calls import Json, is_among, object_in, value_at
+from firstcause.integrations.mcp.calls import GuardedTool, Json, is_among, object_in, value_at
 
 OPERATION_ID = "firstcause/operation_id"
 RUN_ID = "firstcause/run_id"
@@ -64,10 +66,27 @@ def is_tool_result(result: Any) -> bool:
     return isinstance(result, dict) and isinstance(result.get("content"), list)
 
 
-def with_note(result: Json, note: str) -> Json:
+def with_note(result: Json, note: str, tool: GuardedTool) -> Json:
+    """Where a result has structured content, some clients show the model nothing else. So it goes in both."""
     if not is_tool_result(result):
         return result
-    return result | {"content": [{"type": "text", "text": note}, *result["content"]]}
+    noted, structured = dict(result), result.get("structuredContent")
+    if isinstance(structured, dict) and _fits(
+        marked := {"firstcause": note} | structured, tool.output_schema
+    ):
+        noted["structuredContent"] = marked
+    elif noted.pop("structuredContent", None) is not None and tool.output_schema and not noted.get("isError"):
+        note += " The result is flagged as an error only because the tool's schema has no room for this note."
+        noted["isError"] = True
+        noted["content"] = result["content"] or [{"type": "text", "text": as_text(structured)}]
+    return noted | {"content": [{"type": "text", "text": f"firstcause: {note}"}, *noted["content"]]}
+
+
+def _fits(value: Json, schema: Json) -> bool:
+    try:
+        return Draft202012Validator(schema, registry=Registry()).is_valid(value)  # which fetches nothing
+    except Exception:  # the schema is the server's, and may be anything
+        return False
 
 
 def as_text(value: Any) -> str:
@@ -75,7 +94,7 @@ def as_text(value: Any) -> str:
 
 
 def approved_arguments_note(arguments: Json) -> str:
-    return f"firstcause: the call was made with the arguments that were approved: {as_text(mask(arguments))}"
+    return f"The call was made with the arguments that were approved: {as_text(mask(arguments))}"
 
 
 def outcome_in(reply: Reply, receipt: ProxyReceipt) -> str | None:
@@ -119,10 +138,8 @@ class Answer:
     """One that the tool gave earlier."""
     is_error: bool = True
 
-    def reply(self, *, is_modern: bool) -> Reply:
-        result = with_note(
-            self.result or {"content": [], "isError": self.is_error}, f"firstcause: {self.text}"
-        )
+    def reply(self, tool: GuardedTool, *, is_modern: bool) -> Reply:
+        result = with_note(self.result or {"content": [], "isError": self.is_error}, self.text, tool)
         marks = {name: mark for name, mark in ((NOT_FORWARDED, self.why), (RUN_ID, self.run_id)) if mark}
         result["_meta"] = object_in(result, "_meta") | marks
         result.pop("resultType", None)

@@ -33,6 +33,10 @@ class Sure(BaseModel):
     sure: bool
 
 
+class Strict(BaseModel, extra="forbid"):
+    order: str
+
+
 class Shop:
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -84,6 +88,10 @@ class Shop:
         async def set_price(ctx: Context, order: str, cents: int) -> str:
             self._pay(ctx, order, cents)
             return "set"
+
+        @server.tool()
+        async def strictly(order: str) -> Strict:
+            return Strict(order=order)
 
         @server.tool(annotations=READ)
         async def was_paid(operation_id: str) -> bool:

@@ -43,6 +43,7 @@ async def test_an_equal_write_gets_the_earlier_result_until_a_person_allows_it_o
         for spelling in ({}, {"cents": 5.0, "note": None}):
             again = await refund(second, **spelling)
             assert (why(again), again.is_error) == ("repeat", False)
+            assert "not sent again" in again.structured_content.pop("firstcause")
             assert (again.content[1:], again.structured_content) == (made.content, made.structured_content)
         assert (shop.paid, notices(store)) == ([("A-1", 5)], ["call.waiting"])
         store.decide(waiting(store), "call", "approve", actor="ana")
@@ -52,6 +53,14 @@ async def test_an_equal_write_gets_the_earlier_result_until_a_person_allows_it_o
     assert [each["id"] for each in shop.payments] == started
     assert len(set(started)) == 2
     assert store.verify().ok
+
+
+@in_a_loop
+async def test_a_repeat_is_marked_even_if_the_tools_schema_has_no_room_for_that(sqlite_store, shop):
+    async with proxied(sqlite_store, shop) as client:
+        made, again = [await client.call_tool("strictly", {"order": "A"}) for _ in range(2)]
+    assert (made.is_error, again.is_error, again.structured_content) == (False, True, None)
+    assert ("already taken effect" in text(again), again.content[1:]) == (True, made.content)
 
 
 @in_a_loop
