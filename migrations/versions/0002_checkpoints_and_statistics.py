@@ -92,14 +92,18 @@ REQUESTED_CALLS = (
 CONSOLE = (
     "ALTER TABLE {s}runs ADD COLUMN asked_at {big}",
     """UPDATE {s}runs AS run SET interrupted = {true}
-        WHERE status = 'cancelled' AND mode = 'guarded' AND (
-            SELECT event.type = 'run.resumed' FROM {s}events AS event
+        WHERE status = 'cancelled' AND mode = 'guarded' AND NOT EXISTS (
+            SELECT 1 FROM {s}events AS event
             WHERE event.run_id = run.run_id
                 AND event.event_key BETWEEN run.run_no * 16777216 AND run.run_no * 16777216 + 16777215
-                AND (event.type = 'run.resumed' OR event.type = 'run.cancelled' AND (
-                    event.actor IS NOT NULL OR {facts} NOT LIKE '%"interrupt"%'))
-            ORDER BY event.event_key DESC LIMIT 1
-        ) IS NOT FALSE""",
+                AND event.type = 'run.cancelled'
+                AND (event.actor IS NOT NULL OR {facts} NOT LIKE '%"interrupt"%')
+                AND NOT EXISTS (
+                    SELECT 1 FROM {s}events AS later
+                    WHERE later.run_id = event.run_id AND later.type = 'run.resumed'
+                        AND later.event_key BETWEEN event.event_key AND event.run_no * 16777216 + 16777215
+                )
+        )""",
     """UPDATE {s}runs AS run SET needs_person = FALSE
         WHERE needs_person = {true} AND status = 'cancelled' AND (interrupted IS NULL OR undecided = 0)
         AND NOT EXISTS (
