@@ -37,7 +37,7 @@ from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import first_causes, labels, requested_calls
 
-SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at"} | {
+SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at", "forked_from", "forked_to", "fork_id"} | {
     f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
 }
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
