@@ -33,6 +33,8 @@ def _print_diff(cli: Cli, found: Diff, *, every: bool) -> None:
     else:
         write = diffs.pair_words(found, found.first_write) if found.first_write else diffs.NO_LONE_WRITE
         out.fields([("first call", diffs.pair_words(found, found.divergence)), ("first write", write)])
+    if caveat := diffs.caveat_of(found):
+        out.wrapped([], Span(caveat, "warn"))
     if found.divergence is None and not every:
         return
     out.line()

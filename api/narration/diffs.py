@@ -14,6 +14,14 @@ NO_DIVERGENCE = "The two runs make the same calls, apart from wording and ids."
 NO_LONE_WRITE = "No write took effect in one run alone."
 
 
+def caveat_of(diff: Diff) -> str | None:
+    """An import knows no tool for a read unless the policy names it."""
+    tools = {call.tool: call.effect for pair in diff.pairs for call in (pair.call, pair.other) if call}
+    if diff.first_write is None or len(tools) < 2 or "read" in tools.values():
+        return None
+    return "Every tool here counts as a write. Declare the reads, in the policy if the runs are imported."
+
+
 def outcome_words(outcome: CallOutcome) -> str:
     return _OUTCOMES[outcome]
 

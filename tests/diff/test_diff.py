@@ -173,4 +173,8 @@ def test_the_command_shows_both_sides_and_why_points_to_it(sqlite_store):
     assert KEY not in shown
     assert "\x1b" not in shown
     assert cli.run("diff", "bad", "good", "--json", *db).values[0]["divergence"]["step"] == 1
+    record(sqlite_store, "undeclared", ("get", {"a": 1}), ("put", {"a": 1}))
+    record(sqlite_store, "idle")
+    assert "counts as a write" in cli.run("diff", "undeclared", "idle", *db).out
+    assert "counts as a write" not in shown
     assert "firstcause diff bad OTHER" in cli.run("why", "bad", *db).out
