@@ -41,8 +41,11 @@ def measure(setting: Setting) -> Figures:
             rows = asyncio.run(_compare(server, proxy, setting.scaled(_CALLS, 5), history))
         for row, value in rows.items():
             figures.table.put(row, database, value)
-        early, late = (rows[f"a write{when}, through the proxy"] for when in ("", f" after {history:,} more"))
-        measured = f"A proxied write after {history:,} more, against the first ones"
+        early, late = (
+            rows[f"{name}, through the proxy"] / rows[f"{name}, direct"]
+            for name in ("a write", f"a write after {history:,} more")
+        )
+        measured = f"A proxied write over a direct one, after {history:,} more against at first"
         figures.aim(measured, database, late / early, "at most", 1.5)
     return figures
 

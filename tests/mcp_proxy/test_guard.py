@@ -1,6 +1,7 @@
 import asyncio
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from mcp import MCPError, types
@@ -8,6 +9,7 @@ from mcp import MCPError, types
 import firstcause
 from firstcause import Refused, Unavailable
 from firstcause.api.notices.reading import RunReader
+from firstcause.api.web.asks import REQUIRED, asks_of, cards
 from firstcause.eventstore import clock
 from tests.mcp_proxy.rig import RECEIPT, guard_for, in_a_loop, proxied, refund, text, until, waiting, why
 from tests.support.cli import run as command
@@ -478,3 +480,14 @@ async def test_its_runs_are_found_shown_and_explained(tmp_path, shop):
     explained = command("why", declined, "--db", db).out
     assert "first cause" in explained
     assert "the refund was declined" in explained
+
+
+@in_a_loop
+async def test_a_call_that_waits_is_in_the_inbox(sqlite_store, shop):
+    async with proxied(sqlite_store, shop, tools=APPROVAL) as client:
+        await refund(client, "A-17")
+    caller = SimpleNamespace(store=sqlite_store, may=lambda permission: True)
+    with asks_of(caller, waiting(sqlite_store)) as (connection, asks):
+        [card] = cards(connection, sqlite_store.tenant, list(asks.open(REQUIRED)))
+    assert (card.kind, "A-17" in card.arguments) == ("decision", True)
+    assert card.why == "the policy asks for approval of this tool"
