@@ -243,6 +243,9 @@ class Questions:
     def answer_in_advance(self, review: Interrupt) -> Any:
         """If the log asked about all its calls before it could, and has its decisions. Otherwise None."""
         actions = reviews.actions_in(review)
+        named = self._named_by(actions, set()) if actions else []
+        if named and all(call.inherited for call in named):  # in a fork, so none of them will run
+            return own_copy(reviews.worded(review.value, actions, [{"decision": "approve"}] * len(named)))
         found = [self._decisions.get(call) for call in (self._calls_under(actions, set()) if actions else ())]
         decided = [event.data for event in found if event]
         is_whole = decided and len(decided) == len(found)
@@ -303,14 +306,17 @@ class Questions:
 
     def _calls_under(self, actions: list[reviews.Action], taken: set[Call]) -> list[Call]:
         """A decision on a call that has begun is spent, so such a call is never the one under review."""
+        named = self._named_by(actions, taken)
+        return [] if any(map(_is_past_review, named)) else [(call.step, call.tool_call_id) for call in named]
+
+    def _named_by(self, actions: list[reviews.Action], taken: set[Call]) -> list[CallState]:
         store, run_id = self._run.store, self._run.run_id
         replies = list(store.events(run_id, type="model.responded", last=_REPLIES_LOOKED_AT, exact=True))
         for reply in reversed(replies):
             ids = reviews.ids_among(reply.data.get("tool_calls") or (), actions)
             calls = [(reply.step or 0, call_id) for call_id in ids or ()]
             if calls and taken.isdisjoint(calls):
-                states = [store.call(run_id, call_id, step) for step, call_id in calls]
-                return [] if any(map(_is_past_review, states)) else calls
+                return [store.call(run_id, call_id, step) for step, call_id in calls]
         return []
 
     def _calls_meant_by(self, question: Any) -> list[Call]:
