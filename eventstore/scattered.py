@@ -59,9 +59,8 @@ def of_calls(
     connection: Connection,
     tenant: str,
     calls: Mapping[SeqRange, Collection[tuple[int, str]]],
-    most: int | None = None,
 ) -> ByRun:
-    """The events of these calls, each named by its step and id. With `most`, only the newest so many."""
+    """The events of these calls, each named by its step and id."""
     terms = [
         (
             within.run,
@@ -75,11 +74,8 @@ def of_calls(
         for within, keys in calls.items()
         if keys
     ]
-    source = (
-        _WITH_CONTENT.order_by(unindexed(events.c.event_key).desc()).limit(most) if most else _WITH_CONTENT
-    )
     wanted = {(within.run.run_id, *key) for within, keys in calls.items() for key in keys}
-    rows = _rows(connection, source, terms)
+    rows = _rows(connection, _WITH_CONTENT, terms)
     return _by_run(row for row in rows if (row.run_id, row.step, row.tool_call_id) in wanted)
 
 

@@ -1,13 +1,14 @@
 """The log in a SQLite file."""
 
 import functools
+import math
 import os
 import shutil
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
 BUSY_TIMEOUT_S = 20
 _OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _ROWS_PER_STATEMENT = 32
+_SLOWEST_BYTES_A_SECOND = 2**20
 _DRAIN_TIMEOUT_S = 5
 _WATCH_EVERY_S = 0.05
 # secure_delete overwrites what is deleted, which erasure relies on. fullfsync matters on macOS alone.
@@ -143,13 +145,40 @@ class SQLite(Database):
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        if not self._turn.acquire(timeout=BUSY_TIMEOUT_S):
-            raise Unavailable(f"the store at {self} is unavailable: database is locked")
+        with ExitStack() as stack:
+            while not self._turn.acquire(timeout=BUSY_TIMEOUT_S):
+                if not self._is_being_rewritten():
+                    raise Unavailable(f"the store at {self} is unavailable: database is locked")
+            stack.callback(self._turn.release)
+            while True:
+                try:
+                    connection = stack.enter_context(self.transaction("BEGIN IMMEDIATE"))
+                    break
+                except Unavailable as error:
+                    if not (str(error).endswith("database is locked") and self._is_being_rewritten()):
+                        raise
+            yield connection
+
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """Meanwhile the writers of every process wait for the lock without giving up.
+
+        The file's `user_version` is the minute up to which they do, in case this process dies.
+        """
+        self._expect_rewrite_for(BUSY_TIMEOUT_S + self.path.stat().st_size / _SLOWEST_BYTES_A_SECOND)
         try:
-            with self.transaction("BEGIN IMMEDIATE") as connection:
-                yield connection
+            yield
         finally:
-            self._turn.release()
+            self._expect_rewrite_for(None)
+
+    def _expect_rewrite_for(self, seconds: float | None) -> None:
+        minute = 0 if seconds is None else math.ceil((time.time() + seconds) / 60)
+        with self.writing() as connection:
+            connection.exec_driver_sql(f"PRAGMA user_version = {minute}")
+
+    def _is_being_rewritten(self) -> bool:
+        with self.reading() as connection:
+            return bool(connection.exec_driver_sql("PRAGMA user_version").scalar_one() * 60 > time.time())
 
     def apply(self, connection: Connection, commit: Commit) -> None:
         _write(_driver(connection), [commit])
