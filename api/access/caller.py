@@ -15,7 +15,7 @@ from firstcause.eventstore.queries import EventQuery, Page
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import Draft, draft_all
 from firstcause.projections.providers import provider_of_format
-from firstcause.projections.run.views import Fork, ForkRequest, Lease, State
+from firstcause.projections.run.views import Fork, ForkRequest, Lease, RunQuery, RunSummary, State
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.store import Claim, LeaseTerms
 
@@ -119,6 +119,12 @@ class Caller:
         transcript = self.store.transcript(run_id, format, last_steps=last_steps)
         transcript = provider_of_format(format).with_base64(transcript)
         return transcript if self.may("read_exact") else dict(mask(transcript))
+
+    def run_page(self, query: RunQuery, after: str | None = None, limit: int = PAGE) -> Page[RunSummary]:
+        """Only writers and admins filter by a label that looks like a credential: a match confirms it."""
+        if mask(query.labels) != query.labels:
+            self.require("read_exact")
+        return self.store.run_page(query, after, limit)
 
     def event_page(self, query: EventQuery, after: str | None = None, limit: int = PAGE) -> Page[Event]:
         """For an approver, `exact` on one run unmasks just the arguments that they are asked to judge."""

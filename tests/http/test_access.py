@@ -266,6 +266,18 @@ def test_content_is_unmasked_only_for_those_who_resume_runs(service):
     assert refusal(list, store.events("run", exact=True)).code == "forbidden"
 
 
+def test_a_filter_confirms_no_label_that_the_role_sees_masked(service):
+    service.local.append("run", run_started(labels={"password": "hunter2", "order": "A-1"}))
+    for role in ROLES:
+        store = service.open(role)
+        assert [each.run_id for each in store.runs(labels={"order": "A-1"})] == ["run"]
+        guessed = store.runs(labels={"password": "hunter2"})
+        if role in WRITERS:
+            assert [each.run_id for each in guessed] == ["run"]
+        else:
+            assert refusal(list, guessed).code == "forbidden"
+
+
 def test_an_approver_sees_the_exact_arguments_of_a_call_only_while_it_waits(service):
     service.local.append("run", story())
     approver = service.open("approver")
