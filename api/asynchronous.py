@@ -160,6 +160,7 @@ class AsyncStore:
     release = _awaited(Store.release)
     park = _awaited(Store.park)
     clock = _awaited(Store.clock)
+    digest_key = _awaited(Store.digest_key)
 
     label = _awaited(Store.label)
     send = _awaited(Store.send)

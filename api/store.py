@@ -62,6 +62,7 @@ from firstcause.projections.run.views import (
     Backlog,
     CallState,
     Clock,
+    DigestKey,
     Fork,
     ForkRequest,
     Heartbeats,
@@ -247,6 +248,11 @@ class Store(ABC):
     @abstractmethod
     def clock(self) -> Clock:
         """The time by which leases run out."""
+
+    @operation("POST /v1/digest-key", "write", "appending", resend_is_safe=True)
+    @abstractmethod
+    def digest_key(self) -> DigestKey:
+        """A secret that the tenant's writers share, so that a digest in an id confirms no reader's guess."""
 
     # Reading
 

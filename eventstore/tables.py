@@ -117,6 +117,8 @@ tokens = Table(
     *columns(BigInteger, "created_at", "expires_at", "revoked_at"),
 )
 
+digest_keys = Table("digest_keys", metadata, Column("tenant", Text), Column("secret", LargeBinary))
+
 sessions = Table(
     "sessions",
     metadata,

@@ -253,6 +253,7 @@ def _best_index(query: RunQuery) -> str | None:
         "abandoned",
         "ready",
         "interrupted",
+        "unsettled",
         "needs_person",
         "category",
         "tool",
@@ -284,8 +285,10 @@ def conditions(
         yield is_ready(now)
     if query.interrupted:
         yield runs.c.interrupted
-    if query.needs_person:
+    if query.needs_person or query.unsettled:
         yield runs.c.needs_person
+    if query.unsettled:
+        yield runs.c.undecided == literal_column("0")  # spelt as in the index `runs_unsettled`
     for name, value in query.labels.items():
         same_run = (labels.c.run_id == runs.c.run_id, labels.c.run_no == runs.c.run_no)
         yield exists().where(*same_run, labels.c.digest == label_digest(tenant, name, value))

@@ -36,7 +36,7 @@ def notify(
         text_option("--checkpoints", "Where to keep what was sent. Else in ~/.local/state.", "FOLDER"),
     ] = None,
     observed: Annotated[
-        bool, typer.Option("--observed", help="Also tell of imported and traced runs that fail.")
+        bool, typer.Option("--observed", help="Also tell of imported, traced and proxied runs that fail.")
     ] = False,
     once: Annotated[bool, typer.Option("--once", help="Send what is owed now, and end.")] = False,
 ) -> None:

@@ -8,6 +8,7 @@ from firstcause.api.local import (
     appends,
     claims,
     diffs,
+    digest_keys,
     erasures,
     exports,
     feed,
@@ -52,6 +53,7 @@ class LocalStore(LocalBase):
     release = leases.release
     park = leases.park
     clock = leases.read_clock
+    digest_key = digest_keys.digest_key
 
     ready_runs = work.ready_runs
     backlog = work.backlog

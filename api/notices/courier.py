@@ -145,7 +145,7 @@ class Courier:
             reader = RunReader(self._store, pending.run_id, self._settings.console)
             run = reader.run
             if pending.failed_seq:
-                is_wanted = run.mode == "guarded" or self._settings.observed
+                is_wanted = self._settings.observed or reader.is_whole_agent
                 if is_wanted and (notice := reader.failure(pending.failed_seq)):
                     yield notice
             elif (

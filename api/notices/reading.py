@@ -27,6 +27,11 @@ class RunReader:
         self.may_change_silently = False
         """`needs` met what will need a person once time passes or a lease ends, which no event marks."""
 
+    @property
+    def is_whole_agent(self) -> bool:
+        """Its failure stops an agent. That of a proxied call goes to an agent elsewhere, which goes on."""
+        return self.run.mode == "guarded" and self._store.state(self._run_id).for_workers
+
     def needs(self) -> Iterator[Notice]:
         """Lazy: each call is read when its turn comes, so one that was answered meanwhile is passed over."""
         if not self._is_open_to_people():

@@ -39,7 +39,8 @@ class Attempt:
     """A name that no other attempt has."""
     began: tuple[float, float] = field(default_factory=_clocks)
     is_held: bool = False
-    has_client: bool = True
+    is_awaited: bool = True
+    """Its client is there and has heard of no failure, so no other call is a retry of it."""
     ending: list[Json] | None = None
     """Its last events, which stay the same however often they must be sent."""
 
@@ -104,7 +105,7 @@ class Attempts:
     def is_awaited(self, worker: str | None) -> bool:
         """Whether this process is running that attempt for a client that is still there."""
         attempt = self._open.get(worker or "")
-        return attempt is not None and attempt.has_client
+        return attempt is not None and attempt.is_awaited
 
     def is_stale(self, attempt: Attempt) -> bool:
         """Whether this process may have been frozen for long enough to have lost the run."""

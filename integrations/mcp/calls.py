@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from firstcause import Policy, Refused
-from firstcause.adapter import Condition, ProxyPolicy, ProxyTool, digest, mask
+from firstcause.adapter import Condition, ProxyPolicy, ProxyTool, mask
 
 Json = dict[str, Any]
 MISSING: Any = object()
@@ -44,8 +44,21 @@ class GuardedTool:
         return self.effect != "read"
 
     @property
+    def is_compared(self) -> bool:
+        """Whether an earlier call that equals one of its calls bears on it."""
+        return self.writes and not self.rules.repeatable
+
+    @property
     def writes_once(self) -> bool:
-        return self.effect == "write" and not self.rules.repeatable
+        return self.is_compared and self.effect == "write"
+
+    @property
+    def may_be_a_setter(self) -> bool:
+        """Making it again changes nothing, unless another call has come between."""
+        return (
+            self.effect == "idempotent_write"
+            or object_in(self.listed, "annotations").get("idempotentHint") is True
+        )
 
     @property
     def schema(self) -> Json:
@@ -74,18 +87,23 @@ class Call:
     request_state: Any = None
 
     @cached_property
-    def identity(self) -> str:
-        """The same for two calls that are the same write.
-
-        It goes into a run's id, which anyone may see. So credentials are left out, or they could be guessed.
-        """
-        key, defaults = self.tool.rules.key, self.tool.defaults
-        compared = {
-            name: value
-            for name, value in self.arguments.items()
-            if (key is None or name in key) and not is_among(value, [defaults.get(name)])
+    def stated(self) -> Json:
+        """Its arguments, without those that only spell out a default or a null."""
+        defaults = self.tool.defaults
+        return {
+            name: value for name, value in self.arguments.items() if not is_among(value, [defaults.get(name)])
         }
-        return digest(b"", [self.tool.name, mask(compared)], 10)
+
+    @cached_property
+    def compared(self) -> Any:
+        """The same for two calls that are the same write. A retry may bring a renewed credential."""
+        key = self.tool.rules.key
+        return mask({name: value for name, value in self.stated.items() if key is None or name in key})
+
+    def differences_from(self, arguments: Json) -> list[str]:
+        """The names of the arguments in which it is not quite that call."""
+        ours, theirs = self.stated, Call(self.tool, arguments).stated
+        return [name for name in ours | theirs if ours.get(name, MISSING) != theirs.get(name, MISSING)]
 
     @cached_property
     def approval_reason(self) -> str | None:
@@ -136,7 +154,7 @@ class Rules:
 
     def tool(self, name: str, listed: Json) -> GuardedTool:
         rules = self.settings.tools.get(name) or ProxyTool()
-        effect = rules.effect or self._policy.effect_of(name) or _hinted_effect(listed, rules)
+        effect = rules.effect or self._policy.effect_of(name) or _hinted_effect(listed)
         if effect == "read" and rules.describes_a_write:
             effect = "write"
         by_default = self.settings.writes_need_approval and effect != "read" and not rules.needs_approval_if
@@ -166,11 +184,9 @@ class Rules:
             yield from _unknown(where, listing[name], used)
 
 
-def _hinted_effect(listed: Json, rules: ProxyTool) -> str:
-    hints = object_in(listed, "annotations")
-    if hints.get("readOnlyHint") is True:
-        return "read"
-    return "idempotent_write" if hints.get("idempotentHint") is True and not rules.key else "write"
+def _hinted_effect(listed: Json) -> str:
+    """Only the policy can let a write be forwarded twice, so `idempotentHint` does not count."""
+    return "read" if object_in(listed, "annotations").get("readOnlyHint") is True else "write"
 
 
 def _has(listed: Json, argument: str) -> bool:

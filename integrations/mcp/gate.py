@@ -31,6 +31,7 @@ from firstcause.integrations.mcp.runs import (
     Runs,
     Standing,
     event_of_call,
+    id_in,
     new_id,
     state_digest,
 )
@@ -77,8 +78,7 @@ class Gate:
         self._runs, self._store, self._attempts, self._settings = runs, runs.store, attempts, settings
 
     def judge(self, call: Call, arrival: Arrival) -> Verdict:
-        is_compared = call.tool.writes and not call.tool.rules.repeatable
-        if not (is_compared or call.approval_reason):
+        if not (call.tool.is_compared or call.approval_reason):
             return self._begin(self._runs.lone_id(call), call, arrival)
         for _ in range(_LOOKS_WITHOUT_A_PAUSE):
             with unless_overtaken():
@@ -92,30 +92,31 @@ class Gate:
         `edited` is a run of another series, whose approval has made it this call.
         """
         runs = self._runs
-        length = runs.length_of_series(call)
-        next_id = runs.id_in_series(call, length + 1)
+        series = runs.series_of(call)
+        length = runs.length_of_series(series)
+        next_id = id_in(series, length + 1)
         if length:
-            latest = runs.standing(runs.id_in_series(call, length))
+            latest = runs.standing(id_in(series, length))
             if latest.is_being_run:
                 return Wait(_still_running(latest.run_id))
             if latest.call.outcome_unknown and not latest.run.erased:
                 return Wait(_unknown(latest), latest)
             if latest.waits:
-                return self._while_it_waits(call, latest, length)
+                return self._while_it_waits(call, latest, series, length)
             if latest.is_approved or (latest.may_be_sent_again and runs.arguments(latest) == call.arguments):
                 approved = replace(call, arguments=runs.arguments(latest))
-                if approved.identity != call.identity and edited is None:
+                if runs.series_of(approved) != series and edited is None:
                     return self._judge_in_series(approved, arrival, latest.run_id)
                 return self._resume(latest, approved, arrival)
             if latest.may_be_sent_again:  # so that no other proxy resumes it beside the next run
                 self._store.append(latest.run_id, [runs.ending("not made")], latest.run.seq)
                 return None
-            if latest.is_open or (latest.call.settled and latest.run.status != "completed"):
+            if latest.can_be_ended:
                 runs.close(latest)
                 return None
             if call.answers_question and is_question(question := runs.answer(latest).get("result")):
                 return self._go_on_after(question, latest, next_id, call, arrival, edited)
-        earlier = self._precedent(call, length)
+        earlier = self._precedent(series, length)
         if earlier and (verdict := self._after(earlier, next_id, call, arrival)):
             return verdict
         if edited:
@@ -126,11 +127,11 @@ class Gate:
             return None
         return self._begin(next_id, call, arrival, _inherited_id(call, earlier))
 
-    def _precedent(self, call: Call, length: int) -> Standing | None:
+    def _precedent(self, series: str, length: int) -> Standing | None:
         """The newest recent run of the series that did something, or else one that a person rejected."""
         rejected = None
         for number in range(length, 0, -1):
-            standing = self._runs.standing(self._runs.id_in_series(call, number))
+            standing = self._runs.standing(id_in(series, number))
             if standing.call.outcome_unknown:
                 return standing
             if (self._runs.age_s(standing) or 0) >= self._settings.repeat_window_s:
@@ -152,16 +153,22 @@ class Gate:
             return Answer("rejected", text, earlier.run_id)
         if earlier.call.settled == "supplied":
             return self._earlier_answer(earlier, call, "")
-        if not call.tool.writes_once:
+        # Under its first operation id, the last of A, B, A would be taken for a resend, and leave B.
+        overwriter = self._overwriter(earlier, call)
+        if not (call.tool.writes_once or overwriter):
             return None
         result = self._runs.answer(earlier).get("result")
         if is_question(result) and result.get("requestState") is None:
             return None  # the server remembers nothing of it, so its own next round would begin anew too
         if self._is_worth_a_receipt(earlier, call, arrival):
             return Wait(self._earlier_answer(earlier, call, "Call it again in a while."), earlier)
-        reason = f"it repeats {earlier.run_id}, which {_fate(earlier, result)}"
+        reason = f"it repeats {earlier.run_id}, which {_fate(earlier, result, overwriter)}"
         self._ask(next_id, call, arrival, reason, repeats=earlier.run_id)
         return self._earlier_answer(earlier, call, _how_to_allow(next_id))
+
+    def _overwriter(self, earlier: Standing, call: Call) -> str | None:
+        """The run that may have undone what the earlier one set."""
+        return self._runs.call_after(earlier) if call.tool.is_compared and call.tool.may_be_a_setter else None
 
     def _is_worth_a_receipt(self, earlier: Standing, call: Call, arrival: Arrival) -> bool:
         """For a refused write, until its receipt has had the time to say no."""
@@ -170,14 +177,14 @@ class Gate:
             return False
         return arrival.unsettled.get(earlier.run_id, -1.0) < receipt.settle_s
 
-    def _while_it_waits(self, call: Call, latest: Standing, length: int) -> Verdict | None:
+    def _while_it_waits(self, call: Call, latest: Standing, series: str, length: int) -> Verdict | None:
         if self._runs.newest(latest.run_id, REPEAT) is None:
             text = (
                 f"{_NOT_MADE} It waits for a person's approval, as run {latest.run_id}. "
                 "Once that is given, make the same call again, and it will run once."
             )
             return Wait(Answer("waiting", text, latest.run_id))
-        if earlier := self._precedent(call, length - 1):
+        if earlier := self._precedent(series, length - 1):
             return self._earlier_answer(earlier, call, _how_to_allow(latest.run_id))
         self._runs.withdraw_repeat(latest)
         return None
@@ -189,27 +196,43 @@ class Gate:
         if question.get("requestState") not in (None, state_digest(call.request_state)):
             return error_reply(INVALID_PARAMS, "requestState is not that of this call's newest result")
         same = replace(call, arguments=self._runs.arguments(latest))
-        if same.identity != call.identity and edited is None:
+        if self._runs.series_of(same) != self._runs.series_of(call) and edited is None:
             return self._judge_in_series(same, arrival, latest.run_id)
         return self._begin(next_id, same, arrival, latest.call.operation_id)
 
     def _earlier_answer(self, earlier: Standing, call: Call, advice: str) -> Answer:
         data = self._runs.answer(earlier)
         result, why = data.get("result"), "repeat"
-        text = (
-            f"This call was not sent again. It equals run {earlier.run_id}, which {_fate(earlier, result)}."
-        )
+        overwriter = self._overwriter(earlier, call)
+        fate = _fate(earlier, result, overwriter)
+        text = f"This call was not sent again. It equals run {earlier.run_id}, which {fate}."
         if earlier.call.settled == "supplied":
             why, text = "supplied", "This call was not made. A person has answered it instead."
+        else:
+            text += f" {self._what_is_left_undone(earlier, call)}"
         text = f"{text} {advice}".rstrip()
+        if overwriter:  # the earlier result would say that it is set
+            return Answer(why, text, earlier.run_id)
         by_receipt = "outcome" in data
         if is_tool_result(result) and not by_receipt:
             return Answer(why, f"{text} That result follows.", earlier.run_id, result)
         said = data.get("error", {}).get("message") or (None if is_question(result) else result)
         if said is not None:
-            text += f" The answer was: {as_text(said['content'] if is_tool_result(said) else said)}"
+            text += (
+                " The answer was too large to keep, and began:"
+                if data.get("truncated")
+                else " The answer was:"
+            )
+            text += f" {as_text(said['content'] if is_tool_result(said) else said)}"
         is_result = earlier.call.settled and not is_question(result) and not call.tool.output_schema
         return Answer(why, text, earlier.run_id, is_error=not is_result)
+
+    def _what_is_left_undone(self, earlier: Standing, call: Call) -> str:
+        """Equal calls may differ in a credential, or outside their key."""
+        others = [] if earlier.run.erased else call.differences_from(self._runs.arguments(earlier))
+        if others:
+            return f"That run had other values of {', '.join(others)}, and this call's have not been applied."
+        return "If anything has undone it since, it is still undone."
 
     def _ask(
         self, run_id: str, call: Call, arrival: Arrival, reason: str, repeats: str | None = None
@@ -256,13 +279,11 @@ class Gate:
         if not call.tool.writes:
             return None
         prefix = self._runs.prefix_of(call.tool.name)
-        listed = self._store.runs(needs_person=True, agent=self._runs.name)
+        listed = self._store.runs(unsettled=True, agent=self._runs.name)
         open_writes = [
             run
             for run in listed
-            if run.run_id.startswith(prefix)
-            and not run.undecided
-            and not self._attempts.is_awaited(run.worker)
+            if run.run_id.startswith(prefix) and not self._attempts.is_awaited(run.worker)
         ]
         if arrival.ahead is None:
             arrival.ahead = {run.run_id: time.monotonic() for run in open_writes if run.held}
@@ -300,18 +321,20 @@ class Gate:
             age_s = repeat and self._runs.age_s(self._runs.standing(repeat.caused_by or standing.run_id))
             if age_s and age_s >= self._settings.repeat_window_s:
                 self._runs.withdraw_repeat(standing)
-        elif standing.is_open and not (
+        elif standing.can_be_ended and not (
             standing.is_being_run or standing.is_approved or standing.call.outcome_unknown
         ):
             self._runs.close(standing)
 
 
 def _inherited_id(call: Call, earlier: Standing | None) -> str | None:
-    is_idempotent = call.tool.effect == "idempotent_write" and not call.tool.rules.repeatable
+    is_idempotent = call.tool.is_compared and not call.tool.writes_once
     return earlier.call.operation_id if earlier and is_idempotent else None
 
 
-def _fate(earlier: Standing, result: object) -> str:
+def _fate(earlier: Standing, result: object, overwriter: str | None) -> str:
+    if overwriter:
+        return f"was followed by run {overwriter}, so that what it set may no longer hold"
     if is_question(result):
         return "asked for input, and may have done part of its work"
     if earlier.call.settled:

@@ -224,7 +224,7 @@ class Guard:
         await first_of(exchange.reply, request.abandoned)
         if not exchange.reply.done():
             # A cancellation would only leave it unknown whether the write happened.
-            attempt.has_client = False
+            attempt.is_awaited = False
             with suppress(Unavailable, Refused):
                 await asyncio.to_thread(attempts.note_client_left, attempt)
             await first_of(exchange.reply, timeout=_FINISH_S)
@@ -241,6 +241,10 @@ class Guard:
                 while time.monotonic() < give_up_at:
                     with suppress(Unavailable):
                         return await asyncio.to_thread(self._attempts.record, attempt, reply, receipt)
+                    if (
+                        reply.signal
+                    ):  # its client is about to hear of a failure that the log does not show yet
+                        attempt.is_awaited = False
                     tried.set()
                     await asyncio.sleep(_LONGEST_PAUSE_S)
                 logger.error("run %s: its outcome was not recorded, since the store is away", attempt.run_id)

@@ -1,7 +1,7 @@
 """The proxy's runs in the store: their ids, how one is read, and the events that go into them.
 
 Each call is a run with one tool call. The calls that equal each other form a *series*, whose runs have the
-ids NAME:TOOL:IDENTITY:1, :2 and so on. The store gives an id out once, so of two proxies that both find a
+ids NAME:TOOL:DIGEST:1, :2 and so on. The store gives an id out once, so of two proxies that both find a
 series free, one begins its next run and the other must look again.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from cachetools import LRUCache
@@ -48,6 +49,15 @@ class Standing:
         return self.run.status in ("running", "waiting")
 
     @property
+    def lacks_its_end(self) -> bool:
+        """It is open, or its call was settled after it had failed."""
+        return self.is_open or (self.run.status == "failed" and self.call.settled is not None)
+
+    @property
+    def can_be_ended(self) -> bool:
+        return self.lacks_its_end and not (self.run.erased or self.run.needs_adoption)
+
+    @property
     def waits(self) -> bool:
         return self.is_open and self.call.action == "await_decision"
 
@@ -76,6 +86,10 @@ def event_of_call(kind: str, **data: Any) -> Json:
     return {"id": new_id(), "type": kind, "tool_call_id": CALL_ID, "data": data}
 
 
+def id_in(series: str, number: int) -> str:
+    return f"{series}:{number}"
+
+
 def new_id() -> str:
     return os.urandom(10).hex()
 
@@ -98,25 +112,30 @@ class Runs:
     def prefix_of(self, tool: str) -> str:
         return f"{self.name}:{tool[:_LONGEST_TOOL_IN_AN_ID]}:"
 
-    def id_in_series(self, call: Call, number: int) -> str:
-        return f"{self.prefix_of(call.tool.name)}{call.identity}:{number}"
+    @cached_property
+    def _key(self) -> bytes:
+        return bytes.fromhex(self.store.digest_key().hex)
+
+    def series_of(self, call: Call) -> str:
+        """Every reader sees a run's id, and it outlives an erasure. So the digest is keyed."""
+        return self.prefix_of(call.tool.name) + digest(self._key, [call.tool.name, call.compared], 10)
 
     def lone_id(self, call: Call) -> str:
         """For a call that is compared with no other."""
         return self.prefix_of(call.tool.name) + new_id()
 
-    def length_of_series(self, call: Call) -> int:
+    def length_of_series(self, series: str) -> int:
         """Runs are never deleted, so a series has no gaps, and its end is found by doubling and halving."""
         with self._lengths_lock:
-            taken = self._lengths.get(call.identity, 0)
+            taken = self._lengths.get(series, 0)
         stride = 1
-        while self.find(self.id_in_series(call, taken + stride)):
+        while self.find(id_in(series, taken + stride)):
             taken, stride = taken + stride, stride * 2
         while stride := stride // 2:
-            if self.find(self.id_in_series(call, taken + stride)):
+            if self.find(id_in(series, taken + stride)):
                 taken += stride
         with self._lengths_lock:
-            self._lengths[call.identity] = taken
+            self._lengths[series] = taken
         return taken
 
     # Reading
@@ -157,11 +176,26 @@ class Runs:
         return next(self.store.events(run_id, after_seq=seq - 1, exact=True))
 
     def age_s(self, standing: Standing) -> float | None:
-        """Since a proxy ended the run, by the store's clock at both moments. None if no proxy did."""
-        if standing.run.status not in ("completed", "failed"):
-            return None
+        """Since a proxy ended the run, by the store's clock at both moments.
+
+        Where none can, it is since the run's newest event. None if that tells nothing of an earlier write.
+        """
+        if standing.lacks_its_end or standing.run.status == "cancelled":
+            if standing.can_be_ended or standing.left_no_trace:
+                return None
+            return (self.now() - standing.run.updated_at).total_seconds()
         end = self.newest(standing.run_id, f"run.{standing.run.status}")
         return (self.now() - end.at).total_seconds() if end else None
+
+    def call_after(self, earlier: Standing) -> str | None:
+        """A run that has made a call of the same tool since."""
+        tool = earlier.call.tool or ""
+        since = earlier.call.started_at
+        starts = (
+            self.store.events(type="tool.started", tool=tool, since=since, recorded=True) if since else ()
+        )
+        others = (start.run_id for start in starts if start.run_id != earlier.run_id)
+        return next((each for each in others if each.startswith(self.prefix_of(tool))), None)
 
     def now(self) -> datetime:
         return self.store.clock().now

@@ -172,6 +172,17 @@ def upgrade() -> None:
         _shard_like_runs(connection, "requested_calls")
         _shard_like_runs(connection, "search_terms")
     _add_usage(connection, sqlite)
+    _add_what_proxies_need(sqlite)
+
+
+def _add_what_proxies_need(sqlite: bool) -> None:
+    words = SQLITE | {"bytes": "BLOB"} if sqlite else POSTGRESQL | {"bytes": "BYTEA"}
+    for statement in (
+        "CREATE TABLE {s}digest_keys (tenant {text} NOT NULL PRIMARY KEY, secret {bytes} NOT NULL)",
+        """CREATE INDEX runs_unsettled ON {s}runs (tenant, started_at {no})
+            WHERE needs_person = {true} AND undecided = 0""",
+    ):
+        op.execute(statement.format(**words))
 
 
 def _shard_like_runs(connection: Connection, table: str) -> None:

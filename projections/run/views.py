@@ -223,6 +223,7 @@ class RunQuery(Frozen):
     needs_person: bool = Field(
         default=False, description="Only guarded runs with a waiting call or an unsettled write."
     )
+    unsettled: bool = Field(default=False, description="Only those of `needs_person` in which no call waits.")
     ready: bool = Field(default=False, description="Only runs that a worker could take now.")
     interrupted: bool = Field(default=False, description="Only runs stopped by Ctrl-C or a cancelled task.")
     with_first_cause: bool = Field(default=False, description="Only runs that have a first cause.")
@@ -246,6 +247,12 @@ class Clock(View):
     """The database's own, which is the same for every process that uses the store."""
 
     now: datetime
+
+
+class DigestKey(View):
+    """One for a tenant. No event, export or view holds it."""
+
+    hex: str = Field(repr=False)
 
 
 class Heartbeats(View):

@@ -59,6 +59,7 @@ ROUTES = {
     "POST /v1/ready": Use(EVERYONE, {"agents": [PRIVATE]}),
     "GET /v1/backlog": Use(EVERYONE),
     "GET /v1/clock": Use(EVERYONE),
+    "POST /v1/digest-key": Use(WRITERS),
     "POST /v1/runs/{run_id}/decide": Use(DECIDERS, {"tool_call_id": "c2", "decision": "approve"}),
     "POST /v1/runs/{run_id}/receipt": Use(PEOPLE, {"tool_call_id": "c1", "outcome": "applied"}),
     "POST /v1/runs/{run_id}/cancel": Use(PEOPLE, {}),

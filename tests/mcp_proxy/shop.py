@@ -82,7 +82,7 @@ class Shop:
                 raise MCPError(types.INTERNAL_ERROR, "the bank timed out")
             if order == "slow":
                 await self._until_let_go()
-            return f"paid {cents} for {order}"
+            return f"paid {cents} for {order}" + (" and so on" * 2_000_000 if order == "wordy" else "")
 
         @server.tool(annotations=types.ToolAnnotations(idempotent_hint=True))
         async def set_price(ctx: Context, order: str, cents: int) -> str:

@@ -8,14 +8,17 @@ from mcp import MCPError, types
 
 import firstcause
 from firstcause import Refused, Unavailable
+from firstcause.api.notices.notifier import Notifier
 from firstcause.api.notices.reading import RunReader
 from firstcause.api.web.asks import REQUIRED, asks_of, cards
 from firstcause.eventstore import clock
 from tests.mcp_proxy.rig import RECEIPT, guard_for, in_a_loop, proxied, refund, text, until, waiting, why
+from tests.notices.receivers import SECRET, Hook
 from tests.support.cli import run as command
 from tests.support.service import Service
 
 APPROVAL = {"refund": {"needs_approval": True}}
+IDEMPOTENT = {"set_price": {"effect": "idempotent_write"}}
 BOTH_ERAS = pytest.mark.parametrize(
     "client", [{"mode": "legacy"}, {"mode": "auto"}], ids=["session", "alone"]
 )
@@ -249,12 +252,153 @@ async def test_effects_come_from_the_policy_and_then_from_the_annotations(sqlite
 
     async with proxied(sqlite_store, shop, tools={"refund": {"repeatable": True}}) as client:
         assert [await twice(client, "look"), await twice(client, "refund")] == [None, None]
+        assert await twice(client, "set_price", cents=0) == "repeat"
+    async with proxied(sqlite_store, shop, tools=IDEMPOTENT) as client:
         assert await twice(client, "set_price", cents=1) is None
     ids = [each["id"] for each in shop.payments]
-    assert (ids[0] != ids[1], ids[2] == ids[3]) == (True, True)
+    assert (ids[0] != ids[1], ids[3] == ids[4]) == (True, True)
     tools = {"look": {"effect": "write"}, "set_price": {"effect": "write"}}
     async with proxied(sqlite_store, shop, tools=tools) as client:
         assert [await twice(client, "look"), await twice(client, "set_price", cents=2)] == ["repeat"] * 2
+
+
+@pytest.mark.parametrize("tools", [{}, IDEMPOTENT], ids=["by its hint", "by the policy"])
+@in_a_loop
+async def test_setting_a_value_back_is_not_passed_off_as_done(store, shop, tools):
+    async with proxied(store, shop, tools=tools) as client:
+
+        async def set_price(cents):
+            return await client.call_tool("set_price", {"order": "A", "cents": cents})
+
+        await set_price(1), await set_price(2)
+        for cents in (1, 2):
+            for _ in range(2):
+                back = await set_price(cents)
+                assert (why(back), back.is_error, "may no longer hold" in text(back)) == (
+                    "repeat",
+                    True,
+                    True,
+                )
+            [asked] = store.events(waiting(store), type="approval.requested")
+            assert "may no longer hold" in asked.data["reason"]
+            store.decide(asked.run_id, "call", "approve")
+            assert why(await set_price(cents)) is None
+    assert [each["cents"] for each in shop.payments] == [1, 2, 1, 2]
+    assert len({each["id"] for each in shop.payments}) == 4
+
+
+@in_a_loop
+async def test_a_repeat_names_the_arguments_that_it_leaves_unapplied(sqlite_store, shop):
+    async with proxied(sqlite_store, shop) as client:
+        await refund(client, note="password=hunter2")
+        again = await refund(client, note="password=letmein", cents=5)
+    assert (why(again), "other values of note, and" in text(again)) == ("repeat", True)
+
+
+@in_a_loop
+async def test_a_huge_result_reaches_its_client_whole_and_a_repeat_says_that_it_is_cut(sqlite_store, shop):
+    async with proxied(sqlite_store, shop) as client:
+        made, again = [await refund(client, "wordy") for _ in range(2)]
+    assert (len(text(made)) > 20_000_000, len(shop.paid)) == (True, 1)
+    assert (why(again), "too large to keep" in text(again)) == ("repeat", True)
+
+
+@in_a_loop
+async def test_a_runs_id_confirms_no_guess_without_a_key_that_only_writers_get(db, tmp_path, shop):
+    with Service(db) as service, firstcause.open(tmp_path / "other.db") as other:
+        writer = service.open("writer")
+        for store in (writer, other):
+            async with proxied(store, shop) as client:
+                await refund(client)
+        assert len({run.run_id for store in (writer, other) for run in store.runs()}) == 2
+        for role in ("approver", "auditor"):
+            with pytest.raises(Refused, match="may not"):
+                service.open(role).digest_key()
+        assert writer.digest_key().hex not in "".join(service.open("auditor").export())
+
+
+@in_a_loop
+async def test_a_write_reads_none_of_the_calls_that_wait(store, shop, monkeypatch):
+    read, run_page = [], store.run_page
+
+    def noting(*args):
+        page = run_page(*args)
+        read.extend(page.items)
+        return page
+
+    tools = {"refund": {"needs_approval_if": {"argument": "cents", "above": 100}}}
+    async with proxied(store, shop, tools=tools) as client:
+        assert [why(await refund(client, order, cents=500)) for order in "ABC"] == ["waiting"] * 3
+        monkeypatch.setattr(store, "run_page", noting)
+        assert (why(await refund(client)), read) == (None, [])
+
+
+@pytest.mark.parametrize(("observed", "failures"), [(False, 0), (True, 2)])
+@in_a_loop
+async def test_a_tools_error_is_announced_only_if_it_leaves_a_write_in_doubt(
+    sqlite_store, shop, tmp_path, monkeypatch, observed, failures
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Hook() as hook:
+        options = {"secret": SECRET, "checkpoints": tmp_path / "told", "observed": observed}
+        Notifier(sqlite_store, hook.url, **options).run(once=True)
+        async with proxied(sqlite_store, shop) as client:
+            await refund(client, "declined")
+            with pytest.raises(MCPError):
+                await refund(client, "lost")
+        Notifier(sqlite_store, hook.url, **options).run(once=True)
+    assert sorted(each["type"] for each in hook.notices) == [*["run.failed"] * failures, "write.unknown"]
+
+
+@pytest.mark.parametrize("act", ["cancel", "erase"])
+@in_a_loop
+async def test_a_run_that_no_proxy_can_end_still_answers_for_its_hour(sqlite_store, shop, monkeypatch, act):
+    store = sqlite_store
+    async with proxied(store, shop) as client:
+        with pytest.raises(MCPError):
+            await refund(client, "lost")
+        shop.let_go()
+        [run] = store.runs()
+        store.receipt(run.run_id, "call", "applied")
+        if act == "erase":
+            store.erase(run.run_id, reason="asked")
+        else:
+            store.cancel(run.run_id)
+        assert (why(await refund(client, "lost")), shop.paid) == ("repeat", [])
+        pass_time(monkeypatch, store, minutes=61)
+        assert why(await refund(client, "lost")) is None
+
+
+@in_a_loop
+async def test_a_write_whose_run_is_cancelled_in_flight_is_recorded_and_not_repeated(sqlite_store, shop):
+    async with proxied(sqlite_store, shop) as client:
+        slow = asyncio.create_task(refund(client, "slow"))
+        await until(lambda: shop.paid)
+        sqlite_store.cancel(next(sqlite_store.runs()).run_id)
+        shop.let_go()
+        await slow
+        again = await refund(client, "slow")
+    assert (why(again), "paid 5 for slow" in text(again), len(shop.paid)) == ("repeat", True, 1)
+
+
+@in_a_loop
+async def test_an_unknown_outcome_that_is_not_yet_stored_stops_a_reworded_write(
+    sqlite_store, shop, monkeypatch
+):
+    append = sqlite_store.append
+
+    def losing_outcomes(run_id, events, *args, **keywords):
+        if events[0]["type"] == "tool.failed":
+            raise Unavailable("no reply")
+        return append(run_id, events, *args, **keywords)
+
+    async with proxied(sqlite_store, shop) as client:
+        with monkeypatch.context() as outage:
+            outage.setattr(sqlite_store, "append", losing_outcomes)
+            with pytest.raises(MCPError):
+                await refund(client, "paid-then-lost")
+            assert why(await refund(client, "paid-then-lost", note="reworded")) == "busy"
+    assert len(shop.paid) == 1
 
 
 @in_a_loop

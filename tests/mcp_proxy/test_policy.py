@@ -63,10 +63,10 @@ def test_a_value_that_a_condition_cannot_clear_needs_approval(condition, free, a
     assert Call(tool, {}).approval_reason
 
 
-def test_a_runs_id_says_nothing_of_a_credential_in_its_arguments():
+def test_a_credential_does_not_make_two_writes_differ():
     tool = Rules(Policy(), "shop").tool("login", {})
     one, other, bob = (
-        Call(tool, {"user": user, "password": password}).identity
+        Call(tool, {"user": user, "password": password}).compared
         for user, password in (("ana", "hunter2"), ("ana", "letmein"), ("bob", "hunter2"))
     )
     assert one == other != bob

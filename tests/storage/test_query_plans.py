@@ -123,6 +123,19 @@ def test_each_filter_of_runs_walks_its_own_index(store):
         assert index in plan_of_second_page(store, store.run_page, query)
 
 
+def test_unsettled_writes_are_found_without_passing_the_calls_that_wait(store):
+    for run in range(50):
+        store.append(
+            f"waits-{run}",
+            [run_started(agent="rare"), called("wire"), event("approval.requested", call="c1")],
+        )
+    with store.database.reading() as connection:
+        connection.exec_driver_sql("ANALYZE")
+    query = RunQuery(unsettled=True, agent="rare")
+    assert [run.run_id for run in store.run_page(query).items] == ["a", "b"]
+    assert "runs_unsettled" in plan_of_second_page(store, store.run_page, query)
+
+
 def test_columns_without_statistics_are_still_found_by_their_index(store):
     """The planner is kept from sampling labels and fingerprints, since an erasure removes them."""
     for run in range(200):
