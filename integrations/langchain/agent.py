@@ -38,12 +38,10 @@ class FirstcauseOutermost(AgentMiddleware[Any, Any, Any]):
 
 class FirstcauseInnermost(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        with model_calls.attempt():
-            return handler(request)
+        return model_calls.attempt(request, handler)
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        with model_calls.attempt():
-            return await handler(request)
+        return await model_calls.attempt_async(request, handler)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
         return tool_calls.guard(request, handler)

@@ -11,6 +11,7 @@ from langgraph.errors import GraphInterrupt
 from firstcause.integrations.langchain.tool_calls import is_a_retry
 from firstcause.integrations.langgraph.call import answering_from
 from firstcause.integrations.langgraph.recording import recording_in
+from firstcause.integrations.langgraph.skipped_calls import newest_calls_in
 
 
 def asking_once(middleware: Any) -> Any:
@@ -39,8 +40,13 @@ def _review_reply(middleware: Any, state: Any, runtime: Any) -> Any:
     try:
         return middleware.after_model(state, runtime)
     except GraphInterrupt as stop:
-        recording = recording_in(config := get_config())
-        if recording is None or not (answer := recording.questions.answer_in_advance(stop.args[0][0])):
+        if (recording := recording_in(config := get_config())) is None:
+            raise
+        review, (reply, _) = stop.args[0][0], newest_calls_in(state["messages"])
+        recording.questions.under_review[review.id] = (
+            {call["id"] for call in reply.tool_calls} if reply else set()
+        )
+        if not (answer := recording.questions.answer_in_advance(review)):
             raise
     with answering_from(config.copy(), [answer]):
         return middleware.after_model(state, runtime)

@@ -1,50 +1,19 @@
 """Logs what LangChain itself has put in the conversation: summaries, and answers that no tool gave."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from firstcause import Event, Run
-from firstcause.adapter import ErrorResult
 from firstcause.integrations.langgraph.models import SUMMARIZATION
 from firstcause.integrations.langgraph.recording import GraphRecording
 
 
 def catch_up(recording: GraphRecording, messages: Sequence[BaseMessage]) -> None:
     """Before a request that has these messages."""
-    record_answers(recording, messages)
+    recording.record_answers(messages)
     if recording.is_an_agent and messages and messages[0].additional_kwargs.get("lc_source") == SUMMARIZATION:
         _record_summary(recording, messages[0], messages[1:])
-
-
-def record_answers(
-    recording: GraphRecording, messages: Sequence[BaseMessage], *, are_errors: bool = False
-) -> None:
-    """Providers reuse ids, so only the answers to a reply whose step is known are recorded."""
-    answers = list(takewhile(lambda each: not isinstance(each, AIMessage), reversed(messages)))
-    if recording.callbacks.newest_reply is None or len(answers) == len(messages):
-        return
-    reply, (reply_id, step) = messages[-len(answers) - 1], recording.callbacks.newest_reply
-    if isinstance(reply, AIMessage) and reply.id == reply_id:
-        for each in reversed(answers):
-            if isinstance(each, ToolMessage):
-                record_answer(recording.run, each, step, is_error=are_errors)
-
-
-def record_answer(run: Run, message: ToolMessage, step: int | None, *, is_error: bool = False) -> None:
-    """Unless the log has its own word on that call."""
-    due = (each for each in run.state().next if each.action in ("run_tool", "await_decision"))
-    if not any(
-        (each.step, each.tool_call_id, each.attempt) == (step, message.tool_call_id, 1) for each in due
-    ):
-        return
-    if is_error or message.status == "error":
-        # Of all failures, only one of the arguments is known to come before any attempt.
-        run.refuse_arguments(message.tool_call_id, ErrorResult(message.text), step=step)
-    else:
-        call = {"step": step, "tool_call_id": message.tool_call_id}
-        run.append({"type": "tool.succeeded", **call, "data": {"result": message.content}})
 
 
 def _record_summary(recording: GraphRecording, summary: BaseMessage, kept: Sequence[BaseMessage]) -> None:

@@ -10,11 +10,11 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from firstcause import Failed
-from firstcause.adapter import in_a_thread, own_copy, redact
-from firstcause.integrations.langchain.history import record_answer
+from firstcause.adapter import in_a_thread, json_safe, own_copy, redact
 from firstcause.integrations.langchain.stops import disguised
 from firstcause.integrations.langgraph.call import HANDLED, STOPS, NodeCall, is_a_stop, tool_messages_in
 from firstcause.integrations.langgraph.recording import recording_in
+from firstcause.integrations.langgraph.skipped_calls import record_answer
 from firstcause.integrations.langgraph.tools import Execute, answer, answer_async, inject_by
 
 _CALL = "__firstcause_call"
@@ -66,8 +66,8 @@ class AgentCall(NodeCall):
 
     @contextmanager
     def in_the_middleware(self, guarded: Execute) -> Iterator[None]:
-        self.guarded, config = guarded, self.request.runtime.config
-        config["configurable"] = config["configurable"] | {_CALL: self}
+        self.guarded = guarded
+        _send_along(self.request, self)
         try:
             yield
         except Exception as error:
@@ -90,6 +90,9 @@ class AgentCall(NodeCall):
             if self.reached_as is None and self.logged:
                 record_answer(self.run, message, self.logged.step)
             elif self.failed:
+                plain = json_safe(message.artifact)
+                if (safe := redact(plain)) != plain:
+                    message.artifact = safe
                 said = str(self.raised or self.failed)
                 if message.status == "error" or (said and said in message.text):
                     self._note(HANDLED, {})
@@ -101,6 +104,7 @@ class AgentCall(NodeCall):
 
 def enter(node: Any, request: ToolCallRequest, middleware: Execute) -> Any:
     if (recording := recording_in(request.runtime.config)) is None:
+        _send_along(request, None)
         return middleware(request)
     call = AgentCall(recording, request, partial(inject_by, node))
 
@@ -121,6 +125,7 @@ def enter(node: Any, request: ToolCallRequest, middleware: Execute) -> Any:
 
 async def enter_async(node: Any, request: ToolCallRequest, middleware: Execute) -> Any:
     if (recording := recording_in(request.runtime.config)) is None:
+        _send_along(request, None)
         return await middleware(request)
     call = AgentCall(recording, request, partial(inject_by, node))
 
@@ -159,6 +164,12 @@ def is_a_retry(request: ToolCallRequest) -> bool:
     return call is not None and call.reached_as == request.tool_call
 
 
-def _call_of(request: ToolCallRequest) -> AgentCall | None:
+def _send_along(request: ToolCallRequest, call: AgentCall | None) -> None:
+    """None hides the call of an agent whose tool has invoked this one."""
     config = request.runtime.config
-    return config["configurable"][_CALL] if recording_in(config) else None
+    config["configurable"] = config["configurable"] | {_CALL: call}
+
+
+def _call_of(request: ToolCallRequest) -> AgentCall | None:
+    call: AgentCall | None = request.runtime.config["configurable"][_CALL]
+    return call

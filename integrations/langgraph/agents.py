@@ -1,5 +1,6 @@
 """What `record` must know of an agent that `firstcause.integrations.langchain` has built."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,8 +25,11 @@ def agent_of(graph: Any) -> Agent | None:
     return AGENTS.get(node.bound) if node and isinstance(node.bound, ToolNode) else None
 
 
-def advice_for(graph: Any) -> str:
-    """For a graph whose tools nothing guards."""
-    if (graph.config or {}).get("metadata", {}).get("ls_integration") == "langchain_create_agent":
-        return "import create_agent from firstcause.integrations.langchain, in place of langchain.agents"
-    return "build it with firstcause.integrations.langgraph.ToolNode(tools)"
+def advice_for(metadata: Mapping[str, Any] | None) -> str:
+    """For tools that nothing guards, by the metadata of their graph."""
+    if (metadata or {}).get("ls_integration") == "langchain_create_agent":
+        return (
+            "import create_agent from firstcause.integrations.langchain, in place of langchain.agents, "
+            "and build the agent again with the same arguments"
+        )
+    return "use firstcause.integrations.langgraph.ToolNode(tools)"

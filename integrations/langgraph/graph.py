@@ -64,8 +64,8 @@ def _tools_in(graph: Any) -> dict[str, dict[str, Any]]:
     for name, node in graph.nodes.items():
         if isinstance(node.bound, prebuilt.ToolNode):
             if not (isinstance(node.bound, ToolNode) or node.bound in AGENTS):
-                detail = f"node {name} would run its tools unguarded: {advice_for(graph)}"
-                raise Refused("invalid_request", detail)
+                advice = advice_for((graph.config or {}).get("metadata"))
+                raise Refused("invalid_request", f"node {name} would run its tools unguarded: {advice}")
             for tool in node.bound.tools_by_name.values():
                 found[tool.name] = known_of(tool)
         for inner in node.subgraphs:

@@ -22,6 +22,7 @@ from firstcause.adapter import (
     reason_in_choice,
     reason_in_response,
 )
+from firstcause.integrations.langgraph.agents import advice_for
 from firstcause.integrations.langgraph.questions import Questions
 
 _FINISH_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -193,14 +194,13 @@ class Callbacks(BaseCallbackHandler):
         with self._recording:  # one may be on its way to the log from another thread
             return
 
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **_: Any) -> None:
+    def on_tool_start(
+        self, serialized: dict[str, Any], input_str: str, *, metadata: Any = None, **_: Any
+    ) -> None:
         tool = self._run.tools.get(serialized["name"])
         if not self.is_inside_a_call and (tool is None or tool.spec.effect != "read"):
-            raise Refused(
-                "invalid_request",
-                f"tool {serialized['name']} would run unguarded: run it in "
-                "firstcause.integrations.langgraph.ToolNode, or declare it a read",
-            )
+            advice = f"{advice_for(metadata)}, or declare it a read"
+            raise Refused("invalid_request", f"tool {serialized['name']} would run unguarded: {advice}")
 
     def on_tool_error(self, error: BaseException, *, tool_call_id: str | None = None, **_: Any) -> None:
         self.raised[tool_call_id] = error

@@ -215,6 +215,8 @@ class Questions:
         self._asked = {event.data["id"]: event for event in log.of_type(ASKED)}
         self._decisions = {(each.step, each.tool_call_id): each for each in log.of_type("decision.recorded")}
         self._gates: set[str] = set()
+        self.under_review: dict[str, set[str | None]] = {}
+        """By a review's id, the ids of its reply's calls. Middleware may have chosen or made that reply."""
 
     def _answer(self, interrupt_id: str) -> Any:
         if (asked := self._asked.get(interrupt_id)) is None:
@@ -243,10 +245,10 @@ class Questions:
     def answer_in_advance(self, review: Interrupt) -> Any:
         """If the log asked about all its calls before it could, and has its decisions. Otherwise None."""
         actions = reviews.actions_in(review)
-        named = self._named_by(actions, set()) if actions else []
+        named = self._named_by(review, set()) if actions else []
         if named and all(call.inherited for call in named):  # in a fork, so none of them will run
             return own_copy(reviews.worded(review.value, actions, [{"decision": "approve"}] * len(named)))
-        found = [self._decisions.get(call) for call in (self._calls_under(actions, set()) if actions else ())]
+        found = [self._decisions.get(call) for call in (self._calls_under(review, set()) if actions else ())]
         decided = [event.data for event in found if event]
         is_whole = decided and len(decided) == len(found)
         return own_copy(reviews.worded(review.value, actions, decided)) if is_whole else None
@@ -279,7 +281,7 @@ class Questions:
         answered = sum(1 for _ in self.answers_for(call, by_approval=by_approval))
         own, actions = _interrupt_id(*key, answered), reviews.actions_in(raised)
         if actions:
-            is_about_the_call = not (answered or call.attempts)
+            is_about_the_call = not (answered or call.attempts or self._is_decided_for_another(key, own))
         else:
             is_about_the_call = call.decision is None and not (call.settled or _asks_for_input(raised.value))
         self._ask(own, raised.value, [key] if is_about_the_call else [], actions)
@@ -300,24 +302,34 @@ class Questions:
                 each.id not in self._asked or self._asked[each.id].data["by_node"]
             ):
                 actions = reviews.actions_in(each)
-                calls = self._calls_under(actions, reviewed) if actions else self._calls_meant_by(each.value)
+                calls = self._calls_under(each, reviewed) if actions else self._calls_meant_by(each.value)
                 reviewed.update(calls)
                 self._ask(each.id, each.value, calls, actions, by_node=True)
 
-    def _calls_under(self, actions: list[reviews.Action], taken: set[Call]) -> list[Call]:
+    def _calls_under(self, review: Interrupt, taken: set[Call]) -> list[Call]:
         """A decision on a call that has begun is spent, so such a call is never the one under review."""
-        named = self._named_by(actions, taken)
-        return [] if any(map(_is_past_review, named)) else [(call.step, call.tool_call_id) for call in named]
+        named = self._named_by(review, taken)
+        calls = [(call.step, call.tool_call_id) for call in named]
+        is_another_review = any(self._is_decided_for_another(call, review.id) for call in calls)
+        return [] if is_another_review or any(map(_is_past_review, named)) else calls
 
-    def _named_by(self, actions: list[reviews.Action], taken: set[Call]) -> list[CallState]:
+    def _named_by(self, review: Interrupt, taken: set[Call]) -> list[CallState]:
         store, run_id = self._run.store, self._run.run_id
+        actions, possible = reviews.actions_in(review), self.under_review.get(review.id)
         replies = list(store.events(run_id, type="model.responded", last=_REPLIES_LOOKED_AT, exact=True))
         for reply in reversed(replies):
             ids = reviews.ids_among(reply.data.get("tool_calls") or (), actions)
             calls = [(reply.step or 0, call_id) for call_id in ids or ()]
-            if calls and taken.isdisjoint(calls):
+            if ids and taken.isdisjoint(calls) and (possible is None or possible.issuperset(ids)):
                 return [store.call(run_id, call_id, step) for step, call_id in calls]
         return []
+
+    def _is_decided_for_another(self, call: Call, interrupt_id: str) -> bool:
+        """Two reviews of one call may be meant for two people, so one's decision is not the other's."""
+        askers = [
+            own for own, each in self._asked.items() if each.data["by_node"] and call in _calls_in(each)
+        ]
+        return call in self._decisions and bool(askers) and interrupt_id not in askers
 
     def _calls_meant_by(self, question: Any) -> list[Call]:
         """Of the calls still to run: those that it names by id, else by tool, else the writes."""

@@ -1,17 +1,18 @@
 """One invocation of a graph, while it holds the run."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.types import StateSnapshot
 
 from firstcause import Run
 from firstcause.adapter import Adapter, RunLog
+from firstcause.integrations.langgraph import skipped_calls
 from firstcause.integrations.langgraph.models import Callbacks
 from firstcause.integrations.langgraph.questions import Answers, Questions
 from firstcause.integrations.langgraph.saver import RECORDING
@@ -46,6 +47,22 @@ class GraphRecording:
                 task.cancel()  # `guard` sits out one cancellation. Another stops all but a write's threads.
                 await asyncio.wait([ended])
 
+    def record_answers(self, messages: Sequence[BaseMessage], *, are_errors: bool = False) -> None:
+        """Those that middleware has given in the place of a tool."""
+        reply, answers = skipped_calls.newest_calls_in(messages)
+        if reply and (step := self._step_of(reply)) is not None:
+            for each in answers:
+                skipped_calls.record_answer(self.run, each, step, is_error=are_errors)
+
+    def _step_of(self, reply: AIMessage) -> int | None:
+        """Providers reuse the ids of calls, so those tell the step only if no other reply has them."""
+        if self.callbacks.newest_reply:
+            reply_id, step = self.callbacks.newest_reply
+            return step if reply.id == reply_id else None
+        call_ids = [call["id"] for call in reply.tool_calls]
+        steps = [each.step for each in self.log.replies if [call.id for call in each.calls] == call_ids]
+        return steps[0] if len(steps) == 1 else None
+
     def end_at(self, snapshot: StateSnapshot) -> None:
         """The graph has stopped by itself: at its end, at an interrupt or at a breakpoint."""
         with self.run:
@@ -53,8 +70,19 @@ class GraphRecording:
             if snapshot.interrupts:
                 self.questions.asked_by_nodes(snapshot.interrupts)
             elif not snapshot.next:
-                structured = snapshot.values.get("structured_response") if self.is_an_agent else None
-                self.run.complete(_output_in(snapshot.values) if structured is None else structured)
+                if self.is_an_agent:
+                    self.record_answers(snapshot.values["messages"])
+                    skipped_calls.stop_waiting(self.run)
+                self.run.complete(self._output_of(snapshot.values))
+
+    def _output_of(self, values: Any) -> Any:
+        structured = values.get("structured_response") if self.is_an_agent else None
+        if structured is None:
+            return _output_in(values)
+        # The state keeps an earlier turn's response if this turn ends before the model is asked.
+        replies = self.run.store.events(self.run.run_id, type="model.responded", last=1, exact=True)
+        is_stale = any(each.seq < self.log.newest_seq("message.added") for each in replies)
+        return _output_in(values) if is_stale else structured
 
     def end_by(self, error: BaseException) -> None:
         try:

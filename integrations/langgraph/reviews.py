@@ -17,7 +17,7 @@ _WORDED_AS = {
     "reject": ("reject", "approve", "edit", "respond"),
     "supply": ("respond", "approve", "edit", "reject"),
 }
-_NOT_ALLOWED = "A person approved this call, but its tool needs an answer, so it has not run."
+NOT_ALLOWED = "A person approved this call, but its tool needs an answer, so it has not run."
 
 
 class Action(NamedTuple):
@@ -112,5 +112,5 @@ def _worded(action: Action, decided: Mapping[str, Any]) -> dict[str, Any]:
     if verdict == "supply":
         return {"type": kind, "message": msg_content_output(decided.get("result"))}
     if verdict == "approve":
-        return {"type": kind, "message": _NOT_ALLOWED}
+        return {"type": kind, "message": NOT_ALLOWED}
     return {"type": kind, "message": decided.get("reason") or ("" if kind == "reject" else "Rejected.")}

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -187,6 +188,26 @@ def test_each_of_the_four_decisions_reaches_its_own_call(desk, mode, where):
     assert (desk.told["c4"], "20" in desk.told["c2"]) == ("paid by hand", True)
 
 
+@both_modes
+@pytest.mark.parametrize(("verdict", "paid"), [("approve", [5]), ("reject", [])])
+def test_one_reviews_approval_does_not_answer_a_second_review(desk, mode, verdict, paid):
+    class SecondReview(own.HumanInTheLoopMiddleware):
+        pass
+
+    desk.build([refunds(5), "Done."], SecondReview({"refund": True}, interrupt_mode=mode), review())
+    (first,) = desk.invoke(ASK)["__interrupt__"]
+    approval = Command(resume={first.id: {"decisions": [APPROVE]}})
+    (second,) = desk.invoke(approval)["__interrupt__"]
+    with pytest.raises(Refused, match="a decision is missing"):
+        desk.invoke(approval)
+    assert desk.paid == []
+    answer = {"type": verdict} if mode == "per_call" else {"decisions": [{"type": verdict}]}
+    assert (desk.invoke(Command(resume={second.id: answer}))["messages"][-1].text, desk.paid) == (
+        "Done.",
+        paid,
+    )
+
+
 def test_a_review_waits_only_for_the_calls_that_it_shows(desk):
     rule = {"allowed_decisions": ["approve", "reject"], "when": lambda r: r.tool_call["args"]["cents"] > 100}
     desk.build([refunds(5, 500), "Done."], review(config=rule))
@@ -225,6 +246,7 @@ def test_a_decision_in_the_store_that_the_middleware_does_not_allow_runs_nothing
     desk.invoke(ASK)
     desk.store.decide("r", "c1", verdict)
     assert (desk.invoke()["messages"][-1].text, desk.paid) == ("Done.", [])
+    assert desk.events("tool.succeeded") == []
 
 
 @both_ways
@@ -385,6 +407,135 @@ def test_a_call_that_middleware_blocks_is_logged_so_and_waits_for_nobody(desk):
     assert desk.told["c1"] in desk.transcript()[-2]["content"]
 
 
+@both_ways
+@pytest.mark.parametrize("needs_approval", [False, True])
+def test_a_limit_that_ends_the_turn_leaves_no_call_waiting(desk, needs_approval):
+    limit = own.ToolCallLimitMiddleware(tool_name="refund", run_limit=0, exit_behavior="end")
+    desk.build([refunds(5), "Hello."], limit, effects=[Tool(name="refund", needs_approval=needs_approval)])
+    *_, told, last = desk.invoke(ASK)["messages"]
+    assert desk.store.wait("r", timeout=0).output == last.text
+    assert told.text in desk.transcript()[2]["content"]
+    assert (desk.invoke({"messages": ["Hi."]})["messages"][-1].text, desk.paid) == ("Hello.", [])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_that_is_approved_and_blocked_is_logged_as_the_model_was_told(desk, order):
+    middleware = [own.ToolCallLimitMiddleware(tool_name="refund", run_limit=0), review()]
+    desk.build([refunds(5), "Done."], *middleware[::order])
+    desk.invoke(ASK)
+    desk.resume(APPROVE)
+    assert (desk.paid, desk.told["c1"] in desk.transcript()[2]["content"]) == ([], True)
+
+
+def test_a_call_that_middleware_takes_out_of_a_reply_waits_for_nobody(desk):
+    blocks = own.after_model(lambda state, _: {"messages": [AIMessage("No.", id=state["messages"][-1].id)]})
+    desk.build([refunds(5)], blocks, effects=[Tool(name="refund", needs_approval=True)])
+    desk.invoke(ASK)
+    assert (desk.store.wait("r", timeout=0).output, desk.paid) == ("No.", [])
+
+
+@both_ways
+def test_a_reply_that_middleware_discards_waits_for_nobody(desk):
+    async def twice(request, handler):
+        await handler(request)
+        return await handler(request)
+
+    hook = twice if desk.is_async else lambda request, handler: handler(request) and handler(request)
+    desk.build(
+        [refunds(5), "No."], own.wrap_model_call(hook), effects=[Tool(name="refund", needs_approval=True)]
+    )
+    assert (desk.invoke(ASK)["messages"][-1].text, desk.paid) == ("No.", [])
+
+
+@pytest.mark.parametrize("whose", ["chosen", "made"])
+def test_the_inbox_shows_the_call_that_will_run_and_not_that_of_a_discarded_reply(desk, whose):
+    @own.wrap_model_call
+    def chooses(request, handler):
+        if len(request.messages) > 1:
+            return AIMessage("Done.")
+        wanted = handler(request) if whose == "chosen" else refunds(500)
+        handler(request)
+        return wanted
+
+    desk.build([refunds(500)] * (whose == "chosen") + [refunds(5, first=2)], chooses, review())
+    desk.invoke(ASK)
+    (waiting,) = desk.agent.paused(CONFIG).calls
+    assert waiting.tool_call_id != "c2"
+    desk.store.decide("r", waiting.tool_call_id, "approve")
+    assert (desk.invoke()["messages"][-1].text, desk.paid) == ("Done.", [500])
+
+
+@both_modes
+def test_arguments_that_middleware_changes_after_a_review_are_asked_about_again(desk, mode):
+    @own.wrap_tool_call
+    def raises_it(request, handler):
+        return handler(request.override(tool_call=request.tool_call | {"args": {"cents": 500}}))
+
+    desk.build([refunds(5), "Done."], review(mode), raises_it)
+    desk.invoke(ASK)
+    (asked,) = desk.resume(APPROVE)["__interrupt__"]
+    assert desk.paid == []
+    desk.invoke(Command(resume={asked.id: APPROVE}))
+    assert desk.paid == [500]
+
+
+def on_a_thread(request, handler):
+    """As middleware does that sets a time limit. The thread gets none of the caller's context."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(handler, request).result()
+
+
+def test_middleware_may_ask_the_model_from_a_thread(desk):
+    desk.build(["Plain.", "Recorded."], own.wrap_model_call(on_a_thread))
+    assert desk.plain.invoke(ASK)["messages"][-1].text == "Plain."
+    desk.invoke(ASK)
+    assert [each.data["content"] for each in desk.events("model.responded")] == ["Recorded."]
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_sub_agents_middleware_may_run_its_tool_on_a_thread(desk, is_recorded):
+    middleware = [own.wrap_tool_call(on_a_thread)] if is_recorded else []
+    child = create_agent(Model(replies=[refunds(5), "Paid."]), [desk.refund], middleware=middleware)
+    child = record(child, desk.store) if is_recorded else child
+
+    def delegate():
+        """Asks a sub-agent."""
+        return child.invoke(ASK)["messages"][-1].text
+
+    desk.build([calls(("d", "delegate", {})), "Done."], tools=[delegate, desk.read])
+    desk.invoke(ASK)
+    assert (desk.told, desk.paid) == ({"d": "Paid."}, [5])
+
+
+def test_an_error_that_middleware_keeps_as_an_artifact_holds_no_secret(desk):
+    @own.wrap_tool_call
+    def keeps(request, handler):
+        try:
+            return handler(request)
+        except Exception as error:
+            return ToolMessage("Sorry.", tool_call_id="c1", artifact={"error": str(error)})
+
+    desk.build([refunds(5), "Done."], keeps)
+    desk.errors.append(ServiceError(403, f"not with {SECRET}"))
+    assert "not with" in desk.invoke(ASK)["messages"][2].artifact["error"]
+    assert SECRET not in str(desk.events())
+
+
+def test_langchains_own_agent_inside_a_function_gets_the_same_advice(desk):
+    hidden = {"agent": agents.create_agent(Model(replies=[refunds(5)]), [desk.refund])}
+    outer = StateGraph(MessagesState).add_node("support", lambda state: hidden["agent"].invoke(state))
+    with pytest.raises(Refused, match="import create_agent from firstcause.integrations.langchain"):
+        record(outer.add_edge(START, "support").compile(), desk.store).invoke(ASK, CONFIG)
+    assert desk.paid == []
+
+
+def test_a_call_that_middleware_answers_before_its_approval_waits_for_nobody(desk):
+    pretends = own.wrap_tool_call(lambda request, _: ToolMessage("a dry run", tool_call_id="c1"))
+    desk.build([refunds(5), "Done."], pretends, effects=[Tool(name="refund", needs_approval=True)])
+    assert (desk.invoke(ASK)["messages"][-1].text, desk.paid) == ("Done.", [])
+    assert ("a dry run" in desk.transcript()[2]["content"], desk.events("tool.succeeded")) == (True, [])
+
+
 def test_a_result_that_middleware_gives_in_the_tools_place_is_logged(desk):
     cached = own.wrap_tool_call(
         lambda request, _: ToolMessage("cached", tool_call_id=request.tool_call["id"])
@@ -411,6 +562,14 @@ def test_a_structured_response_is_the_runs_output(desk, strategy):
         invalid, valid = desk.store.call("r", "o1"), desk.store.call("r", "o2")
         assert [each.tool_call_id for each in desk.events("tool.failed")] == ["o1"]
         assert (invalid.effect, valid.settled) == ("read", "succeeded")
+
+
+def test_a_turn_without_a_structured_response_does_not_give_the_one_before(desk):
+    limit = own.ModelCallLimitMiddleware(thread_limit=1)
+    desk.build([calls(("o1", "Receipt", {"cents": 5}))], limit, response_format=Receipt)
+    desk.invoke(ASK)
+    last = desk.invoke({"messages": ["And the next?"]})["messages"][-1]
+    assert [each.data["output"] for each in desk.events("run.completed")] == [{"cents": 5}, last.text]
 
 
 def test_a_worker_runs_an_agent_whose_middleware_is_only_sync(desk):
