@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from langchain import agents
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
 
 from firstcause.integrations.langchain import model_calls, tool_calls
@@ -60,7 +60,11 @@ def _guarded(create: Create) -> Create:
         )
         outermost.node = graph.nodes["tools"].bound
         output_tools = _output_tools(options.get("response_format"))
-        AGENTS[outermost.node] = Agent(output_tools, is_only_sync=any(map(_is_only_sync, middleware)))
+        AGENTS[outermost.node] = Agent(
+            output_tools,
+            is_only_sync=any(map(_is_only_sync, middleware)),
+            has_one_review=sum(isinstance(each, HumanInTheLoopMiddleware) for each in middleware) == 1,
+        )
         return graph
 
     return cast(Create, create_agent)

@@ -14,6 +14,8 @@ class Agent:
     """By calling one of these, the model gives its structured response."""
     is_only_sync: bool
     """Some of its middleware cannot run under `ainvoke`."""
+    has_one_review: bool
+    """So two reviews of a call are the same one, before and after a change of its `interrupt_mode`."""
 
 
 AGENTS: WeakKeyDictionary[ToolNode, Agent] = WeakKeyDictionary()

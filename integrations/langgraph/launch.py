@@ -98,9 +98,7 @@ def begin(
         has_work = not parent and given is not None and look_at(graph, config).next
         return begin(graph, settings, None, config, actor) if has_work else Launch(None, config)
 
-    recording = GraphRecording(
-        adapter, opened.run.sync, opened.log, answers, is_an_agent=bool(agent_of(graph))
-    )
+    recording = GraphRecording(adapter, opened.run.sync, opened.log, answers, agent=agent_of(graph))
     try:
         is_new = invocation.message is not None and not opened.is_retry
         unread = unread_in(opened.log, partial(settings.saver.values_of, opened.run_id), sent, is_new=is_new)

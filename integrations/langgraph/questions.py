@@ -210,8 +210,8 @@ def _is_past_review(call: CallState) -> bool:
 class Questions:
     """What a held run has asked, and been answered."""
 
-    def __init__(self, run: Run, log: RunLog, answers: Answers) -> None:
-        self._run, self._answers = run, answers
+    def __init__(self, run: Run, log: RunLog, answers: Answers, *, has_one_review: bool) -> None:
+        self._run, self._answers, self._has_one_review = run, answers, has_one_review
         self._asked = {event.data["id"]: event for event in log.of_type(ASKED)}
         self._decisions = {(each.step, each.tool_call_id): each for each in log.of_type("decision.recorded")}
         self._gates: set[str] = set()
@@ -326,10 +326,12 @@ class Questions:
 
     def _is_decided_for_another(self, call: Call, interrupt_id: str) -> bool:
         """Two reviews of one call may be meant for two people, so one's decision is not the other's."""
-        askers = [
-            own for own, each in self._asked.items() if each.data["by_node"] and call in _calls_in(each)
-        ]
-        return call in self._decisions and bool(askers) and interrupt_id not in askers
+        askers = {
+            own: each for own, each in self._asked.items() if each.data["by_node"] and call in _calls_in(each)
+        }
+        if call not in self._decisions or interrupt_id in askers:
+            return False
+        return any(not (self._has_one_review and _actions_in(each)) for each in askers.values())
 
     def _calls_meant_by(self, question: Any) -> list[Call]:
         """Of the calls still to run: those that it names by id, else by tool, else the writes."""

@@ -13,6 +13,7 @@ from langgraph.types import StateSnapshot
 from firstcause import Run
 from firstcause.adapter import Adapter, RunLog
 from firstcause.integrations.langgraph import skipped_calls
+from firstcause.integrations.langgraph.agents import Agent
 from firstcause.integrations.langgraph.models import Callbacks
 from firstcause.integrations.langgraph.questions import Answers, Questions
 from firstcause.integrations.langgraph.saver import RECORDING
@@ -20,13 +21,13 @@ from firstcause.integrations.langgraph.saver import RECORDING
 
 class GraphRecording:
     def __init__(
-        self, adapter: Adapter, run: Run, log: RunLog, answers: Answers, *, is_an_agent: bool
+        self, adapter: Adapter, run: Run, log: RunLog, answers: Answers, *, agent: Agent | None
     ) -> None:
         self.adapter, self.run, self.log = adapter, run, log
-        self.questions = Questions(run, log, answers)
-        self.is_an_agent = is_an_agent
+        self.questions = Questions(run, log, answers, has_one_review=bool(agent and agent.has_one_review))
+        self.is_an_agent = agent is not None
         """The whole graph is one of LangChain's agents, so the run's conversation is that agent's."""
-        self.callbacks = Callbacks(run, self.questions, holds_summaries=is_an_agent)
+        self.callbacks = Callbacks(run, self.questions, holds_summaries=self.is_an_agent)
         self._writes: dict[asyncio.Future[None], asyncio.Task[Any] | None] = {}
 
     @contextmanager

@@ -208,6 +208,14 @@ def test_one_reviews_approval_does_not_answer_a_second_review(desk, mode, verdic
     )
 
 
+def test_an_approval_outlasts_a_change_of_the_reviews_mode(desk):
+    desk.build([refunds(5)], review("batched"))
+    desk.invoke(ASK)
+    desk.store.decide("r", "c1", "approve")
+    desk.build(["Done."], review("per_call"))
+    assert (desk.invoke()["messages"][-1].text, desk.paid) == ("Done.", [5])
+
+
 def test_a_review_waits_only_for_the_calls_that_it_shows(desk):
     rule = {"allowed_decisions": ["approve", "reject"], "when": lambda r: r.tool_call["args"]["cents"] > 100}
     desk.build([refunds(5, 500), "Done."], review(config=rule))
