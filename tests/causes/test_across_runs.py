@@ -204,7 +204,8 @@ def test_no_query_reads_the_rows_of_runs_without_a_bound_on_their_time(sqlite_st
     with store.database.reading() as connection:
         for statement, values in asked.items():
             plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", values).all()
-            assert "seen_at>?" in plan[0].detail
+            reads = [step.detail for step in plan if "first_causes" in step.detail]
+            assert reads and all("seen_at>?" in read for read in reads)
             assert not any("ORDER BY" in step.detail for step in plan)
 
 

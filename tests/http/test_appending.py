@@ -47,5 +47,6 @@ def test_a_busy_faulty_or_moved_run_is_left_to_its_own_caller(db):
         results = store.writer.try_together([(store.author, *each) for each in changes])
         assert [stored and stored[0].seq for stored in results] == [2, None, None, 2]
         other.append("b", said())
-        assert store.writer.try_together([(store.author, run, note) for run in "ab"]) == [None, None]
-        assert [run.seq for run in store.runs()] == [2, 1, 3]
+        results = store.writer.try_together([(store.author, run, note) for run in "ab"])
+        assert [stored and stored[0].seq for stored in results] == [3, None]
+        assert [run.seq for run in store.runs()] == [3, 1, 3]
