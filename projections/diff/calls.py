@@ -28,9 +28,9 @@ class MadeCall:
     result: Any
 
     @property
-    def may_have_written(self) -> bool:
+    def may_have_run(self) -> bool:
         """A person supplies the result of a write that they have made by hand."""
-        return self.effect != "read" and self.outcome in ("succeeded", "supplied", "unknown")
+        return self.outcome in ("succeeded", "supplied", "unknown")
 
 
 def calls_and_messages(events: Iterable[Event], policy: Policy) -> list[MadeCall | Message]:

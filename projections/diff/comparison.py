@@ -68,9 +68,10 @@ class _Comparison:
         """Those that changed the world in one run alone, whenever they were made and however often tried."""
         lone = set()
         for side, opposite in ((self._calls, self._others), (self._others, self._calls)):
-            spare = Counter(self._keys[call] for call in opposite if call.may_have_written)
+            # Its reads too: an import takes a tool for a write that the other run declared a read.
+            spare = Counter(self._keys[call] for call in opposite if call.may_have_run)
             for call in side:
-                if call.may_have_written:
+                if call.may_have_run and call.effect != "read":
                     spare[self._keys[call]] -= 1
                     if spare[self._keys[call]] < 0:
                         lone.add(call)

@@ -43,6 +43,7 @@ def essences(turns: Turns, others_ids: set[str]) -> dict[MadeCall, Any]:
     found = {}
     for turn in turns:
         if isinstance(turn, Message):
+            sources |= _uuids_in(turn.content, sources)
             for _, said in _ids_in(turn.content):
                 sources.setdefault(said, None)
             continue
@@ -54,7 +55,14 @@ def essences(turns: Turns, others_ids: set[str]) -> dict[MadeCall, Any]:
                 sources.setdefault(
                     given, None if given in others_ids else f"{request} {made[request]} {path}"
                 )
+            sources |= _uuids_in(turn.result, sources)
     return found
+
+
+def _uuids_in(value: Any, known: dict[str, str | None]) -> dict[str, None]:
+    """The new ones, wherever they stand: in a key, a link or a longer id. None of them was made up."""
+    found = map(str.lower, _UUID.findall(codec.dumps(value).decode()))
+    return dict.fromkeys(each for each in found if each not in known)
 
 
 def _essence(value: Any, name: str, sources: dict[str, str | None], *, writes: bool) -> Any:
@@ -65,7 +73,7 @@ def _essence(value: Any, name: str, sources: dict[str, str | None], *, writes: b
     if _is_an_id(value, name):
         if source := sources.get(str(value)):
             return {"\0from": source}
-        is_made_up = str(value) not in sources and _UUID.fullmatch(str(value))
+        is_made_up = str(value).lower() not in sources and _UUID.fullmatch(str(value))
         return {"\0made up": True} if is_made_up else value
     if isinstance(value, str) and _PROSE.search(_snake_case(name)) and " " in value.strip():
         # An amount or an order in the text of a mail is more than wording.

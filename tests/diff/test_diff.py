@@ -99,6 +99,25 @@ def test_two_uuids_that_the_user_named_are_not_alike(compare):
 
 
 @pytest.mark.parametrize(
+    "shape",
+    [lambda id: {id: "open"}, "https://shop.example/orders/{}.json".format, "order:{}".format, str.upper],
+)
+def test_two_uuids_that_a_result_gave_are_not_alike_however_it_wrote_them(compare, shape):
+    ids = [str(uuid.UUID(int=10)), str(uuid.UUID(int=11))]
+    listed = ("lookup", {}, [shape(id) for id in ids])
+    assert compare(*([listed, ("refund", {"id": id})] for id in ids)).first_write.fields == ["id"]
+
+
+def test_a_call_of_both_runs_is_no_lone_write_though_only_one_declared_it_a_read(sqlite_store):
+    record(sqlite_store, "undeclared", ("get", {"a": 1}))
+    declared = {"type": "run.started", "data": {"tools": [{"name": "get", "effect": "read"}]}}
+    sqlite_store.append("declared", [declared, called("get", "c1", {"a": 1}), started("c1"), succeeded("c1")])
+    diff = sqlite_store.diff("undeclared", "declared")
+    assert (diff.pairs[0].call.effect, diff.pairs[0].other.effect) == ("write", "read")
+    assert (diff.divergence, diff.first_write) == (None, None)
+
+
+@pytest.mark.parametrize(
     "shape", [lambda id: {"id": id}, lambda id: json.dumps({"id": id}), "Made {}.".format]
 )
 def test_an_id_that_a_result_gave_stands_for_where_it_came_from(compare, shape):
