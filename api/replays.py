@@ -12,6 +12,7 @@ from firstcause.api.importers.verify import events_in_export
 from firstcause.api.store import Store
 from firstcause.eventstore.confinement import confined_to
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import check_name, present
 from firstcause.projections.policy import Policy, RecordedPolicy
@@ -96,18 +97,24 @@ def _replay(
     with ScratchStore.empty(RecordedPolicy(**entries)) as scratch:
         player = (LivePlayer if options.get("live") else RecordedPlayer)(script, scratch, agent, wait_for)
         scratch.stand_in = player
-        watch_the_network()
+        if not player.is_live:
+            watch_the_network()
         stand_in.current.set(player)
         confined_to.set(scratch.database)
         return player.play()
 
 
 def _events_of(source: Source, run_id: str) -> list[Event]:
+    from firstcause.api.local.store import LocalStore
+
     check_name("run_id", run_id)
     if isinstance(source, str | os.PathLike):
         return events_in_export(source, run_id)
     store = blocking_store(source)
     store.run(run_id)  # a query of events takes a missing run for an empty one
+    # An approver who asks for one run's exact events is given masked ones. Asked of all runs, it is refused.
+    if isinstance(store, Store) and not isinstance(store, LocalStore):
+        store.event_page(EventQuery(exact=True), limit=1)
     return list(store.events(run_id, exact=True))
 
 

@@ -33,7 +33,7 @@ from firstcause.recorder.screening import ambiguity, needs_approval
 from firstcause.recorder.steps import Ended, Invoke, Plan, PutOff, ended_by
 
 RUNNABLE = ("run_tool", "retry_read", "retry_write")
-_NEVER_BEGAN = "the worker stopped before it called the tool"
+NEVER_BEGAN = "the worker stopped before it called the tool"
 
 
 def guard(
@@ -336,10 +336,7 @@ class _Guarded:
         assert self.function and started.step is not None
         self.step = started.step
         if held.stand_in:
-            outcome = held.stand_in.outcome(self.step, self.id)
-            recorded = self.event(outcome.type, outcome.data | {"attempt": attempt})
-            stored = held.record(*self.with_outcome(), recorded)
-            return self._verdict_in(stored) if outcome.type == "tool.failed" else None
+            return self._end_as_recorded(held.stand_in.outcome(self.step, self.id), attempt, writes)
         operation_id = started.facts["operation_id"]
         call = CallContext(
             held.run_id, self.step, self.id, self.name, operation_id, attempt, self.arguments, held
@@ -375,6 +372,15 @@ class _Guarded:
             raise ended.error
         return self._verdict_in(stored)
 
+    def _end_as_recorded(self, outcome: Event, attempt: int, writes: bool) -> Classification | None:
+        if outcome.type == "approval.requested":  # the tool did nothing but ask
+            not_applied = self.event("receipt.checked", {"outcome": "not_applied", "attempt": attempt})
+            self.held.record(*[not_applied] * writes, self.event(outcome.type, outcome.data))
+            return None
+        recorded = self.event(outcome.type, outcome.data | {"attempt": attempt})
+        stored = self.held.record(*self.with_outcome(), recorded)
+        return self._verdict_in(stored) if outcome.type == "tool.failed" else None
+
     def _verdict_in(self, stored: list[Event]) -> Classification:
         verdict = classification_in(stored[-1])
         if stored[0].late or verdict.action == "stop":
@@ -387,7 +393,7 @@ class _Guarded:
         asking = held.journal.call(self.id, self.step)
         if ended.began and (yield from check_receipt(held, asking, waits=False)):
             return held.journal.call(self.id, self.step).settled is not None
-        reason = f"the tool raised {type(ended.error).__name__}" if ended.began else _NEVER_BEGAN
+        reason = f"the tool raised {type(ended.error).__name__}" if ended.began else NEVER_BEGAN
         data = {"outcome": "not_applied", "attempt": attempt, "reason": reason}
         held.journal.record(self.event("receipt.checked", data))
         return False

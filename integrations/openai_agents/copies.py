@@ -53,6 +53,8 @@ class AgentCopies:
 
     def config(self, config: RunConfig) -> RunConfig:
         provider = RecordedProvider(config.model_provider, self._turn)
+        if self._turn.recording.adapter.is_in_a_replay:  # a thread of the SDK's would upload the trace
+            config = replace(config, tracing_disabled=True)
         return replace(config, model=self._model(config.model), model_provider=provider)
 
     def agent(self, agent: Agent[Any]) -> Agent[Any]:

@@ -86,7 +86,7 @@ class RecordedModel(Model):
         turn = self._turn
         check_guarded(request["tools"])
         if any(isinstance(tool, HostedMCPTool) for tool in request["tools"]):
-            turn.recording.refuse_a_replay("the provider would run the tools of an MCP server")
+            turn.recording.adapter.refuse_a_replay("the provider would run the tools of an MCP server")
         if turn.to_replay:
             logged = turn.to_replay.popleft()
             step, raw = logged.step, logged.raw

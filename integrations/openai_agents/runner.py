@@ -108,10 +108,11 @@ class RecordedRunner:
         if isinstance(given, RunState) and options.get("context") is None:
             options["context"] = context_in(given).context
         if (session := options.get("session")) is not None:
+            self._adapter.refuse_a_replay("its answer would be added to a real session")
             invocation.earlier = [*await session.get_items(), *invocation.earlier]
         recording = await take_run_async(self._adapter, run_id, invocation)
-        if session is not None:
-            recording.refuse_a_replay("its answer would be added to a real session")
+        if options.get("conversation_id") and not recording.is_answered_from_a_record:
+            self._adapter.refuse_a_replay("the provider would add to a real conversation")
         return Running(recording, agent, options, is_child=False)
 
 

@@ -219,7 +219,7 @@ class RecordingCapability(AbstractCapability[Any]):
         if self._recording.was_complete and output_context.has_function:
             return self._recording.output
         if output_context.has_function:
-            self._recording.refuse_a_replay("its agent has an output function, which may act")
+            self._recording.adapter.refuse_a_replay("its agent has an output function, which may act")
         return await handler(output)
 
 

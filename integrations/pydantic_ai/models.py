@@ -34,7 +34,7 @@ class RecordedModel(WrapperModel):
         overheard = Overheard(self.wrapped, _FETCHES)
         async with self._call_with(model_settings) as call:
             if any(tool.kind == "mcp_server" for tool in model_request_parameters.native_tools):
-                self._recording.refuse_a_replay("the provider would run the tools of an MCP server")
+                self._recording.adapter.refuse_a_replay("the provider would run the tools of an MCP server")
             if recorded := await call.recorded():
                 return response_in(recorded)
             response = await overheard.model.request(messages, model_settings, model_request_parameters)
@@ -50,7 +50,7 @@ class RecordedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Any = None,
     ) -> AsyncIterator[StreamedResponse]:
-        self._recording.refuse_a_replay("its agent streams: replay it without a stream or a stream's handler")
+        self._recording.adapter.refuse_a_replay("its agent streams: replay it without a stream's handler")
         overheard = Overheard(self.wrapped, _FETCHES)
         async with self._call_with(model_settings) as call:
             opening = overheard.model.request_stream(

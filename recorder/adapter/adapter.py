@@ -44,14 +44,23 @@ class Adapter:
 
     @property
     def approver(self) -> RunStore | None:
-        return None if stand_in.current.get() else self._approver
+        return None if self.is_in_a_replay else self._approver
 
     def join_a_replay(self) -> None:
         """Stops a replay that this integration cannot serve. Taking a run does this, if nothing has yet."""
+        if not self.can_be_replayed:
+            self.refuse_a_replay("the integration of its framework has no replay")
         if replaying := stand_in.current.get():
-            if not self.can_be_replayed:
-                replaying.give_up("its framework may run code of the agent's that the log does not guard")
             replaying.has_adapter = True
+
+    def refuse_a_replay(self, reason: str) -> None:
+        """Before anything that could act unguarded. Outside a replay it does nothing."""
+        if replaying := stand_in.current.get():
+            replaying.give_up(reason)
+
+    @property
+    def is_in_a_replay(self) -> bool:
+        return stand_in.current.get() is not None
 
     def declare(self, found: Mapping[str, Mapping[str, Any]]) -> list[Tool]:
         """What the framework knows of its tools, with the user's own declarations laid over it."""

@@ -92,11 +92,6 @@ class Recording:
         stand_in = stand_in_of(self._store)
         return stand_in is not None and not stand_in.is_live
 
-    def refuse_a_replay(self, reason: str) -> None:
-        """Before anything that could act unguarded. Outside a replay it does nothing."""
-        if stand_in := stand_in_of(self._store):
-            stand_in.give_up(reason)
-
     def recorded_notes(self, tool_call_id: str, step: int | None, type: str) -> list[Event]:
         """In a replay: your own events of this type that the call left when its tool ran, once."""
         stand_in = stand_in_of(self._store)

@@ -36,7 +36,7 @@ class LivePlayer(Player):
         return self._matched.get((step, tool_call_id))
 
     def _play(self) -> None:
-        has_failed = any(event.type == "run.failed" for event in self.script.events)
+        failures = [event for event in self.script.events if event.type == "run.failed"]
         for turn in self._turns():
             if turn and not [arrival for arrival in turn if self.deliver(arrival)]:
                 continue  # the code has said them itself
@@ -46,9 +46,8 @@ class LivePlayer(Player):
                     return  # the recorded run still waits here too
                 error = self.call_the_handler()
             stopped = self.how_it_stopped(error)
-            if stopped.get("status") != "completed" and not (
-                has_failed and stopped.get("status") == "failed"
-            ):
+            is_as_recorded = any(self.has_failed_as(each, error) for each in failures)
+            if stopped.get("status") != "completed" and not is_as_recorded:
                 recorded = {"status": self.script.state.status}
                 self.diverge("ending", self.state.step, "the turn gets no answer", recorded, stopped)
         for call in self.script.calls.values():
@@ -117,7 +116,7 @@ class LivePlayer(Player):
         key = (due.step, due.tool_call_id or "")
         recorded = self._match(*key)
         decision = self._decision_on(recorded)
-        if decision is None and not (recorded.attempts or recorded.result):
+        if decision is None and not recorded.has_run:
             return False
         call = self.call_now(*key)
         if key in self._decided or not (decision and self.append(decision, step=key[0], tool_call_id=key[1])):
@@ -142,10 +141,13 @@ class LivePlayer(Player):
             self.check_goes_on()
             recorded, call = self._match(step, tool_call_id), self.call_now(step, tool_call_id)
             now = self.held.journal.call(tool_call_id, step)
+            act = recorded.attempts.get(now.attempts)
+            if act and act.outcome and act.has_only_asked and not now.decision:
+                self.attempts += 1
+                return act.outcome
             if self._decision_on(recorded) and not (now.decision or recorded.was_asked_by_a_fork):
                 detail = f"the call of {call['tool']} no longer waits for a decision"
                 self.diverge("approval", step, detail, call | {"waits": True}, call | {"waits": False})
-            act = recorded.attempts.get(now.attempts)
             outcome = recorded.result or (act.outcome if act else None)
             if outcome is None:
                 detail = f"{call['tool']} is called, and the record has no outcome of that call"

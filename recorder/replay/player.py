@@ -11,10 +11,12 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Budget
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
+from firstcause.projections.classification import signal_of, split_error
 from firstcause.projections.drafts import message_event, present
 from firstcause.projections.policy import RecordedPolicy
 from firstcause.projections.run.views import State
-from firstcause.projections.secrets.redaction import mask, redact_text
+from firstcause.projections.secrets.echoes import secrets_of, without_echoes
+from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.opening import Opener
 from firstcause.recorder.outcomes import Stopped, Suspended
@@ -225,11 +227,21 @@ class Player(ABC):
 
     def how_it_stopped(self, error: Exception | None) -> dict[str, Any]:
         if error is not None:
-            return {"raised": type(error).__name__, "message": redact_text(str(error))}
+            return {"raised": type(error).__name__, "message": self._message_of(error)}
         state = self.state
         if state.status in ("completed", "failed") and (ending := self.newest(f"run.{state.status}")):
             return ending_in(ending)
         return present(status=state.status, halted=state.halted)
+
+    def has_failed_as(self, recorded: Event, error: Exception | None) -> bool:
+        now = [self.how_it_stopped(None), *([{"exception": signal_of(error).exception}] if error else [])]
+        return _kind_of(ending_in(recorded)) in map(_kind_of, now)
+
+    def _message_of(self, error: Exception) -> Any:
+        """As a store would keep it. The code has seen the exact arguments, and its error may quote them."""
+        calls = [[call.asked, call.ran] for call in self.script.calls.values()]
+        shown, _ = split_error(codec.json_safe(signal_of(error).model_dump(exclude_none=True)))
+        return without_echoes(shown.get("message"), secrets_of(calls))
 
     # The rest of `StandIn`
 
@@ -249,8 +261,15 @@ class Player(ABC):
             return taken
 
 
+def _kind_of(ending: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What tells two failures apart. A message does not, since it often holds a time or an id."""
+    names = ("exception",) if "exception" in ending else ("status", "code", "stop_reason")
+    return tuple(map(ending.get, names))
+
+
 def ending_in(event: Event) -> dict[str, Any]:
     if event.type == "run.completed":
         return {"status": "completed", "output": event.data.get("output")}
     error = event.data.get("error") or {}
-    return present(status="failed", exception=error.get("exception"), message=error.get("message"))
+    shown = {name: error.get(name) for name in ("exception", "code", "message")}
+    return present(status="failed", stop_reason=event.data.get("stop_reason"), **shown)

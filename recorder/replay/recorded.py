@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from firstcause.eventstore import codec
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import COPIED
 from firstcause.eventstore.stored import Event
 from firstcause.projections.providers.finishes import is_complete
@@ -43,7 +44,10 @@ class RecordedPlayer(Player):
         return self.script.calls.get((step, tool_call_id))
 
     def _play(self) -> None:
-        for hold in filter(lambda each: each.has_acted, self.script.holds):
+        holds = [hold for hold in self.script.holds if hold.has_acted]
+        if not holds:  # any code would match
+            raise Refused("invalid_request", f"run {self.run_id} has done nothing yet that could be replayed")
+        for hold in holds:
             self._hold = hold
             self._catch_up(max(hold.seq, self.script.opened_seq + 1), is_idle=True)
             error = self.call_the_handler()
@@ -69,11 +73,8 @@ class RecordedPlayer(Player):
     def _check_ending(self, error: Exception | None) -> None:
         ending, stopped = self._hold.ending, self.how_it_stopped(None)
         recorded = ending_in(ending) if ending else {"status": "running"}
-        if recorded["status"] == "failed":
-            raised = f"{type(error).__module__}.{type(error).__qualname__}" if error else None
-            is_same = (error or stopped["status"] == "failed") and (
-                recorded.get("exception") in (stopped.get("exception"), raised)
-            )
+        if ending and ending.type == "run.failed":
+            is_same = self.has_failed_as(ending, error)
         elif ending:
             is_same = error is None and codec.canonical(stopped) == codec.canonical(recorded)
         else:

@@ -16,6 +16,7 @@ from firstcause.projections.run.digests import key_arguments
 from firstcause.projections.run.evolve import counts, evolve, reports_success
 from firstcause.projections.run.state import RunState
 from firstcause.recorder.adapter.run_log import EARLIER
+from firstcause.recorder.calls import NEVER_BEGAN
 from firstcause.recorder.context import naming_in
 from firstcause.recorder.outcomes import classification_in
 
@@ -37,9 +38,13 @@ class Act:
     call: dict[str, Any] | None = None
     """The tool and the arguments with which an attempt ran."""
     outcome: Event | None = None
-    """None if its worker stopped first."""
+    """None if its worker stopped first. It is a request for approval if the tool itself raised one."""
     verdict: Classification | None = None
     was_approved: bool = False
+
+    @property
+    def has_only_asked(self) -> bool:
+        return self.outcome is not None and self.outcome.type == "approval.requested"
 
 
 @dataclass(eq=False)
@@ -103,6 +108,19 @@ class RecordedCall:
     attempts: dict[int, Act] = field(default_factory=dict)
     receipts: dict[int, Event] = field(default_factory=dict)
     notes: list[Event] = field(default_factory=list)
+
+    @property
+    def has_run(self) -> bool:
+        """A tool that only asked for approval has not."""
+        attempts = self.attempts.values()
+        return self.result is not None or not all(act.has_only_asked for act in attempts)
+
+    def attempt_without_an_answer(self, hold: Hold) -> Act | None:
+        """The newest, if it is of this hold and its tool has neither returned nor failed."""
+        act = next(reversed(self.attempts.values()), None)
+        if act is None or act.event.seq < hold.seq:
+            return None
+        return act if act.outcome is None or act.outcome.type == "receipt.checked" else None
 
 
 def call_in(event: Event, tool: str | None, tool_call_id: str) -> dict[str, Any]:
@@ -226,7 +244,7 @@ class Script:
 
     def _call_event(self, event: Event, call: RecordedCall, hold: Hold) -> None:
         attempt = event.facts.get("attempt", 0)
-        act = call.attempts.get(attempt)
+        act, unanswered = call.attempts.get(attempt), call.attempt_without_an_answer(hold)
         if reports_success(event) and (call.result is None or event.type == "tool.succeeded"):
             call.result = event
         if event.type.startswith("x."):
@@ -238,6 +256,8 @@ class Script:
             self.arrivals.append(Arrival(event))
         elif event.type == "approval.requested":
             hold.asked_seqs[call.id], hold.has_acted = event.seq, True
+            if unanswered:
+                unanswered.outcome = event
         elif event.type == "tool.started":
             tracked = self.state.find(call.id, call.step)
             assert tracked
@@ -248,12 +268,13 @@ class Script:
             hold.has_acted = True
         elif event.type == "receipt.checked":
             call.receipts[attempt] = event
-            # One with a reason is the recorder's own word that the tool did nothing.
-            if event.facts.get("by_worker") and not (event.late or event.data.get("reason")):
+            if event.late or not event.facts.get("by_worker") or event.data.get("reason") == NEVER_BEGAN:
+                self.arrivals.append(Arrival(event))
+            elif unanswered and unanswered.outcome is None:  # the tool raised one of `guard`'s `not_run`
+                unanswered.outcome = event
+            else:
                 hold.add(Act(event, call.ran or call.asked, event))
                 hold.has_acted = True
-            else:
-                self.arrivals.append(Arrival(event))
         elif act and act.outcome is None and act.event.seq > hold.seq and not event.late:
             self._end(act, event)
         elif act:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import socket
+import sqlite3
 import threading
 from contextlib import suppress
 from datetime import timedelta
@@ -468,3 +469,88 @@ def test_a_fork_is_replayed_and_compared_with_its_inherited_writes(runs, needs_a
     diff = runs.diff("r", "source")
     assert [pair.relation for pair in diff.pairs] == ["same", "same", "only_run"]
     assert (diff.first_write.call.arguments, len(bank.attempts)) == ({"cents": 6}, 2)
+
+
+def test_a_failure_is_told_from_another_by_its_class_or_else_its_code_and_reason(runs):
+    def failing(error, **more):
+        return lambda run: run.fail(error, **more)
+
+    serve(runs, failing({"code": "fraud", "message": "at 9:00"}, stop_reason="checks"), "Pay.")
+    assert_matches(runs, handler=failing({"code": "fraud", "message": "at 9:05"}, stop_reason="checks"))
+    assert divergence(runs, failing({"code": "limit"}, stop_reason="checks")).replayed["code"] == "limit"
+    assert divergence(runs, failing({"code": "fraud"})).recorded["stop_reason"] == "checks"
+    assert divergence(runs, failing(KeyError())).replayed["exception"] == "builtins.KeyError"
+
+
+def test_an_error_of_the_code_does_not_show_a_secret_argument_that_it_quotes(runs):
+    def quoting(run):
+        [asked] = run.ask(never, model="m1").tool_calls
+        raise ValueError(f"{asked['arguments']['password']} is too short")
+
+    tools = [Tool(lambda password: "ok", name="login", effect="read")]
+    serve(runs, looping(Model([call(name="login", password="marmalade")])), "Log in.", tools=tools)
+    result = replay(runs, "r", quoting, tools=tools)
+    assert result.divergence.replayed["message"] == "[redacted] is too short"
+    assert "marmalade" not in result.model_dump_json()
+
+
+def test_a_run_that_nothing_has_worked_on_does_not_pass_for_a_match(runs):
+    runs.send("r", "Pay.", agent="shop")
+    assert "has done nothing yet" in refusal(replay, runs, "r", never).detail
+
+
+def test_an_sqlite_that_is_too_old_for_a_replay_is_named(runs, monkeypatch):
+    paid(runs)
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 35, 5))
+    assert "a replay needs 3.36" in refusal(replay, runs, "r", never).detail
+
+
+def test_other_tasks_keep_their_store_tools_and_network_while_replays_run(runs):
+    async def waiting(run):
+        await began.wait()
+        await worked.wait()
+        return await run.loop(never, model="m1")
+
+    async def working():
+        await began.wait()
+        try:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                socket.create_connection(server.getsockname()).close()
+            async with store.start("other", tools=tools, message="Pay.") as run:
+                await run.loop(Model([call()]), model="m1")
+        finally:
+            worked.set()
+
+    async def together():
+        replays = [firstcause.replay_async(store, "r", waiting, tools=tools) for _ in range(2)]
+        return await asyncio.wait_for(asyncio.gather(*replays, working()), 60)
+
+    bank, began, worked = paid(runs), asyncio.Barrier(3), asyncio.Event()
+    store, tools = firstcause.AsyncStore(runs), [bank.tool()]
+    assert [each.matches for each in asyncio.run(together())[:2]] == [True, True]
+    assert (len(bank.attempts), runs.run("other").status) == (2, "completed")
+
+
+@pytest.mark.parametrize("role", ["auditor", "approver", "writer", "admin"])
+def test_only_a_role_that_may_read_exact_content_replays_and_none_is_shown_a_secret(shared_service, role):
+    def opened(name):
+        return firstcause.open(shared_service.url, token=shared_service.token(name, f"replay-{role}"))
+
+    tools = [Tool(lambda api_key: "ok", name="login", effect="read")]
+    with opened("admin") as admin, opened(role) as store:
+        serve(admin, looping(Model([call(name="login", api_key=KEY)])), "Log in.", tools=tools)
+        assert store.diff("r", "r").pairs[0].call.arguments == {"api_key": "[redacted]"}
+        if role in ("writer", "admin"):
+            found = divergence(store, lambda run: run.ask(never, model="m1"), tools=tools)
+            assert found.recorded["arguments"] == {"api_key": "[redacted]"}
+        else:
+            assert refusal(replay, store, "r", never).code == "forbidden"
+
+
+def test_a_live_model_that_fails_otherwise_does_not_match_a_failed_run(runs):
+    tools = [Bank(ServiceError(402)).tool(receipt=None)]
+    serve(runs, looping(Model([call()])), "Pay.", tools=tools)
+    assert runs.run("r").status == "failed"
+    assert_matches(runs, tools, looping(Model([call()])), live=True)
+    found = divergence(runs, looping(Model(Reply(error={"code": "invalid_api_key"}))), tools=tools, live=True)
+    assert (found.kind, found.replayed["code"]) == ("ending", "invalid_api_key")
