@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -145,6 +146,8 @@ def read_page(
     limit: int,
     not_saved: NotSaved,
 ) -> list[Row[Any]]:
+    if query.unsettled and after is None and query == RunQuery(unsettled=True, agent=query.agent):
+        return list(connection.execute(_first_unsettled(now, tenant, query.agent, limit)))
     place: Row[Any] | None = None
     if after is not None:
         named = (runs.c.tenant == tenant, runs.c.run_id == from_cursor(after)[0])
@@ -159,6 +162,14 @@ def read_page(
         return _through_entries(connection, tenant, matching, query, sources, not_saved.asked, place, limit)
     page = _in_order(matching, query, place, by_index=index != "ready").limit(limit)
     return list(connection.execute(page))
+
+
+@lru_cache(maxsize=256)
+def _first_unsettled(now: ColumnElement[int], tenant: str, agent: str | None, limit: int) -> Select[Any]:
+    """A proxy asks this before each write, and building the statement costs more than running it."""
+    query = RunQuery(unsettled=True, agent=agent)
+    matching = summaries(now).where(*conditions(now, tenant, query, NotSaved((), {}), "unsettled"))
+    return _in_order(matching, query, None).limit(limit)
 
 
 def _in_order(
