@@ -288,6 +288,8 @@ class TakeoverFacts(BudgetFacts, total=False):
 
     tools: dict[str, ToolGuards]
     """The declarations that change."""
+    wording: str
+    """A digest of the tools' names, descriptions and schemas, if the event lists all of the tools."""
     deadline: int | None
     format: int
     epoch: int

@@ -23,6 +23,8 @@ class RunResumedData(Frozen):
     worker: Name | None = None
     deadline: Moment | None = None
     tools: list[ToolSpec] = []
+    all_tools: bool = False
+    """`tools` is whole, since one was added, removed or reworded. Otherwise it has the stricter ones."""
     budget: Budget | None = None
     assigned: bool = False
     after_crash: bool = False

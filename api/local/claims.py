@@ -129,12 +129,14 @@ def _take(
     change.append([*decisions, *(drafts_before(change, claim, said) if said else ()), *said])
     rules.check_has_next_turn(state)
     rules.check_all_decided(state)
-    changed = [tool for tool in claim.tools if change.decider().stricter([tool])]
+    decider = change.decider()
+    all_tools = bool(claim.tools) and decider.wording_of(claim.tools) != state.tools_wording
+    changed = [tool for tool in claim.tools if all_tools or decider.stricter([tool])]
     # A `Worker` claims a run many times in one turn, and its deadline is for the whole turn.
     deadline = None if claim.if_ready and not said else claim.deadline
     budget = None if state.budget else claim.budget
     more = present(budget=budget, assigned=claim.if_ready or None, after_crash=after_crash or None)
-    more |= present(after_progress_below=is_cleared or None)
+    more |= present(after_progress_below=is_cleared or None, all_tools=all_tools or None)
     data = RunResumedData(
         epoch=state.epoch + 1, worker=claim.worker, deadline=deadline, tools=changed, **more
     )

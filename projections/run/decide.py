@@ -17,6 +17,7 @@ from firstcause.projections.providers.provider import Tokens
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
 from firstcause.projections.run.decide_tool_events import ToolEventDecider
+from firstcause.projections.run.digests import digest
 from firstcause.projections.run.state import STRICTNESS
 from firstcause.projections.secrets.redaction import redact_text
 
@@ -60,6 +61,8 @@ class Decider(ToolEventDecider):
         )
         record.note({"format": data.mode == "guarded" and _FORMAT, "budget": limits_of(data.budget)})
         record.note({"not_for_workers": not data.for_workers})
+        if data.mode == "guarded" and data.tools:
+            record.facts["wording"] = self.wording_of(data.tools)
 
     def _run_resumed(self, event: own_events.RunResumed, record: Record[own_events.RunResumed.Facts]) -> None:
         data = event.data
@@ -74,6 +77,8 @@ class Decider(ToolEventDecider):
         record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
         record.note({"budget": limits_of(data.budget), "assigned": data.assigned})
         record.note({"after_progress_below": data.after_progress_below})
+        if data.all_tools:
+            record.facts["wording"] = self.wording_of(data.tools)
 
     def _run_forked(self, event: own_events.RunForked, record: Record[own_events.RunForked.Facts]) -> None:
         data = event.data
@@ -119,6 +124,11 @@ class Decider(ToolEventDecider):
         """Whoever lets a run go on after its deadline means it to go on without."""
         state = self.state
         return _micros(given) or (None if state.is_past_deadline(record.recorded_at) else state.deadline)
+
+    def wording_of(self, tools: Iterable[sent.ToolSpec]) -> str:
+        """Equal for two lists of tools that a model would be shown alike."""
+        shown = {tool.name: [tool.description, tool.schema_] for tool in tools}
+        return digest(self.key, codec.json_safe(shown))
 
     def stricter(self, tools: Iterable[sent.ToolSpec]) -> dict[str, sent.ToolGuards]:
         """The declarations that change. A tool's guards can be tightened, never loosened."""

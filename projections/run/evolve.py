@@ -138,6 +138,7 @@ def _run_forked(state: RunState, event: Record[own_events.RunForked.Facts]) -> N
     for name in _NOT_INHERITED:
         setattr(state, name, getattr(blank, name))
     state.fork_seq, state.ready_since = event.seq, event.recorded_at
+    state.tools_wording = None
     transitions.forget_approvals(state)
     _go_on(state, event)
     _take_over(state, event.facts)
@@ -196,6 +197,7 @@ def _take_over(state: RunState, facts: events.TakeoverFacts) -> None:
     state.worker = facts.get("worker")
     state.deadline = facts.get("deadline")
     state.tools.update(facts.get("tools", {}))
+    state.tools_wording = facts.get("wording", state.tools_wording)
     state.guards_undeclared = facts.get("format", 1) > 1
     if budget := facts.get("budget"):
         state.budget = state.allowance = budget

@@ -19,6 +19,7 @@ class RunState:
     mode: Mode = "guarded"
     parent: dict[str, Any] | None = None
     tools: dict[str, ToolGuards] = field(default_factory=dict)
+    tools_wording: str | None = None
     declared_at: dict[str, int] = field(default_factory=dict)
     """By tool, the seq of the event that holds its newest declaration."""
     deadline: int | None = None

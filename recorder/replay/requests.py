@@ -33,6 +33,8 @@ class RecordedRequests:
         """From the newest request of the held run."""
         for event in self._events[self._replica.state.seq : request.seq - 1]:
             self._replica.add(event)
+            if "wording" in event.facts:
+                self._tools = {}
             if event.type in ("run.started", "run.resumed", "run.forked"):
                 self._tools |= {tool["name"]: _as_shown(tool) for tool in event.data.get("tools", ())}
         kept = (request.data.get("context") or {}) if isinstance(request.data.get("context"), dict) else {}

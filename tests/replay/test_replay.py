@@ -445,6 +445,20 @@ def test_the_command_exits_1_at_a_divergence(runs, tmp_path, monkeypatch):
     assert (shown["matches"], shown["divergence"]["recorded"]) == (False, SYSTEM)
 
 
+def test_a_fork_is_compared_with_the_tools_that_it_had_and_not_its_sources(runs):
+    bank = Bank()
+    before = [bank.tool(description="Pays."), Tool(lambda: 7, name="look", effect="read")]
+    after = [bank.tool(description="Pays whole cents.")]
+    runs.start("source", tools=before, system=SYSTEM, message="Pay.").loop(Model("No."), model="m1")
+    runs.fork("source", before_step=0, new_id="r")
+    for _ in range(2):
+        runs.resume("r", tools=after).close()
+    runs.resume("r", tools=after).loop(Model([call()]), model="m1")
+    assert [len(each.data["tools"]) for each in runs.events("r", type="run.resumed")] == [1, 0, 0]
+    assert_matches(runs, after)
+    assert divergence(runs, looping(never), tools=before).kind == "tools"
+
+
 @pytest.mark.parametrize("needs_approval", [False, True])
 def test_a_fork_is_replayed_and_compared_with_its_inherited_writes(runs, needs_approval):
     def work(run_id, model, name):
