@@ -96,8 +96,8 @@ def _written_out(text: str, values: list[str]) -> str:
 
 
 def _statements(commits: Sequence[Commit]) -> Iterator[Statement]:
-    # Every transaction locks runs in one order, so none can deadlock.
-    for commit in sorted(commits, key=lambda commit: commit.run_no):
+    # The newest first, as other transactions lock a child before its parent. Two orders could deadlock.
+    for commit in sorted(commits, key=lambda commit: commit.run_no, reverse=True):
         yield _move_head(tuple(commit.run_columns), commit.flags), literals(move_head_values(commit))
     for insert, rows in rows_of(commits).items():
         for start in range(0, len(rows), _ROWS_PER_INSERT):

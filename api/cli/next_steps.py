@@ -96,10 +96,9 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
     if call.repeats:
         cli.out.wrapped(["    "], Span(f"Approving it may repeat a write: {call.repeats}.", "bad"))
     if earlier := call.earlier:
-        [known] = store.event_page(
-            EventQuery(run_id=earlier.fork_id, after_seq=earlier.seq - 1), limit=1
-        ).items
-        cli.out.wrapped(["    "], f"Earlier: {narration.summary(known, None)}")
+        for word, seq in zip(("Earlier", "Since then"), earlier.known_seqs, strict=False):
+            [known] = store.event_page(EventQuery(run_id=earlier.fork_id, after_seq=seq - 1), limit=1).items
+            cli.out.wrapped(["    "], f"{word}: {narration.summary(known, None)}")
     # With its step, a command that is typed later cannot reach a newer call that reuses the id.
     step = ("--step", str(next.step))
     if next.action == "query_receipt":

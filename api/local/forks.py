@@ -111,11 +111,12 @@ def _fork(
     request: ForkRequest,
 ) -> Fork:
     with ExitStack() as changes:
-        # One run at a time, and a child before its parent, as every other transaction locks them.
-        names = [*(row.run_id for row in reversed(below)), live_id]
-        tree = [changes.enter_context(store.writer.also(connection, store.author, name)) for name in names][
-            ::-1
-        ]
+        # One run at a time, and the newest first, as every other transaction locks them.
+        names = [*(row.run_id for row in sorted(below, key=lambda row: -row.run_no)), live_id]
+        locked = {
+            name: changes.enter_context(store.writer.also(connection, store.author, name)) for name in names
+        }
+        tree = [locked[live_id], *(locked[row.run_id] for row in below)]
         if made := _made_before(store, connection, run_id, request):
             return made
         _check_is_no_race(tree[0], run_id, request)

@@ -32,7 +32,8 @@ from firstcause.projections.snapshots import Connect
 from firstcause.recorder.defaults import without_defaults
 
 _NAMED = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
-_PARENT = select(runs.c.fork_id, runs.c.forked_to).where(*_NAMED).with_for_update(read=True)
+# No shared lock: the same change may go on to lock the parent for writing, and two siblings would deadlock.
+_PARENT = select(runs.c.fork_id, runs.c.forked_to).where(*_NAMED).with_for_update()
 _FORK = select(runs.c.run_no, runs.c.seq, runs.c.salt).where(*_NAMED).with_for_update()
 
 Answer = tuple[NewEvent, dict[str, Any]]
@@ -99,7 +100,7 @@ class Heir:
             facts["compared_as"] = digests.call_fingerprint(self.head.salt, call.tool, arguments)
         if (judged := self._judge_start(start, call)) is None:
             return facts
-        action, write = judged.verdict
+        action, write, _ = judged.verdict
         named = {"calls": [{"step": call.step if call else start.step, "tool_call_id": start.tool_call_id}]}
         data = named | {"earlier_write": write_ref(write.facts["of"]).model_dump()}
         if action == "resend":
@@ -142,7 +143,7 @@ class Heir:
     def _answer(
         self, judged: _Judged, call: Call | None, call_id: str, step: int | None, naming: dict[str, Any]
     ) -> Answer | None:
-        action, write = judged.verdict
+        action, write, _ = judged.verdict
         place: dict[str, Any] = {"step": call.step if call else step, "tool_call_id": call_id}
         if action == "answer":
             known = self._content_of(judged)
@@ -164,8 +165,9 @@ class Heir:
         return request.data.get("reason") if request.type == "approval.requested" else None
 
     def _earlier(self, judged: _Judged) -> EarlierWrite:
-        why, write = judged.verdict
+        why, write, newer = judged.verdict
         place = {"fork_id": judged.fork.run_id, "seq": write.seq, "until": judged.until}
+        place["overtaken_seq"] = newer and newer.seq
         return EarlierWrite.model_validate({**write_ref(write.facts["of"]).model_dump(), "why": why, **place})
 
     def _content_of(self, judged: _Judged) -> Any:

@@ -64,7 +64,9 @@ class Write:
     def tell(self, fork: Change, bearing: str) -> None:
         facts = {COPIED: self.facts["of"][0], **self.facts, "fork": fork.state.run_id, "bearing": bearing}
         event = WriteKnown(at=to_time(self.at), data=WriteKnownData(**self.data))
-        fork.append_own(event, facts | {"fps": self.fingerprints(fork.head.salt)})
+        # An erased run has no key, and the arguments could be guessed from a digest without one.
+        fingerprints = [] if fork.state.erased else self.fingerprints(fork.head.salt)
+        fork.append_own(event, facts | {"fps": fingerprints})
 
 
 class RunWrites:

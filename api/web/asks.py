@@ -63,7 +63,7 @@ class Ask:
     why: str
     repeat: str | None
     """Why an approval would, or might, repeat a write."""
-    earlier: Earlier | None
+    earlier: list[Earlier]
     may_answer: bool
 
     @property
@@ -234,17 +234,17 @@ def cards(connection: Connection, tenant: str, questions: Sequence[Question]) ->
     return found
 
 
-def _earlier(connection: Connection, tenant: str, call: CallState) -> Earlier | None:
+def _earlier(connection: Connection, tenant: str, call: CallState) -> list[Earlier]:
     fork = call.earlier and find_run(connection, tenant, call.earlier.fork_id)
     if not (call.earlier and fork):
-        return None
-    [known] = map(masked, scattered.at_seqs(connection, {fork: [call.earlier.seq]})[fork.run_id])
-    result = known.data.get("result")
-    return Earlier(
-        call.earlier.run_id,
-        readable(known.data.get("arguments"))[:_WHOLE_UP_TO],
-        None if result is None else narration.brief(result, 600),
-    )
+        return []
+    found = []
+    for seq in call.earlier.known_seqs:
+        [known] = map(masked, scattered.at_seqs(connection, {fork: [seq]})[fork.run_id])
+        arguments, result = readable(known.data.get("arguments"))[:_WHOLE_UP_TO], known.data.get("result")
+        returned = None if result is None else narration.brief(result, 600)
+        found.append(Earlier(known.facts["of"][0], arguments, returned))
+    return found
 
 
 def _halt(asks: Asks, halted: Record) -> Halt:
@@ -258,7 +258,7 @@ def _ask(
     call: CallState,
     events: list[Record],
     naming: dict[int, Record],
-    earlier: Earlier | None,
+    earlier: list[Earlier],
 ) -> Ask:
     caller, evidence = asks.caller, asks.evidence
     request = _newest(events, "approval.requested")

@@ -8,6 +8,7 @@ Each known write has a bearing, by where it stands to the fork point:
   none     It is in the history, and may be made again. A fork from an earlier point will still need it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from firstcause.eventstore.own_events import WriteKnown
 from firstcause.eventstore.records import COPIED, Record
 from firstcause.eventstore.signals import Effect
 from firstcause.projections.run.evolve import counts
-from firstcause.projections.run.repeats import sets_a_value
 from firstcause.projections.run.views import EarlierWrite, WriteRef
 
 TYPES = ("write.known", "write.inherited", "inheritance.used", "tool.started", "message.added")
@@ -29,7 +29,17 @@ _REASONS = {
     "overtaken": "the same write was made in {}, and this tool has written since",
     "unproven": "the same write was sent in {}, and may have taken effect",
 }
-_AFTER_ALL = (2**63, 0)
+# Wider than `sets_a_value`: a wrong guess there would repeat a write, and here it only costs a question.
+_OVERWRITING_WORDS = frozenset(
+    {"set", "update", "change", "switch", "assign", "edit", "modify", "patch", "put", "rename", "replace"}
+    | {"save", "upsert", "write"}
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+def can_be_overwritten(tool: str) -> bool:
+    """Whether a write of this tool may undo the one before it."""
+    return any(word.lower() in _OVERWRITING_WORDS for word in _WORD.findall(tool))
 
 
 def write_ref(of: Sequence[Any]) -> WriteRef:
@@ -61,6 +71,7 @@ class Verdict(NamedTuple):
     action: Literal["answer", "resend", "other", "same", "overtaken", "unproven"]
     """Past the first two, it is why a person must decide."""
     write: KnownWrite
+    overtaken_by: KnownWrite | None = None
 
 
 class Inheritance:
@@ -74,10 +85,11 @@ class Inheritance:
         """That of the newest known write."""
         self._writes: dict[tuple[Any, ...], KnownWrite] = {}
         self._by_fingerprint: defaultdict[str, list[KnownWrite]] = defaultdict(list)
-        self._later: defaultdict[str | None, list[KnownWrite]] = defaultdict(list)
+        self._by_tool: defaultdict[str | None, list[KnownWrite]] = defaultdict(list)
+        """Those that have taken effect, or may have."""
         self._done_ids: set[str | None] = set()
-        self._reached: dict[str | None, tuple[int, int]] = {}
-        """By tool: the newest of its writes that the fork has gone past."""
+        self._tools_run: set[str | None] = set()
+        """By the fork itself, and so after the known writes."""
         self._request_seq = 0
 
     def add(self, record: Record[Any]) -> None:
@@ -90,11 +102,10 @@ class Inheritance:
         elif record.type == "message.added":
             if facts.get("role") == "user" and not facts.get("repeats"):
                 self._request_seq = record.seq
-        elif "overrides" in facts:
-            self._reached[facts["overrides"]] = _AFTER_ALL
         elif write := self._writes.get(tuple(facts.get("uses", ()))):
-            write.used_seq, tool = record.seq, write.facts.get("tool")
-            self._reached[tool] = max(self._reached.get(tool, write.order), write.order)
+            write.used_seq = record.seq
+        elif "overrides" in facts or record.type == "tool.started":
+            self._tools_run.add(facts.get("overrides", record.tool))
 
     def _learn(self, write: KnownWrite) -> None:
         facts = write.facts
@@ -107,8 +118,8 @@ class Inheritance:
             for fingerprint in facts.get("fps", ()):
                 self._by_fingerprint[fingerprint].append(write)
         may_have_acted = facts["ending"] == "unsettled" and not facts.get("delegates")
-        if write.is_later and (facts["ending"] == "done" or may_have_acted):
-            self._later[facts.get("tool")].append(write)
+        if facts["ending"] == "done" or may_have_acted:
+            self._by_tool[facts.get("tool")].append(write)
 
     def _standing(self, writes: Iterable[KnownWrite]) -> list[KnownWrite]:
         """Without those that later news has replaced. The oldest first."""
@@ -121,31 +132,49 @@ class Inheritance:
         return sorted(standing, key=lambda each: each.order)
 
     def judge(
-        self, tool: str, effect: Effect, fingerprints: Iterable[str], *, was_made_since: bool
+        self, tool: str, effect: Effect, fingerprints: Sequence[str], *, was_made_since: bool
     ) -> Verdict | None:
         """None if the call may run. `was_made_since`: its run has itself made an equal write."""
         equal = self._standing({each for one in fingerprints for each in self._by_fingerprint.get(one, ())})
         unused = [each for each in equal if not each.used_seq]
-        if verdict := self._answer(tool, [each for each in unused if each.facts["ending"] == "done"]):
-            return verdict
+        if answers := self._answers(unused):
+            return self._unless_overtaken("answer", answers, tool, fingerprints)
         if unsettled := next((each for each in unused if each.facts["ending"] == "unsettled"), None):
-            can_resend = effect == "idempotent_write" and unsettled.facts.get("operation_id")
-            return Verdict("resend" if can_resend else "unproven", unsettled)
+            if effect == "idempotent_write" and unsettled.facts.get("operation_id"):
+                return self._unless_overtaken("resend", [unsettled], tool, fingerprints)
+            return Verdict("unproven", unsettled)
         once_only = [each for each in equal if not each.facts.get("repeatable")]
         if once_only and not was_made_since:
-            is_certain = once_only[-1].facts["ending"] in ("done", "answered")
-            return Verdict("same" if is_certain else "unproven", once_only[-1])
+            if once_only[-1].facts["ending"] in ("done", "answered"):
+                return self._unless_overtaken("same", once_only[-1:], tool, fingerprints)
+            return Verdict("unproven", once_only[-1])
         # The model has not heard of such a write, or only just now.
         unheard = self._standing(
-            each for each in self._later.get(tool, ()) if not 0 < each.used_seq < self._request_seq
+            each
+            for each in self._by_tool.get(tool, ())
+            if each.is_later and not 0 < each.used_seq < self._request_seq
         )
         return Verdict("other", min(unheard, key=lambda each: bool(each.used_seq))) if unheard else None
 
-    def _answer(self, tool: str, done: list[KnownWrite]) -> Verdict | None:
+    def _answers(self, unused: list[KnownWrite]) -> list[KnownWrite]:
+        done = [each for each in unused if each.facts["ending"] == "done"]
         retried = [each for each in done if each.facts["bearing"] == "retry" and not self._request_seq]
-        answers = [each for each in done if each.is_later] or retried
-        # Basic, pro and basic again: the first result no longer says what the value is.
-        reached = self._reached.get(tool, (0, 0)) if sets_a_value(tool) else (0, 0)
-        if current := next((each for each in answers if each.order > reached), None):
-            return Verdict("answer", current)
-        return Verdict("overtaken", answers[-1]) if answers else None
+        return [each for each in done if each.is_later] or retried
+
+    def _unless_overtaken(
+        self,
+        action: Literal["answer", "resend", "same"],
+        equal: list[KnownWrite],
+        tool: str,
+        fingerprints: Sequence[str],
+    ) -> Verdict:
+        """After basic and then pro, the result of basic no longer says what the value is."""
+        if not can_be_overwritten(tool):
+            return Verdict(action, equal[0])
+        if tool in self._tools_run:
+            return Verdict("overtaken", equal[-1])
+        others = self._standing(
+            each for each in self._by_tool[tool] if set(fingerprints).isdisjoint(each.facts.get("fps", ()))
+        )
+        current = [each for each in equal if not others or each.order > others[-1].order]
+        return Verdict(action, current[0]) if current else Verdict("overtaken", equal[-1], others[-1])

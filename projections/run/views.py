@@ -62,6 +62,14 @@ class EarlierWrite(WriteRef):
     fork_id: str
     seq: int = Field(description="The `write.known` of that fork which holds its arguments and result.")
     until: int = Field(description="The newest `write.known` that the question covers.")
+    overtaken_seq: int | None = Field(
+        default=None, description="The `write.known` of a newer write that may have undone it."
+    )
+
+    @property
+    def known_seqs(self) -> list[int]:
+        """What a person must be shown, the oldest first."""
+        return [self.seq, self.overtaken_seq] if self.overtaken_seq else [self.seq]
 
 
 class ForkRequest(Frozen):

@@ -256,3 +256,18 @@ def test_an_async_store_forks(till, db):
             return await store.fork("r", new_id="f")
 
     assert asyncio.run(fork()).model_dump() == {"run_id": "f", "forked_from": "r", "before_step": 1}
+
+
+def test_children_that_start_at_once_and_wake_their_parent_do_not_deadlock(till, store):
+    asked = asks("delegate", task="Pay.")
+    [call] = asked.tool_calls
+    till.declared = {"delegate": {"needs_approval": True}}
+    till.start(asked)
+    parent = {"run_id": "r", "step": 0, "tool_call_id": call["id"]}
+    opening = [
+        {"type": "run.started", "data": {"parent": parent}},
+        {"type": "message.added", "data": {"role": "user", "content": "Pay."}},
+    ]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda number: store.append(f"child-{number}", opening), range(8)))
+    assert [run.seq for run in store.runs(parent_id="r")] == [2] * 8

@@ -3,6 +3,7 @@
 import pytest
 
 from firstcause import Failed, Refused, Reply
+from firstcause.projections.run.inheritance import can_be_overwritten
 from tests.support.agents import ServiceError
 from tests.support.forking import Till, asks, refund
 
@@ -108,18 +109,53 @@ def test_each_write_of_a_repeatable_tool_answers_one_call(store):
     )
 
 
-def test_a_value_that_was_set_back_and_forth_is_inherited_only_in_order(till, store):
-    plans = ["basic", "pro", "basic"]
-    till.start(*(asks("set_plan", plan=plan) for plan in plans))
+def plans(*names):
+    return [asks("set_plan", plan=name) for name in names]
+
+
+def shown(store, waiting):
+    known = {each.seq: each for each in store.events(waiting.earlier.fork_id, type="write.known")}
+    return [known[seq].data["arguments"]["plan"] for seq in waiting.earlier.known_seqs]
+
+
+@pytest.mark.parametrize("effect", ["write", "idempotent_write"])
+def test_a_value_that_was_set_again_since_waits_for_a_person_who_sees_both_writes(store, effect):
+    till = Till(store, set_plan={"effect": effect})
+    till.start(*plans("basic", "pro"))
     store.fork("r", 0, "f")
-    assert till.resume("f", *(asks("set_plan", plan=plan) for plan in plans)) == "done"
-    assert (till.model.results, till.made) == (["receipt-1", "receipt-2", "receipt-3"], plans)
-    store.fork("r", 0, "g")
-    waiting = till.resume("g", *(asks("set_plan", plan=plan) for plan in ("basic", "basic", "pro")))
-    assert waiting.earlier.why == "overtaken"
-    till.approve("g", waiting)
-    till.resume("g")
-    assert (till.made[-1], len(set(till.operation_ids))) == ("pro", 4)
+    waiting = till.resume("f", *plans("basic"))
+    assert (waiting.earlier.why, shown(store, waiting)) == ("overtaken", ["basic", "pro"])
+    till.approve("f", waiting)
+    waiting = till.resume("f", *plans("pro"))
+    assert (waiting.earlier.why, till.made) == ("overtaken", ["basic", "pro", "basic"])
+    till.approve("f", waiting)
+    assert (till.resume("f"), till.made[-1], len(set(till.operation_ids))) == ("done", "pro", 4)
+
+
+def test_the_value_that_was_set_last_is_inherited(till, store):
+    till.start(*plans("basic", "pro", "basic"))
+    store.fork("r", 0, "f")
+    assert (till.resume("f", *plans("basic")), till.model.results) == ("done", ["receipt-3"])
+    assert len(till.made) == 3
+
+
+def test_a_value_is_also_overtaken_by_a_write_that_the_history_shows(till, store):
+    till.start(*plans("basic"))
+    store.fork("r", 0, "f")
+    till.approve("f", till.resume("f", *plans("pro")))
+    till.resume("f")
+    store.fork("f", 1, "g")
+    assert shown(store, till.resume("g", *plans("basic"))) == ["basic", "pro"]
+
+
+@pytest.mark.parametrize("tool", ["set_plan", "Write", "write_file", "mcp__crm__update_contact", "putObject"])
+def test_a_name_tells_that_a_write_can_be_undone_by_the_next(tool):
+    assert can_be_overwritten(tool)
+
+
+@pytest.mark.parametrize("tool", ["refund", "settle_invoice", "exchange_items", "credit", "dispatch"])
+def test_the_writes_of_other_tools_add_up(tool):
+    assert not can_be_overwritten(tool)
 
 
 def test_no_approval_is_inherited_and_none_is_needed_for_a_write_that_will_not_run(store):
@@ -233,3 +269,12 @@ def test_a_late_result_of_a_write_that_the_fork_has_made_too_is_put_before_a_per
     store.receipt("r", "lost", "applied")
     assert list(store.runs(needs_person=True)) == []
     assert len(list(store.events("f", type="write.known"))) == 1
+
+
+def test_a_late_result_leaves_no_digest_of_its_arguments_in_an_erased_fork(till, store):
+    report = lose_a_worker_in_a_write(store)
+    till.resume("f")
+    store.erase("f", reason="asked")
+    report()
+    [known] = store.events("f", type="write.known")
+    assert (known.data, known.facts["fps"]) == ({}, [])

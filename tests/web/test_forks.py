@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 from tests.support.forking import Till, asks, refund
 
 
@@ -22,3 +24,18 @@ def test_a_run_is_retried_from_a_step_and_its_family_is_linked(runs, person):
     assert "inherited" in page.text and "copied from r" in page.text
     assert "The earlier write" in page.text and "It returned: receipt-1" in page.text
     assert not person("auditor").get("/ui/run?id=r").links("/ui/fork")
+
+
+def test_a_retry_in_the_browser_ends_in_a_question_that_shows_both_writes(open_page, runs):
+    till = Till(runs)
+    till.start(refund(), asks("set_plan", plan="basic"), asks("set_plan", plan="pro"))
+    page = open_page("/ui/run?id=r")
+    page.get_by_role("link", name="Retry from here").first.click()
+    page.get_by_label("Reason").fill("a newer model")
+    page.get_by_role("button", name="Retry from step 0").click()
+    expect(page.locator("main")).to_contain_text("forked by dana before step 0")
+    till.resume(runs.run("r").forked_to, refund(), asks("set_plan", plan="basic"))
+    page.reload()
+    for title, plan in (("The earlier write", "basic"), ("A newer write", "pro")):
+        expect(page.locator(f"h3:has-text('{title}') + pre")).to_contain_text(plan)
+    assert till.made == [("A", 5), "basic", "pro"]

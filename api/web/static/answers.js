@@ -82,7 +82,7 @@ function countPicked() {
 }
 
 addEventListener("submit", (event) => {
-  if (!event.target.matches(".ask .answer")) return;
+  if (!event.target.matches(".ask .answer:not([data-leaves-page])")) return;
   event.preventDefault();
   send(event.target, event.submitter.value);
 });
