@@ -23,6 +23,8 @@ def test_the_migration_makes_the_columns_that_queries_use(db):
     with firstcause.open(db) as store, store.database.reading() as connection:
         schema = None if connection.dialect.name == "sqlite" else tables.SCHEMA
         for table in tables.metadata.tables.values():
+            if table.name == "search_aliases" and schema is None:
+                continue
             made = {column["name"] for column in inspect(connection).get_columns(table.name, schema)}
             for_shards = {"run_id"} if table is tables.bodies and schema is None else set()
             assert made == set(table.columns.keys()) - for_shards

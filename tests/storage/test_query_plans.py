@@ -73,7 +73,7 @@ def plan_of_second_page(store, read_page, query):
     after = read_page(query, None, 1).next
     assert after is not None
     sent = sent_by(store, lambda: read_page(query, after, 1))
-    in_blocks = "DISTINCT" in sent[-1][0]
+    in_blocks = "SELECT DISTINCT" in sent[-1][0]
     plans = [plan_of(store, *each) for each in sent[-1 - in_blocks :]]
     assert not re.search(r"SCAN |Seq Scan|Sort|TEMP B-TREE", plans[0]), plans[0]
     if in_blocks:

@@ -1,5 +1,6 @@
 """What each provider documents of a request's history, checked with its SDK's types and by rule."""
 
+import base64
 import json
 import re
 from collections.abc import Iterator
@@ -30,11 +31,16 @@ def _exhaust(value):
             _exhaust(item)
 
 
+def _as_base64(data):
+    """As boto3 sends bytes."""
+    return base64.b64encode(data).decode()
+
+
 def check(transcript, format):
     """Asserts that the provider would take the transcript. Returns each call's result, in order."""
     items = transcript[{"openai-responses": "input", "gemini": "contents"}.get(format, "messages")]
     if format == "bedrock":
-        return _bedrock(json.loads(json.dumps(transcript, allow_nan=False)))
+        return _bedrock(json.loads(json.dumps(transcript, allow_nan=False, default=_as_base64)))
     _exhaust(_sdk_type(format).validate_python(json.loads(json.dumps(items, allow_nan=False))))
     return {"openai": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}[
         format
