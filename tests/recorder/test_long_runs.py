@@ -176,7 +176,8 @@ def test_any_result_is_cut_in_a_form_that_each_provider_takes(quick, result, by)
         check(transcript, format)
         assert "cut off here, after 20 of" in str(transcript)
         assert str(transcript).count("xxxxx") <= 4
-        assert ("aGk=" in str(transcript)) == isinstance(result, list)
+        image = "b'hi'" if format == "bedrock" else "aGk="
+        assert (image in str(transcript)) == isinstance(result, list)
 
 
 def test_a_limit_that_could_not_hold_is_refused(quick):
