@@ -302,9 +302,9 @@ def conditions(
         yield runs.c.undecided == literal_column("0")  # spelt as in the index `runs_unsettled`
     for name, value in query.labels.items():
         same_run = (labels.c.run_id == runs.c.run_id, labels.c.run_no == runs.c.run_no)
-        yield exists().where(*same_run, labels.c.digest == label_digest(tenant, name, value))
+        yield _for_each_run(exists().where(*same_run, labels.c.digest == label_digest(tenant, name, value)))
     if query.category is not None:
-        yield _has_event(tenant, "category", query.category)
+        yield _for_each_run(_has_event(tenant, "category", query.category))
     if query.tool is not None:
         call = requested_calls.c
         was_requested = exists().where(
@@ -323,6 +323,11 @@ def conditions(
             ~entry.recovered,
         )
         yield or_(is_saved & ~_is_among(list(newer)), _is_among([no for no, has in newer.items() if has]))
+
+
+def _for_each_run(has_row: ColumnElement[bool]) -> ColumnElement[bool]:
+    """PostgreSQL makes a bare EXISTS a join, and may then read every match to find the first page."""
+    return has_row.is_(True)
 
 
 def _is_among(run_nos: list[int]) -> ColumnElement[bool]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from itertools import repeat
 
 from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE, CallIds
 from firstcause.projections.providers.deltas import joined, merge
@@ -16,6 +17,7 @@ MAX_ID_LENGTH = 40
 _BY_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix|vox)tral", re.IGNORECASE)
 _BY_OPENAI_OR_ANTHROPIC = re.compile(r"gpt|claude|\bo\d", re.IGNORECASE)
 _ON_GOOGLES_OWN_SERVER = re.compile(r"(models/)?gemini-")
+_CLAUDES_ID = re.compile(rf"(?!.*{SIGNATURE_IN_ID})[a-zA-Z0-9_-]{{1,{MAX_ID_LENGTH}}}")
 _MISTRALS_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRALS_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "prefix")
 # OpenRouter's and LiteLLM's lists of reasoning, and the kinds of block in them that come in fragments.
@@ -57,9 +59,15 @@ def messages_for(model: str, vendor: str | None, messages: list[Block]) -> list[
         return _for_mistral(messages)
     if _ON_GOOGLES_OWN_SERVER.match(model):
         return [_signed(_without_thinking(message)) for message in messages]
-    if _BY_OPENAI_OR_ANTHROPIC.search(model):
+    if not _BY_OPENAI_OR_ANTHROPIC.search(model):
+        return messages
+    # This runs at every step and mostly finds nothing to change, so it looks without a loop of its own.
+    ids = list(filter(None, map(dict.get, messages, repeat("tool_call_id"))))
+    if SIGNATURE_IN_ID in " ".join(ids) or list in map(type, map(dict.get, messages, repeat("content"))):
         messages = [_with_ids(_without_thinking(message), without_signature) for message in messages]
-    return _for_claude(messages) if "claude" in model.lower() else messages
+    if "claude" not in model.lower() or (len(set(ids)) == len(ids) and all(map(_CLAUDES_ID.fullmatch, ids))):
+        return messages
+    return _for_claude(messages)
 
 
 def _for_claude(messages: list[Block]) -> list[Block]:
