@@ -188,13 +188,13 @@ def _words(event: Event, limit: int | None) -> str:
             )
         case "run.superseded":
             return _joined(f"closed{by}, as the fork {data.get('fork_id')} took its place", quote("reason"))
-        case "write.known":
+        case "write.known" if "ending" in data:
             run_id, step, _ = event.facts["of"]
             made = call_words(data.get("tool"), data.get("arguments"), limit)
             return _joined(
                 f"{made} {_ENDINGS.get(data['ending'])} in run {run_id}, step {step}", quote("result")
             )
-        case "write.inherited":
+        case "write.inherited" if "uses" in event.facts:
             return _joined(
                 f"{tool} did not run, and inherited its result from run {event.facts['uses'][0]}",
                 quote("result"),
