@@ -1,4 +1,5 @@
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -14,38 +15,56 @@ import pytest
 
 from tests.support import pages
 from tests.support.programs import require_program
+from tests.support.providers import Turn, provider
 from tests.support.releases import RELEASES, unpack
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 UNRUN_SPELLINGS = {"bash", "console", "py", "pycon", "python3", "shell", "zsh"}
 
 
 def name_of(page):
-    return page.name
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
+def refund_model(request):
+    """The model behind OpenAI's client in the examples. It makes the refund that a user's message names."""
+    history = request.get("messages") or request["input"]
+    if history[-1].get("role") != "user":
+        return Turn("Order A-1 is refunded.")
+    if asked := re.search(r"Refund order (\S+): (\d+) cents", str(history[-1]["content"])):
+        cents = int(asked[2]) // (2 if "half" in str(history[0]["content"]) else 1)
+        return Turn(tool="refund", arguments=json.dumps({"order_id": asked[1], "cents": cents}))
+    return Turn("You are welcome.")
 
 
 def run_examples(page, tmp_path, root=ROOT):
-    """The exit status and output of a page's examples. Whatever they leave running is ended."""
+    """The exit status and output of a page's examples. Whatever they leave running is ended.
+
+    They begin in a folder with `examples`, and with the files that the README has its reader save.
+    """
     scratch, log = tmp_path / "scratch", tmp_path / "output"
     shutil.copytree(root / "examples", scratch / "examples")
+    for block in pages.blocks(root / "README.md"):
+        if block.file_name:
+            (scratch / block.file_name).write_text(block.code, encoding="utf-8")
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    with log.open("wb") as output:
+    with log.open("wb") as output, provider(refund_model) as model:
         reader = subprocess.Popen(
             [sys.executable, "-u", pages.__file__, page],
             cwd=scratch,
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": path, "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none"},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
-    try:
-        with suppress(subprocess.TimeoutExpired):
-            reader.wait(timeout=180)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(reader.pid, signal.SIGKILL)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                reader.wait(timeout=180)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(reader.pid, signal.SIGKILL)
     return reader.wait(), log.read_text(errors="replace")
 
 
@@ -126,6 +145,13 @@ def test_examples_run_in_order_and_carry_their_state_along(tmp_path):
     )
     status, output = run_examples(page, tmp_path)
     assert (status, output.splitlines()[-1]) == (0, "abc")
+
+
+def test_a_block_that_names_its_file_is_saved_and_not_run(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\n# saved.py\nprint('ran', __name__)\n```\n```python\nimport saved\n```\n")
+    status, output = run_examples(page, tmp_path)
+    assert (status, re.findall("^ran .*", output, re.MULTILINE)) == (0, ["ran saved"])
 
 
 @pytest.mark.parametrize("example", ["```sh\nfalse\ntrue\n```", "```python\n1 / 0\n```"])

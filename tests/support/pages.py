@@ -1,6 +1,11 @@
-"""Read a Markdown page, and run its examples as a reader would: `python pages.py PAGE`."""
+"""Read a Markdown page, and run its examples as a reader would: `python pages.py PAGE`.
 
+A block whose first line is a comment with a file's name is saved under that name, and not run.
+"""
+
+import importlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -19,6 +24,11 @@ class Block(NamedTuple):
     line: int
     code: str
 
+    @property
+    def file_name(self) -> str | None:
+        named = re.match(r"# (\w+\.(?:py|toml))\n", self.code)
+        return named and named[1]
+
 
 def parse(page: Path) -> list[Token]:
     return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
@@ -29,7 +39,7 @@ def blocks(page: Path) -> list[Block]:
 
 
 def examples(page: Path) -> list[Block]:
-    return [block for block in blocks(page) if block.language in ("python", "sh")]
+    return [block for block in blocks(page) if block.language in ("python", "sh") or block.file_name]
 
 
 def run_in_shell(shell: subprocess.Popen[str], code: str) -> None:
@@ -56,7 +66,10 @@ def run(page: Path) -> None:
     for block in examples(page):
         print(f"--- {page.name}:{block.line}", flush=True)
         code = "\n" * block.line + block.code  # so that errors give the page's line numbers
-        if block.language == "python":
+        if block.file_name:
+            Path(block.file_name).write_text(block.code, encoding="utf-8")
+            importlib.invalidate_caches()
+        elif block.language == "python":
             exec(compile(code, page, "exec"), vars(main))
         else:
             run_in_shell(shell, code)

@@ -22,7 +22,7 @@ CONVERSE_REASONING = [
 class Turn:
     text: str = ""
     arguments: str | None = None
-    """With these, the model calls `pay`."""
+    """With these, the model calls its tool."""
     cut_off: bool = False
     status: int = 200
     then: str | None = None
@@ -39,6 +39,7 @@ class Turn:
     """In place of the usual one. Bedrock's has its name under `__type`."""
     deltas: list | None = None
     """What a chat stream sends, in place of the text and the call."""
+    tool: str = "pay"
 
 
 def halves(text):
@@ -58,9 +59,9 @@ def chat(turn):
 
     rest = []
     if turn.arguments:
-        made = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": turn.arguments}}
+        made = {"id": "c1", "type": "function", "function": {"name": turn.tool, "arguments": turn.arguments}}
         message["tool_calls"] = [made]
-        rest = [chunk(tool_calls=[made | {"index": 0, "function": {"name": "pay", "arguments": ""}}])]
+        rest = [chunk(tool_calls=[made | {"index": 0, "function": {"name": turn.tool, "arguments": ""}}])]
         rest += [
             chunk(tool_calls=[{"index": 0, "function": {"arguments": p}}]) for p in halves(turn.arguments)
         ]
@@ -87,7 +88,7 @@ def responses(turn):
         "type": "function_call",
         "id": "fc_1",
         "call_id": "c1",
-        "name": "pay",
+        "name": turn.tool,
         "arguments": turn.arguments,
     }
     finish = turn.finish or ("max_output_tokens" if turn.cut_off else "completed")
@@ -145,7 +146,7 @@ def messages(turn):
     )
     rest = []
     if turn.arguments:
-        use = {"type": "tool_use", "id": "c1", "name": "pay", "input": {}}
+        use = {"type": "tool_use", "id": "c1", "name": turn.tool, "input": {}}
         content.append(use | {"input": json.loads(turn.arguments)})
         rest = block(
             2, use, *({"type": "input_json_delta", "partial_json": p} for p in halves(turn.arguments))
@@ -178,7 +179,7 @@ def contents(turn):
     thought = {"text": THOUGHT["thinking"], "thought": True}
     made = []
     if turn.arguments:
-        call = {"name": "pay", "args": json.loads(turn.arguments)}
+        call = {"name": turn.tool, "args": json.loads(turn.arguments)}
         made = [{"functionCall": call, "thoughtSignature": SIGNED_BYTES}]
 
     def response(*parts, **more):
@@ -217,7 +218,7 @@ def converse(turn):
     first += block(2, *({"text": piece} for piece in halves(turn.text)))
     rest = []
     if turn.arguments:
-        use = {"toolUseId": "tooluse_1", "name": "pay"}
+        use = {"toolUseId": "tooluse_1", "name": turn.tool}
         content.append({"toolUse": use | {"input": json.loads(turn.arguments)}})
         rest = [{"contentBlockStart": {"contentBlockIndex": 3, "start": {"toolUse": use}}}]
         rest += block(3, *({"toolUse": {"input": piece}} for piece in halves(turn.arguments)))
@@ -267,7 +268,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        turn = self.server.turns.pop(0)
+        turn = self.server.answer(request) if self.server.answer else self.server.turns.pop(0)
         method = self.path.partition("?")[0].replace(":", "/").rpartition("/")[2]
         api = _APIS[method]
         whole, first, rest = api(turn)
@@ -300,10 +301,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def provider():
-    """Has `url`, `turns` to fill, the `requests` that came, and `hung_up` for a client that left a stream."""
+def provider(answer=None):
+    """Has `url`, `turns` to fill, the `requests` that came, and `hung_up` for a client that left a stream.
+
+    `answer(request)` gives each turn in place of `turns`.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
+        server.answer = answer
         server.turns, server.requests, server.hung_up = [], [], threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
