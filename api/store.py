@@ -110,16 +110,21 @@ class Store(ABC):
     def resume(
         self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[Options]
     ) -> Run:
-        """Records the decisions and holds the run, or refuses and stores none of them."""
+        """Holds a run that exists, even a cancelled one.
+
+        The `decisions` are recorded first. If the run cannot go on with them, none of them is stored.
+        `take_over` does not wait for the lease of a worker that is known to be dead.
+        """
         return Run(Opener(self, run_id, options, known=Options).resume(decisions, take_over))
 
     def start_or_resume(
         self, run_id: str, decisions: Decisions = (), take_over: bool = False, **options: Unpack[StartOptions]
     ) -> Run:
-        """Safe to call any number of times: without its id, `message` counts only when the run begins.
+        """Starts the run if it is new, and otherwise resumes it.
 
-        Raises `Paused` while the run waits for a decision, and `Cancelled` until a cancellation is undone.
-        A completed run comes back with nothing to do.
+        It is safe to call any number of times. `system`, and a `message` without its id, count only when the
+        run begins. Raises `Paused` while the run waits for a decision, and `Cancelled` until a cancellation
+        is undone. A completed run comes back with `was_complete` set and nothing to do.
         """
         return Run(Opener(self, run_id, options).start_or_resume(decisions, take_over))
 
@@ -136,7 +141,7 @@ class Store(ABC):
         labels: Mapping[Name, str | int | float | bool] | None = None,
         budget: Budget | None = None,
     ) -> Event:
-        """Stores a user's message, to be answered in its turn. With `agent`, starts the run if need be.
+        """Stores a user's message for a worker to answer. With `agent`, starts the run if need be.
 
         A known `message_id` stores nothing. `labels` and `budget` count only at the start.
         """
@@ -145,9 +150,9 @@ class Store(ABC):
         )
 
     def wait(self, run_id: str, timeout: float | None = None) -> State:
-        """The state, with `output`, once every message is answered or the run needs a person or has stopped.
+        """Waits until every message is answered, or the run needs a person or has stopped.
 
-        Raises `TimeoutError` after `timeout` seconds.
+        Returns the state, with the last answer in `output`. Raises `TimeoutError` after `timeout` seconds.
         """
         looks = chats.looks(self, run_id, timeout)
         while not isinstance(seen := next(looks), State):
@@ -162,7 +167,7 @@ class Store(ABC):
     @operation("GET /v1/backlog", "read", "reading", route_name="get_backlog")
     @abstractmethod
     def backlog(self) -> Backlog:
-        """How much waits for workers and for people."""
+        """Counts the runs that wait for a worker, and the calls that wait for a person."""
 
     # Appending
 
@@ -270,7 +275,11 @@ class Store(ABC):
         type: str | None = None,
         **more: Any,
     ) -> Iterator[Event]:
-        """The events that match, lazily and in order. `more` takes the other fields of `EventQuery`."""
+        """Iterates over the events that match.
+
+        `more` takes the other fields of `EventQuery`. Each page walks the index of the most selective filter,
+        so two common filters that rarely meet can be slow.
+        """
         query = checked(
             EventQuery,
             run_id=run_id,
@@ -288,7 +297,7 @@ class Store(ABC):
         """The runs that match, oldest first."""
 
     def runs(self, status: Status | None = None, **more: Any) -> Iterator[RunSummary]:
-        """The runs that match, lazily and oldest first. `more` takes the other fields of `RunQuery`."""
+        """Iterates over the runs that match, oldest first. `more` takes the other fields of `RunQuery`."""
         query = checked(RunQuery, status=status, **more)
         return each_item(lambda after: self.run_page(query, after))
 
@@ -298,9 +307,10 @@ class Store(ABC):
         """The events whose masked messages, arguments, results or errors hold the text."""
 
     def search(self, text: str, *, on_progress: OnProgress | None = None, **filters: Any) -> Iterator[Hit]:
-        """The events that hold the text, lazily. The filters are those of `runs`, and of `SearchQuery`.
+        """Iterates over the events that contain the text.
 
-        `on_progress` is told how far the index has come, while it has much to catch up with.
+        The filters are those of `runs`, and of `SearchQuery`. `on_progress` is told how far the index has
+        come, while it has much to catch up with.
         """
         query = checked(SearchQuery, text=text, **filters)
 
@@ -315,24 +325,33 @@ class Store(ABC):
     @operation("GET /v1/runs/{run_id}", "read", "reading", route_name="get_run")
     @abstractmethod
     def run(self, run_id: str) -> RunSummary:
-        """The run as `runs` lists it."""
+        """Returns one run's summary, as `runs` lists it."""
 
     @operation("GET /v1/runs/{run_id}/state", "read", "reading", route_name="get_state")
     @abstractmethod
     def state(self, run_id: str, at_seq: int | None = None) -> State:
-        """The run's state now, or just after the event `at_seq`, with what a worker must do next."""
+        """Returns the run's state, and what a worker must do next. With `at_seq`, just after that event."""
 
     @operation("GET /v1/runs/{run_id}/calls/{tool_call_id}", "read", "reading", route_name="get_call")
     @abstractmethod
     def call(self, run_id: str, tool_call_id: str, step: int | None = None) -> CallState:
-        """Where one tool call stands. Without `step`, the newest call with that id."""
+        """Returns the state of one tool call. Without `step`, the newest call with that id is meant."""
 
     @operation("GET /v1/runs/{run_id}/transcript", "read", "reading", route_name="get_transcript")
     @abstractmethod
     def transcript(
         self, run_id: str, format: Format = "openai", *, last_steps: int | None = None
     ) -> dict[str, Any]:
-        """The request fields that hold the run's history, ready to send."""
+        """Returns the run's history as the fields of a model request.
+
+        Each call is followed by exactly one result. That is the first of these that the log holds: a success,
+        even a late one; an `applied` receipt; a supplied result or a rejection; the newest attempt's failure.
+        Without any, it says that the call was interrupted or has not run. While any attempt of a write may
+        have taken effect, it says that too. A result with no call, and partial output, are left out.
+
+        `last_steps` keeps that many whole steps, every system message, any summary, and what the user last
+        said before those steps. An erased run is refused as `not_found`.
+        """
 
     # What a person can tell a run. A remote store appends these as events, whose ids make a resend safe.
 
@@ -350,9 +369,10 @@ class Store(ABC):
         reason: str | None = None,
         seen_seq: int | None = None,
     ) -> Event:
-        """Approves, rejects or answers one call. With `seen_seq`, only as the call stood at that event.
+        """Approves or rejects a call, or supplies its result.
 
-        An approval with `arguments` runs the call with those in place of the model's.
+        An approval with `arguments` runs the call with those in place of the model's. With `seen_seq`, the
+        decision is refused if the call has changed since that event.
         """
         data = present(decision=decision, actor=actor, reason=reason, seen_seq=seen_seq, result=result)
         data |= present(arguments=arguments)
@@ -370,7 +390,7 @@ class Store(ABC):
         actor: Name | None = None,
         reason: str | None = None,
     ) -> Event:
-        """Takes back an approval or a `not_applied` that no attempt has used, so the call waits again."""
+        """Takes back an unused approval or `not_applied` receipt. The call then waits again."""
         data = present(actor=actor, reason=reason)
         return self._append_one(run_id, "decision.withdrawn", data, tool_call_id=tool_call_id, step=step)
 
@@ -393,7 +413,7 @@ class Store(ABC):
         actor: Name | None = None,
         reason: str | None = None,
     ) -> Event:
-        """Settles a write of unknown outcome by what a person found at the service.
+        """Records whether a write of unknown outcome took effect, as a person found at the service.
 
         `applied` for a write that took effect twice says that a person has seen to it.
         """
@@ -402,7 +422,7 @@ class Store(ABC):
 
     @operation("POST /v1/runs/{run_id}/cancel", "intervene", "people", request="Cancellation")
     def cancel(self, run_id: str, reason: str = "user", *, actor: Name | None = None) -> Event:
-        """Stops the run and the open runs below it, and voids the approvals that no attempt has used."""
+        """Stops the run and its children. It voids the approvals that no attempt has used."""
         return self._append_one(run_id, "run.cancelled", present(reason=reason, actor=actor))
 
     @operation("POST /v1/runs/{run_id}/reopen", "intervene", "people", request=RunReopenedData)
@@ -415,7 +435,10 @@ class Store(ABC):
         deadline: datetime | timedelta | str | None = None,
         budget: Budget | None = None,
     ) -> Event:
-        """Lets a cancelled, failed or halted run go on, and the runs cancelled with it. It runs nothing."""
+        """Lets a cancelled, failed or halted run go on.
+
+        The children that were cancelled with it are reopened too. It runs nothing.
+        """
         said = present(actor=actor, reason=reason)
         reopened = self._append_one(
             run_id, "run.reopened", said | present(deadline=moment_of(deadline), budget=budget)
@@ -468,9 +491,10 @@ class Store(ABC):
         actor: str | None = None,
         reason: str | None = None,
     ) -> Fork:
-        """Starts a new run with the history before a step, ready to resume, and closes this one for good.
+        """Starts a new run from before a step, and closes this one for good.
 
-        The fork knows the writes that were made, and repeats none unasked. `system` replaces the prompt.
+        The fork is ready to resume. It knows the writes that were made, and repeats none unasked. `system`
+        replaces the prompt.
         """
         given = present(before_step=before_step, new_id=new_id, actor=actor, reason=reason)
         return self.fork_run(run_id, checked(ForkRequest, system=json_safe(system), **given))
@@ -480,7 +504,7 @@ class Store(ABC):
     @operation("GET /v1/runs/{run_id}/causes", "read", "causes", route_name="get_causes")
     @abstractmethod
     def causes(self, run_id: str) -> Causes:
-        """The run's errors, each with what it follows from, and the first cause among them."""
+        """Returns the run's errors, their links and the first cause."""
 
     @operation("GET /v1/causes", "read", "causes", route_name="list_first_causes")
     @abstractmethod
@@ -500,23 +524,23 @@ class Store(ABC):
         """Runs, and runs with a first cause, over time."""
 
     def first_causes(self, /, *, limit: int = LISTED, **filters: Any) -> list[CauseGroup]:
-        """First causes across runs, most runs first. The filters are those of `CauseQuery`."""
+        """Groups first causes across runs, most runs first. The filters are those of `CauseQuery`."""
         return self.cause_groups(checked(CauseQuery, **filters), limit)
 
     def cause_runs(
         self, /, fingerprint: str, *, after: str | None = None, limit: int = LISTED, **filters: Any
     ) -> Page[CauseRun]:
-        """The runs of one group, newest first. The filters are those of `CauseRunQuery`."""
+        """Lists the runs of one such group, newest first. The filters are those of `CauseRunQuery`."""
         return self.cause_run_page(checked(CauseRunQuery, fingerprint=fingerprint, **filters), after, limit)
 
     def cause_chart(self, /, **filters: Any) -> list[CauseBucket]:
-        """Runs, and runs with a first cause, over time. The filters are those of `ChartQuery`."""
+        """Counts runs, and those with a first cause, over time. The filters are those of `ChartQuery`."""
         return self.cause_buckets(checked(ChartQuery, **filters))
 
     @operation("GET /v1/runs/{run_id}/diff", "read", "causes", route_name="get_diff")
     @abstractmethod
     def diff(self, run_id: str, other_id: Name) -> Diff:
-        """The two runs' calls, aligned and masked, with the first call and the first write that differ."""
+        """Lines up two runs' calls, and names the first call and write that differ. Content is masked."""
 
     # Usage and cost
 
@@ -526,13 +550,16 @@ class Store(ABC):
         """Model requests, their tokens and their cost, in order of time and then the dearest first."""
 
     def usage(self, /, by: Sequence[str] = (), **filters: Any) -> list[UsageRow]:
-        """Requests, tokens and cost, as in `by=["day", "label:team"]`. The filters are `UsageQuery`'s."""
+        """Totals requests, tokens and cost across runs.
+
+        Rows are grouped as in `by=["day", "label:team"]`. The filters are those of `UsageQuery`.
+        """
         return self.usage_rows(checked(UsageQuery, by=[by] if isinstance(by, str) else by, **filters))
 
     @operation("GET /v1/runs/{run_id}/usage", "read", "usage", route_name="get_run_usage")
     @abstractmethod
     def run_usage(self, run_id: str) -> RunUsage:
-        """What the run used and cost: step by step, in all, and with the runs below it."""
+        """Totals one run's tokens and cost. It gives them by step, in all, and with the run's children."""
 
     # The feed
 
@@ -545,9 +572,10 @@ class Store(ABC):
     def tail(
         self, run_id: str | None = None, *, after: str | None = None, follow: bool = True, **filters: Any
     ) -> Tail:
-        """Every committed event once, in each run's order. The filters are those of `FeedQuery`.
+        """Follows every event as it is committed. Each comes once, in its run's order.
 
-        Starts at the tenant's first event, after an event's `cursor`, or with `after="now"` at this call.
+        Starts at the tenant's first event, after an event's `cursor`, or with `after="now"` at this call. The
+        filters are those of `FeedQuery`.
         """
         query = checked(FeedQuery, run_id=run_id, **filters)
         return Tail(lambda place: self.feed_page(query, place), after, follow)
@@ -560,7 +588,12 @@ class Store(ABC):
         """Reports of progress, and last the result."""
 
     def verify(self, seal: SealOrPath | None = None, on_progress: OnProgress | None = None) -> Verification:
-        """Rechecks every chain, body and projection, and with a seal, that no sealed history has changed."""
+        """Checks that nothing stored has been changed.
+
+        It checks every chain, body and projection, and with a seal, that no sealed history has changed. It
+        names the first bad `seq` of up to 100 runs, and counts the rest. Others may append and erase
+        meanwhile. Memory follows the longest run and the seal, and not the number of runs.
+        """
         for step in self.verify_steps(None if seal is None else load_seal(seal)):
             if on_progress:
                 on_progress(step.events, step.total_events)
@@ -569,12 +602,20 @@ class Store(ABC):
     @operation("POST /v1/seal", "verify", "proof", request=SealQuery, resend_is_safe=True, timeout_s=None)
     @abstractmethod
     def seal(self, *run_ids: str) -> Seal:
-        """Where these runs, or all, end now. Keep it where the database's admins cannot change it."""
+        """Returns the last hashes of these runs, or of all.
+
+        Keep the seal where the database's admins cannot change it.
+        """
 
     @operation("POST /v1/rebuild", "administer", "proof", resend_is_safe=True, timeout_s=None)
     @abstractmethod
     def rebuild(self, on_progress: OnProgress | None = None) -> Rebuilt:
-        """Makes the stored projections again from the log, run by run. Writers may go on meanwhile."""
+        """Makes everything that is derived from the log again.
+
+        It locks one run at a time, so writers may go on meanwhile. A run whose log is damaged is named and
+        left as it is, since the last hash in its row is the evidence that events are gone. To accept such a
+        loss, delete that row from `runs` and rebuild.
+        """
 
     @operation("POST /v1/export", "export", "proof", route_name="export", resend_is_safe=True)
     @abstractmethod
@@ -582,13 +623,24 @@ class Store(ABC):
         """`export`, for a query that is already made."""
 
     def export(self, *run_ids: str, **more: Any) -> Iterator[str]:
-        """The lines of an export, lazily and with their endings. `more` takes `ExportQuery`'s fields."""
+        """Iterates over the lines of an export, each with its ending.
+
+        `more` takes the fields of `ExportQuery`. Each run is read at one moment, and different runs at
+        different moments. A run that cannot be read fails the export. Through a server that looks like a lost
+        connection, and `verify` names the run.
+        """
         return self.export_lines(checked(ExportQuery, run_ids=list(run_ids), **more))
 
     @operation("POST /v1/restore", "administer", "proof", resend_is_safe=True, timeout_s=None)
     @abstractmethod
     def restore(self, run_lines: Iterable[str | bytes]) -> Restored:
-        """Stores one exported run, all or none of it, with its hashes. `import` does this for a file."""
+        """Stores one exported run, with its hashes. `import` does this for a file.
+
+        The run is stored whole or not at all. If the store has all of it already, nothing changes, and erased
+        content does not come back. If it has the run's beginning, the rest is added unless a worker holds the
+        run, and an erasure among the rest is carried out. Other events under that id are refused as
+        `id_conflict`, and a run of another tenant as `forbidden`.
+        """
 
     @operation("POST /v1/runs/{run_id}/adopt", "administer", "proof", request=Justified, resend_is_safe=True)
     @abstractmethod
@@ -603,7 +655,12 @@ class Store(ABC):
         """Removes the content of the chosen runs and their descendants, for good. Try `dry_run` first."""
 
     def erase(self, run_id: str | None = None, *, reason: str, **more: Any) -> Erasure:
-        """Removes a run's and its descendants' content, for good. `more` takes `EraseRequest`'s fields."""
+        """Removes the content of a run and its children, for good.
+
+        `more` takes the fields of `EraseRequest`. Each run is erased in one transaction, children first, and
+        erasing again does no harm. Events that arrive later keep none of their content. An erased run has no
+        labels, so a child that was spared or began later must be reached by its own or its parent's id.
+        """
         return self.erasure(checked(EraseRequest, run_id=run_id, reason=reason, **more))
 
     @operation("POST /v1/runs/{run_id}/hold", "administer", "proof", request=Justified, resend_is_safe=True)
@@ -619,13 +676,13 @@ class Store(ABC):
         """Ends the run's legal hold, if it has one."""
 
     def hold(self, run_id: str, *, reason: str, actor: str | None = None, lift: bool = False) -> RunSummary:
-        """Places or lifts a legal hold, which spares the run and its descendants from every erasure."""
+        """Places or lifts a legal hold. It spares the run and its descendants from every erasure."""
         return (self.lift_hold if lift else self.place_hold)(run_id, reason=reason, actor=actor)
 
     # Closing
 
     def close(self) -> None:
-        """Releases the runs of this store, once their writes have ended, and then its connections."""
+        """Releases this store's runs, once their writes have ended. Then it closes its connections."""
         try:
             close_all(self, can_wait=not is_inside_a_call_on(self))
         finally:

@@ -31,7 +31,27 @@ RefusalCode = Literal[
 class Refused(Exception):
     """The store understood the request and stored none of it. Sending it again changes nothing.
 
-    `detail` is one sentence for a person. `data` holds the same facts for a program.
+    `detail` is one sentence for a person. `data` holds the same facts for a program. `code` is one of:
+
+    invalid_event: An event is malformed.
+    invalid_request: An argument is wrong.
+    invalid_policy: The policy has a wrong entry.
+    too_large: A limit is exceeded.
+    not_found: There is no such store, run or call.
+    id_conflict: The id is taken by other content.
+    seq_conflict: The run does not end at `expected_seq`.
+    run_held: Another worker holds the run.
+    stale_epoch: This worker has lost the run.
+    run_stopped: The run has ended, or its deadline has passed.
+    not_resumable: The run is observed, erased, closed by a fork, not yet adopted, or of a newer release.
+    decision_required: A call needs a person's decision first.
+    not_pending: The call or run does not wait for this, or has changed since `seen_seq`.
+    call_settled: The call already has its result, or was rejected or dropped.
+    outcome_unknown: An earlier write may have taken effect, and needs its receipt first.
+    not_erasable: The run is open, or under a legal hold.
+    incompatible_store: The data is damaged, or of another release.
+    unauthorized: The token is missing, unknown, expired or revoked.
+    forbidden: The role or tenant may not do this.
     """
 
     def __init__(self, code: RefusalCode, detail: str, data: dict[str, Any] | None = None) -> None:

@@ -385,6 +385,8 @@ class CallEvent(NewEvent):
 
 
 class RunStarted(NewEvent):
+    """The first event of every run."""
+
     type: Literal["run.started"] = "run.started"
     data: RunStartedData = Field(default_factory=RunStartedData)
 
@@ -401,14 +403,14 @@ class RunStarted(NewEvent):
 
 
 class RunLabelled(NewEvent):
-    """Adds labels and replaces none, so a key may have several values."""
+    """Labels are added. It replaces none, so a key may have several values."""
 
     type: Literal["run.labelled"] = "run.labelled"
     data: RunLabelledData
 
 
 class MessageQueued(NewEvent):
-    """A user's message that waits for its turn. The model sees it once its `message.added` follows."""
+    """A user's message waits for its turn. The model sees it once its `message.added` follows."""
 
     type: Literal["message.queued"] = "message.queued"
     data: MessageQueuedData
@@ -418,6 +420,8 @@ class MessageQueued(NewEvent):
 
 
 class MessageAdded(NewEvent):
+    """A system or user message joins the conversation."""
+
     type: Literal["message.added"] = "message.added"
     data: MessageAddedData
 
@@ -431,7 +435,7 @@ class MessageAdded(NewEvent):
 
 
 class HistoryCompacted(NewEvent):
-    """From here on, the model is sent a summary in place of the earlier steps."""
+    """A summary replaces earlier steps for the model."""
 
     type: Literal["history.compacted"] = "history.compacted"
     data: HistoryCompactedData
@@ -442,6 +446,8 @@ class HistoryCompacted(NewEvent):
 
 
 class ModelRequested(NewEvent):
+    """The model is about to be asked."""
+
     type: Literal["model.requested"] = "model.requested"
     data: ModelRequestedData = Field(default_factory=ModelRequestedData)
 
@@ -453,6 +459,8 @@ class ModelRequested(NewEvent):
 
 
 class ModelResponded(NewEvent):
+    """The model replied. A step's first accepted response stands."""
+
     type: Literal["model.responded"] = "model.responded"
     data: ModelRespondedData = Field(default_factory=ModelRespondedData)
 
@@ -466,6 +474,8 @@ class ModelResponded(NewEvent):
 
 
 class ModelFailed(NewEvent):
+    """A model request failed."""
+
     type: Literal["model.failed"] = "model.failed"
     data: ModelFailedData = Field(default_factory=ModelFailedData)
 
@@ -476,6 +486,8 @@ class ModelFailed(NewEvent):
 
 
 class ApprovalRequested(CallEvent):
+    """A call must wait for a person."""
+
     type: Literal["approval.requested"] = "approval.requested"
     data: ApprovalRequestedData = Field(default_factory=ApprovalRequestedData)
 
@@ -487,6 +499,8 @@ class ApprovalRequested(CallEvent):
 
 
 class DecisionRecorded(CallEvent):
+    """A person approves, rejects or answers a call. An expiry is recorded as a rejection."""
+
     type: Literal["decision.recorded"] = "decision.recorded"
     data: DecisionRecordedData
 
@@ -505,7 +519,7 @@ class DecisionRecorded(CallEvent):
 
 
 class DecisionWithdrawn(CallEvent):
-    """Takes back an approval, or a person's `not_applied`, that no attempt has used."""
+    """A person takes back an unused approval or `not_applied`."""
 
     type: Literal["decision.withdrawn"] = "decision.withdrawn"
     data: DecisionWithdrawnData = Field(default_factory=DecisionWithdrawnData)
@@ -518,6 +532,8 @@ class DecisionWithdrawn(CallEvent):
 
 
 class ToolStarted(CallEvent):
+    """An attempt of a call is about to run."""
+
     type: Literal["tool.started"] = "tool.started"
     data: ToolStartedData = Field(default_factory=ToolStartedData)
 
@@ -530,6 +546,8 @@ class ToolStarted(CallEvent):
 
 
 class ToolSucceeded(CallEvent):
+    """An attempt returned. Without `attempt`, the newest is meant."""
+
     type: Literal["tool.succeeded"] = "tool.succeeded"
     data: ToolSucceededData = Field(default_factory=ToolSucceededData)
 
@@ -540,6 +558,13 @@ class ToolSucceeded(CallEvent):
 
 
 class ToolFailed(CallEvent):
+    """An attempt failed.
+
+    That does not stand in for a decision which the call waits for. The exception is a failure of `phase`
+    `arguments` before any start: it sends the call back to the model, and the call still cannot start
+    unapproved.
+    """
+
     type: Literal["tool.failed"] = "tool.failed"
     data: ToolFailedData = Field(default_factory=ToolFailedData)
 
@@ -559,6 +584,8 @@ class ToolFailed(CallEvent):
 
 
 class ReceiptChecked(CallEvent):
+    """The service showed whether a write took effect."""
+
     type: Literal["receipt.checked"] = "receipt.checked"
     data: ReceiptCheckedData
 
@@ -573,7 +600,7 @@ class ReceiptChecked(CallEvent):
 
 
 class ErrorReclassified(NewEvent):
-    """A person's correction of the error that `caused_by` names. It never settles an unknown outcome."""
+    """A person corrects the error that `caused_by` names. It never settles an unknown outcome."""
 
     type: Literal["error.reclassified"] = "error.reclassified"
     caused_by: Name
@@ -588,6 +615,8 @@ class ErrorReclassified(NewEvent):
 
 
 class RunCancelled(NewEvent):
+    """The run is stopped. After `run.completed` it changes nothing."""
+
     type: Literal["run.cancelled"] = "run.cancelled"
     data: RunCancelledData = Field(default_factory=RunCancelledData)
 
@@ -602,6 +631,8 @@ class RunCancelled(NewEvent):
 
 
 class RunReopened(NewEvent):
+    """A stopped run may go on."""
+
     type: Literal["run.reopened"] = "run.reopened"
     data: RunReopenedData = Field(default_factory=RunReopenedData)
 
@@ -612,7 +643,7 @@ class RunReopened(NewEvent):
 
 
 class RunHalted(NewEvent):
-    """The run may not go on until a person reopens it."""
+    """The run must wait until a person reopens it."""
 
     type: Literal["run.halted"] = "run.halted"
     data: RunHaltedData
@@ -624,6 +655,8 @@ class RunHalted(NewEvent):
 
 
 class RunCompleted(NewEvent):
+    """The turn has its answer."""
+
     type: Literal["run.completed"] = "run.completed"
     data: RunCompletedData = Field(default_factory=RunCompletedData)
 
@@ -632,6 +665,8 @@ class RunCompleted(NewEvent):
 
 
 class RunFailed(NewEvent):
+    """The run gave up. If it was cancelled before, it stays `cancelled`."""
+
     type: Literal["run.failed"] = "run.failed"
     data: RunFailedData = Field(default_factory=RunFailedData)
 
@@ -642,11 +677,13 @@ class RunFailed(NewEvent):
 
 
 class RunExtended(NewEvent):
-    """An observed run that had ended goes on. Nothing else says so, since telemetry arrives in any order."""
+    """An observed run goes on after its end. Nothing else says so, as telemetry comes in any order."""
 
     type: Literal["run.extended"] = "run.extended"
     data: RunExtendedData = Field(default_factory=RunExtendedData)
 
 
 class CustomEvent(NewEvent):
+    """An event of your own, with any data."""
+
     type: Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH, pattern=r"^x\.[^\x00]+$")]

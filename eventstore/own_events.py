@@ -126,6 +126,8 @@ class PermanentEvent(OwnEvent):
 
 
 class ErrorClassified(OwnEvent):
+    """The category and action of the preceding failure."""
+
     type: Literal["error.classified"] = "error.classified"
     data: Classification
 
@@ -138,6 +140,8 @@ class ErrorClassified(OwnEvent):
 
 
 class RunResumed(OwnEvent):
+    """A worker took the run."""
+
     type: Literal["run.resumed"] = "run.resumed"
     data: RunResumedData
 
@@ -151,7 +155,7 @@ class RunResumed(OwnEvent):
 
 
 class RunParked(OwnEvent):
-    """Its worker has let go until a time or until a person acts, whichever comes first."""
+    """The worker let go in order to wait. That lasts until a time, or until a person acts."""
 
     type: Literal["run.parked"] = "run.parked"
     data: RunParkedData
@@ -163,13 +167,15 @@ class RunParked(OwnEvent):
 
 
 class RunWoken(PermanentEvent):
-    """A person has acted on a run below it."""
+    """A person acted on a child run."""
 
     type: Literal["run.woken"] = "run.woken"
     data: RunWokenData
 
 
 class ResumeRefused(PermanentEvent):
+    """A resume lacked decisions."""
+
     type: Literal["resume.refused"] = "resume.refused"
     data: ResumeRefusedData
 
@@ -177,7 +183,7 @@ class ResumeRefused(PermanentEvent):
 
 
 class WriteRepeated(PermanentEvent):
-    """Follows the second success of one write, which `caused_by` names."""
+    """One write succeeded twice. `caused_by` names the second success."""
 
     type: Literal["write.repeated"] = "write.repeated"
     data: WriteRepeatedData
@@ -186,7 +192,7 @@ class WriteRepeated(PermanentEvent):
 
 
 class RunForked(OwnEvent):
-    """Ends a fork's copied history. The run's own events follow."""
+    """A fork's copied history ends. The run's own events follow."""
 
     type: Literal["run.forked"] = "run.forked"
     data: RunForkedData
@@ -198,14 +204,14 @@ class RunForked(OwnEvent):
 
 
 class RunSuperseded(PermanentEvent):
-    """A fork has taken the run's place, so the run is closed for good."""
+    """A fork closed this run. That is for good."""
 
     type: Literal["run.superseded"] = "run.superseded"
     data: RunSupersededData
 
 
 class WriteKnown(OwnEvent):
-    """Tells a fork of one write of an earlier run of its family. Its `at` is the time of that write."""
+    """A fork learns of an earlier run's write. Its `at` is the time of that write."""
 
     type: Literal["write.known"] = "write.known"
     data: WriteKnownData
@@ -232,7 +238,7 @@ class WriteKnown(OwnEvent):
 
 
 class WriteInherited(OwnEvent, CallEvent):
-    """Answers a call with the result of the same write in an earlier run. Nothing ran."""
+    """A fork's call got an earlier write's result. Nothing ran."""
 
     type: Literal["write.inherited"] = "write.inherited"
     data: WriteInheritedData
@@ -242,32 +248,42 @@ class WriteInherited(OwnEvent, CallEvent):
 
 
 class InheritanceUsed(PermanentEvent):
-    """A run below the fork has acted on what the fork knows. It has the `InheritanceFacts` of that call."""
+    """A fork's child met an earlier write. It has the `InheritanceFacts` of that call."""
 
     type: Literal["inheritance.used"] = "inheritance.used"
     data: InheritanceUsedData
 
 
 class RunErased(PermanentEvent):
+    """The content was erased."""
+
     type: Literal["run.erased"] = "run.erased"
     data: RunErasedData
 
 
 class RunAdopted(PermanentEvent):
+    """A restored run may go on."""
+
     type: Literal["run.adopted"] = "run.adopted"
     data: AdminData
 
 
 class HoldPlaced(PermanentEvent):
+    """A legal hold begins."""
+
     type: Literal["hold.placed"] = "hold.placed"
     data: AdminData
 
 
 class HoldLifted(PermanentEvent):
+    """A legal hold ends."""
+
     type: Literal["hold.lifted"] = "hold.lifted"
     data: AdminData
 
 
 class RestrictedRead(PermanentEvent):
+    """Someone read an error's stack or body."""
+
     type: Literal["restricted.read"] = "restricted.read"
     data: RestrictedReadData

@@ -35,7 +35,11 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Rule(Frozen):
-    """Gives a category to the errors that have every signal it names."""
+    """Gives a category to the errors that have every signal it names.
+
+    `exception` also matches a base class. `provider` and `tool`, which may be a pattern, narrow the rule.
+    `action`, `location` and `max_attempts` replace those of the category.
+    """
 
     code: Text | int | None = None
     http_status: Annotated[int, Field(ge=100, le=599)] | None = None
@@ -95,7 +99,19 @@ class Price(Frozen):
 
 
 class Policy(Frozen):
-    """Built from keywords or by `load`. Either refuses a wrong entry as `invalid_policy`."""
+    """Built from keywords or by `load`. Either refuses a wrong entry as `invalid_policy`.
+
+    max_attempts: After so many failures of one call or step, a person is needed.
+    backoff_s: The first wait before a retry. It doubles each time, less up to half as jitter.
+    max_backoff_s: The longest such wait.
+    max_wait_s: If a service asks for a longer wait, a person is needed.
+    attempts: `max_attempts` by category.
+    tool_attempts: `max_attempts` by tool, which comes before the category's.
+    tools: The effects of tools, by name or pattern. Imports use them too.
+    rules: Your own classifications. The first that matches decides.
+    prices: Your own prices of models.
+    mcp: The settings of each MCP proxy, by its name.
+    """
 
     max_attempts: Attempts = 3
     backoff_s: Seconds = 0.5

@@ -159,7 +159,16 @@ def _awaited(
 
 
 class Run(_Held):
-    """A run that this worker holds until it is closed. Thread-safe, and a context manager."""
+    """A run that this worker holds until it is closed. Thread-safe, and a context manager.
+
+    The methods from `model_requested` to `settle` are for a framework that owns the loop. None of them ends
+    the run or lets go of it. Guarding a call again gives its recorded result, as JSON, or its failure, and
+    two guards of one call take turns. `guard` checks no schema.
+
+    While a write is in flight on any thread, closing the run keeps the lease until that write has ended.
+    Closing the store waits for it. From inside a tool, or on the event loop that runs the write, it cannot
+    wait, and leaves the lease to run out and the write to its receipt.
+    """
 
     loop = _driven(loop)
     run_tools = _driven(tool_calls.run_tools)

@@ -1,1 +1,1 @@
-"""Each module measures one or two rows of the table of targets, in a function named `measure`."""
+"""Each module is one part of `make bench`. Its docstring gives the method, and `measure` the figures."""

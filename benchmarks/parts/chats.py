@@ -1,4 +1,8 @@
-"""Chats on workers that are killed and redeployed throughout. A ledger of its own counts the payments."""
+"""Chats on workers that are killed and redeployed throughout. A ledger of its own counts the payments.
+
+Three worker processes get messages that each ask for one payment, and the ledger does not deduplicate. Each
+second, if 20 more payments were made, one worker gets `kill -9` or SIGTERM and another takes its place.
+"""
 
 import multiprocessing
 import os

@@ -1,4 +1,9 @@
-"""Where the bytes of a long run go."""
+"""Where the bytes of a long run go.
+
+It takes the run of `long_run` apart. Each body is compressed alone, so that it can be read or erased alone.
+On PostgreSQL each row and index entry has a larger header, and every key holds the run's id, by which a
+cluster shards.
+"""
 
 from collections import Counter
 from contextlib import closing

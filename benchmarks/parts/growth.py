@@ -1,4 +1,7 @@
-"""The cost of an append, of `state` and of reading a run's end, late in a run against early."""
+"""The cost of an append, of `state` and of reading a run's end, late in a run against early.
+
+An append and `state` are timed over the 16 steps that follow, so that they include saving the run's state.
+"""
 
 import functools
 import io

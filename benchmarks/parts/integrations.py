@@ -1,4 +1,9 @@
-"""What each integration adds to a step of its framework, late in a run against early."""
+"""What each integration adds to a step of its framework, late in a run against early.
+
+An agent runs in each framework, alone and recorded, and the figure is the difference. The model and the one
+tool take no time. Alone, a framework saves nothing, except that the LangGraph chat has `InMemorySaver`. A
+turn of that chat is one invocation. Each figure is the median of the 24 steps around its place.
+"""
 
 import functools
 import threading

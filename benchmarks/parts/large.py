@@ -1,4 +1,10 @@
-"""Audit queries and console pages in a large store, against a store of a hundredth of its size."""
+"""Audit queries and console pages in a large store, against a store of a hundredth of its size.
+
+The small store is 1,000 appended runs of 50 events. The large one adds 99 copies of their rows, made in SQL
+with other ids and times. A query reads its first page of 50, and a console page comes over HTTP. Each has
+been asked once before, so what it reads is in memory. The copies overlap in time, so a list of runs by
+category has more runs to check in the large store.
+"""
 
 import functools
 from collections.abc import Callable, Iterator

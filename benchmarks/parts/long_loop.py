@@ -1,4 +1,8 @@
-"""What a step of `run.loop` costs late in a run, against early."""
+"""What a step of `run.loop` costs late in a run, against early.
+
+With the whole history, each step checks that the model's client has changed no message, and that none holds
+what this model refuses. That is the part that grows.
+"""
 
 import statistics
 import time

@@ -1,4 +1,9 @@
-"""The disk that one long run takes, and the time to load it."""
+"""The disk that one long run takes, and the time to load it.
+
+Content is the events' `data` as compact JSON. Disk is what the run adds to the store's tables and indexes,
+without a vacuum. To load is to open the store and read all that a worker needs to go on: for firstcause,
+`state` and `transcript`.
+"""
 
 import functools
 import time

@@ -1,4 +1,8 @@
-"""The CPU time of masking one MiB of odd text, against that of prose."""
+"""The CPU time of masking one MiB of odd text, against that of prose.
+
+In JSON, runs of values that hold no credential's name are passed over, and the rest is read value by value.
+Each list here ends with a secret. A text that would take too long is hidden whole, and none of it is shown.
+"""
 
 import functools
 import time

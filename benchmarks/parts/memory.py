@@ -1,4 +1,8 @@
-"""The peak memory of the commands that pass over a whole store."""
+"""The peak memory of the commands that pass over a whole store.
+
+It is the peak resident memory of each command's process, on runs of 20 steps that `import` reads from JSON
+Lines.
+"""
 
 import json
 import subprocess

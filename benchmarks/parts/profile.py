@@ -1,4 +1,9 @@
-"""Where the time of a commit goes, with one writer and with many."""
+"""Where the time of a commit goes, with one writer and with many.
+
+The first four rows are processor time in the writing process. On PostgreSQL a commit is one round trip, with
+plans that the server keeps, so the Python before it and the server's work come one after the other. Many
+writers share each wait, and one interpreter is then the limit.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,8 @@
-"""What `firstcause mcp` adds to a tool call, against a direct connection to the same server."""
+"""What `firstcause mcp` adds to a tool call, against a direct connection to the same server.
+
+The SDK's client calls a server over stdio. The tools take no time, and no two writes are equal. Each time is
+the median of 300 calls, which take turns with those of the other connection.
+"""
 
 import asyncio
 import itertools

@@ -1,4 +1,10 @@
-"""Agent steps a second through the recorder, beside the runtimes that do the same job."""
+"""Agent steps a second through the recorder, beside the runtimes that do the same job.
+
+The model and the tools take no time, and the model is given the whole history at each step. One run has 50
+steps, and each of the 500 async runs has 10. DBOS has one workflow for each run and two of its steps for each
+of ours, and its SQLite file is set to WAL beforehand. LangGraph has a graph of two nodes on `SqliteSaver` or
+a pooled `PostgresSaver`, with `durability="sync"`.
+"""
 
 import asyncio
 import functools

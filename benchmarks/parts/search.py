@@ -1,4 +1,9 @@
-"""Search in a large store against one of a hundredth of its size, and what its index costs."""
+"""Search in a large store against one of a hundredth of its size, and what its index costs.
+
+It uses the stores of `large`. Each rare text is in one event. The first 50,000 events are indexed as usual.
+Their copies get the same terms in SQL, and one new term each, so that the vocabulary grows with the store.
+The speed of indexing and the sizes are those of the small store.
+"""
 
 import functools
 from collections.abc import Callable, Iterator

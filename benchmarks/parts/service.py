@@ -1,4 +1,8 @@
-"""Appends over HTTP, against a FastAPI route that reads the same body and does nothing."""
+"""Appends over HTTP, against a FastAPI route that reads the same body and does nothing.
+
+32 connections post the commits of their own runs. The empty route runs on the same kind of server, and
+answers `[]`. Ours also checks each token against the database, and answers with the stored events.
+"""
 
 import asyncio
 import functools

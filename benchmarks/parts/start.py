@@ -1,4 +1,7 @@
-"""A short command from start to finish, against importing its two largest libraries."""
+"""A short command from start to finish, against importing its two largest libraries.
+
+Each is a whole process, started from bytecode.
+"""
 
 import functools
 import os

@@ -1,4 +1,8 @@
-"""Totals of usage in a store, against one with a hundredth of its requests on the same days."""
+"""Totals of usage in a store, against one with a hundredth of its requests on the same days.
+
+Runs of eight requests are spread over 40 days, with two agents, three models and two labels. One label has a
+value for each run. The first query fills the index, and the others have each been asked once before.
+"""
 
 import functools
 import random

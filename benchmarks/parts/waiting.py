@@ -1,4 +1,7 @@
-"""What thousands of async runs take while they wait for a slow model."""
+"""What thousands of async runs take while they wait for a slow model.
+
+The model does not answer for the length of two leases.
+"""
 
 import asyncio
 import os

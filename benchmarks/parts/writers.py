@@ -1,4 +1,8 @@
-"""Steps stored a second, by one writer and by many."""
+"""Steps stored a second, by one writer and by many.
+
+A run has 50 steps, and one call in four is a declared write. One writer stores ten runs in turn, and 64
+threads store one each. The classes in `benchmarks/contenders` say how each peer is used.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,25 @@
-"""Gives an error a category and a safe next action. The rule tables load with the first error."""
+"""Gives an error a category and a safe next action. The rule tables load with the first error.
+
+Live exceptions are read without importing their libraries: openai, anthropic, google-genai, botocore, httpx,
+httpx2, requests, urllib3, aiohttp, gRPC, MCP, psycopg, pydantic and the standard library. The vendors' codes
+are those of OpenAI, Azure, Anthropic, Google, AWS, model gateways, Stripe, GitHub, Slack, OAuth and errno.
+
+Even a refusal of a write needs its receipt if:
+
+- the client had retried or followed a redirect (`resent`);
+- it was raised while the tool was handling an error that proves nothing (`context`);
+- its cause, another member of its group, or a 5xx beside it says that the write may have landed;
+- the service answered with a success other than 200, or the tool raised after a 200;
+- its `phase` is `output`, since the tool had already run.
+
+An imported error has only its text, so it gets the category that general wording supports, and its outcome
+counts as known. A shell's own exit codes come first: 124 and 143 are timeouts, 126 is `permission`, 127
+`configuration` and 130 `cancelled`. Any other failed command whose output says nothing more is `input`.
+
+`tests/errors/vendor_signals.txt` has model-labelled signals. Four are read otherwise than they were labelled:
+a stream error with no code (`human`), Groq's 422 (`fix_argument`), a bare `SSLError` of requests
+(`retry_read`) and a Stripe account's change of country (`fix_argument`).
+"""
 
 from collections.abc import Mapping
 from typing import Any, get_args

@@ -1,4 +1,16 @@
-"""The model providers' APIs, one module each. All that differs between them is reached through this list."""
+"""The model providers' APIs, one module each. All that differs between them is reached through this list.
+
+A reply's `raw` goes back untouched in the format that made it, less the blocks that the provider would
+refuse. Every other format gets only its text and calls. The shape tells the format and not the vendor, so two
+servers of OpenAI's format get each other's extra fields, except as `chat_servers.py` says.
+
+To suit a provider, a rendering may change a call's id or made-up name, wrap arguments that are no object,
+merge turns of one role, and put a placeholder where a message or Gemini's signature is required. The log
+keeps the original. Images and PDFs move between all formats, and audio between `openai` and `gemini`.
+
+The tests check generated logs against the types of the providers' SDKs, and compare transcripts with two
+recorded requests that Anthropic accepted. They call no provider.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
