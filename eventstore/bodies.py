@@ -1,4 +1,7 @@
-"""An event's stored content: one byte that names the form, then the salt and the JSON, or a digest."""
+"""An event's stored content: one byte that names the form, then the salt and the JSON, or a digest.
+
+A masked copy of the JSON may stand before all that. Readers are given the copy, and no hash covers it.
+"""
 
 import hashlib
 import os
@@ -8,7 +11,8 @@ from typing import NamedTuple
 import zstandard
 
 SALT_BYTES = 16
-_PLAIN, _ZSTD, _WITHHELD = b"\x00", b"\x01", b"\x02"
+_PLAIN, _ZSTD, _WITHHELD, _MASKED = b"\x00", b"\x01", b"\x02", b"\x03"
+_END_OF_COPY = b"\x00"  # which JSON never holds
 _WORTH_COMPRESSING = 100
 
 Coder = Callable[[bytes], bytes]
@@ -78,17 +82,36 @@ def withheld(digest: bytes) -> Body:
     return Body(_WITHHELD + digest, digest)
 
 
+def with_masked_copy(stored: bytes, text: bytes) -> bytes:
+    return _MASKED + text + _END_OF_COPY + as_written(stored)
+
+
+def has_masked_copy(stored: bytes) -> bool:
+    return stored[:1] == _MASKED
+
+
+def as_written(stored: bytes) -> bytes:
+    """The body that the event's hash covers."""
+    if stored[:1] != _MASKED:
+        return stored
+    written = stored.partition(_END_OF_COPY)[2]
+    return b"" if written[:1] == _MASKED else written  # a copy behind a copy is damage
+
+
 def salt_of(stored: bytes) -> bytes | None:
+    stored = as_written(stored)
     return None if stored[:1] == _WITHHELD else stored[1 : 1 + SALT_BYTES]
 
 
 def text_of(stored: bytes) -> bytes | None:
-    """The JSON, or None where it is withheld. Raises ValueError for a damaged body."""
+    """The JSON or its masked copy, or None where it is withheld. Raises ValueError for a damaged body."""
     form, rest = stored[:1], stored[1 + SALT_BYTES :]
     if form == _PLAIN:
         return rest
     if form == _WITHHELD:
         return None
+    if form == _MASKED:
+        return stored[1:].partition(_END_OF_COPY)[0]
     if form != _ZSTD:
         raise ValueError("the body is missing or of an unknown form")
     try:
@@ -98,5 +121,6 @@ def text_of(stored: bytes) -> bytes | None:
 
 
 def digest_of(stored: bytes) -> bytes:
+    stored = as_written(stored)
     text = text_of(stored)
     return stored[1:] if text is None else hashlib.sha256(stored[1 : 1 + SALT_BYTES] + text).digest()

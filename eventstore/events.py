@@ -329,6 +329,8 @@ class FailureFacts(TypedDict, total=False):
     wait_s: float | None
     as_sent: str
     """A digest of the content as it was sent, if an echoed secret was then taken out."""
+    early: bool
+    """It may quote arguments that the log did not have yet."""
 
 
 class UsageFacts(TypedDict, total=False):

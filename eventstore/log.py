@@ -1,6 +1,6 @@
 """Reads and writes the rows of one run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, func, select, update
@@ -90,6 +90,22 @@ def read_if_small(connection: Connection, run: RunKey, seq: int) -> list[Record]
     keys = {"first": event_key(run.run_no, 1), "last": event_key(run.run_no, MAX_SEQ)}
     rows = connection.execute(_SMALL_RECORDS, {"run_id": run.run_id, **keys}).all()
     return list(map(to_record, rows)) if rows and len(rows) == rows[-1].seq == seq else None
+
+
+_WITH_FACTS = (
+    _RANGES[True]
+    .where(events.c.type.in_(bindparam("types", expanding=True)), func.length(events.c.facts) > 0)
+    .limit(None)
+)
+
+
+def read_with_facts(
+    connection: Connection, run: RunKey, types: Sequence[str], *, after: int
+) -> Iterator[Record]:
+    """Those of the run's events of these types that have any facts, in order."""
+    keys = {"first": event_key(run.run_no, after + 1), "last": event_key(run.run_no, MAX_SEQ)}
+    rows = connection.execute(_WITH_FACTS, {"run_id": run.run_id, "types": types, **keys})
+    return map(to_record, rows.all())
 
 
 _BARE = (
@@ -186,6 +202,14 @@ def inspect_run(connection: Connection, run: RunKey) -> Iterator[tuple[Record, b
                 placed = (row.event_key, row.run_no) == (event_key(run.run_no, record.seq), run.run_no)
                 yield record, placed and not firsts.of(record) & ~row.firsts
                 first, count = row.event_key + 1, count + 1
+
+
+def replace_contents(connection: Connection, run: RunKey, by_seq: Mapping[int, bytes]) -> None:
+    """Leaves the restricted parts as they are."""
+    for seq, content in by_seq.items():
+        connection.execute(
+            _SET_BODY, {"run": run.run_id, "key": event_key(run.run_no, seq), "content": content}
+        )
 
 
 def replace_bodies(connection: Connection, run: RunKey, records: Iterable[Record]) -> None:

@@ -22,6 +22,9 @@ MAX_SEQ = 2**SEQ_BITS - 1
 COPIED = "copied"
 """The first fact of an event that a fork has from another run. It names that run."""
 
+EARLY = "early"
+"""The fact of an error, and of its classification, that may quote arguments which the log still lacked."""
+
 Facts = TypeVar("Facts", default=dict[str, Any])
 
 
@@ -110,6 +113,13 @@ def content_of(record: Record, *, restricted: bool = False) -> tuple[Any, int | 
     if record.upcast_to:
         data = catalog.upcast_data(record.type, record.version, data)
     return data, len(text)
+
+
+def as_written(record: Record) -> Record:
+    """The record without the masked copy of its content, if it has one."""
+    if not bodies.has_masked_copy(record.content):
+        return record
+    return dataclasses.replace(record, content=bodies.as_written(record.content))
 
 
 def damaged(run_id: str, seq: int) -> Refused:

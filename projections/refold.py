@@ -17,6 +17,7 @@ from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Problem
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
+from firstcause.projections.secrets.early_errors import MaskedCopies
 from firstcause.projections.tables import labels
 
 _ROW, _RESTORE, _LABELS = (
@@ -33,6 +34,7 @@ class Refold:
         self.chain = Chain(tenant, run.run_id, exported_until=restored_seq)
         self.state = RunState(run.run_id)
         self.needs_adoption = restored_open
+        self.masked_copies = MaskedCopies()
         self._restored_seq = restored_seq
         self._salt: bytes | None = None
         self._labels: list[tuple[Any, ...]] = []
@@ -41,6 +43,7 @@ class Refold:
         """For an event that has been through `chain`."""
         try:
             evolve(self.state, record)
+            self.masked_copies.add(record)
             if record.seq == 1:
                 self._salt = bodies.salt_of(record.content)
             if record.type in run_index.LABELLING:
@@ -67,6 +70,7 @@ class Refold:
         if self._labels:
             rows[run_index.INSERT_LABELS] = self._labels
         database.apply(connection, Commit(*self.run, follows, self.state.seq, columns, rows))
+        log.replace_contents(connection, self.run, self.masked_copies.corrections())
 
 
 def drop_labels(connection: Connection, run: RunKey) -> None:
@@ -119,6 +123,8 @@ class Inspection:
         chain.finish()
         if saved_seq and saved_seq not in range(chain.seq + 1):
             self._disagree("the snapshot")
+        if self.refold.masked_copies.corrections():
+            self._disagree("the masked copy of an error")
         if row is not None:
             self._compare_row(row._asdict())
 

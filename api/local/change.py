@@ -27,7 +27,7 @@ from firstcause.eventstore.events import (
     ToolStarted,
 )
 from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, WriteRepeatedData
-from firstcause.eventstore.records import MAX_SEQ, Record, chain_hash, read_event, to_event, upcast
+from firstcause.eventstore.records import EARLY, MAX_SEQ, Record, chain_hash, read_event, to_event, upcast
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.drafts import Draft, draft_own
@@ -39,6 +39,7 @@ from firstcause.projections.run.decide_tool_events import EXPIRED, ONLY_A_PERSON
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.evolve import evolve, wakes
 from firstcause.projections.secrets.credentials import REDACTED
+from firstcause.projections.secrets.early_errors import LateSecrets, late_secrets_in
 from firstcause.projections.secrets.echoes import MAY_ECHO
 from firstcause.projections.snapshots import Connect
 from firstcause.recorder.schemas import Mismatch, Schema
@@ -62,6 +63,8 @@ class Change:
         """What this run did about the known writes of the fork above it, which that fork must note."""
         self.late_calls: dict[CallKey, None] = {}
         """The calls of a closed run that have had news, which its fork must hear."""
+        self.late_secrets: list[LateSecrets] = []
+        """Those of new arguments, which the run's early errors may quote."""
         self.whole_log: list[Record] | None = None
         """The run's events before this change, if all of them have been read. None is then read again."""
         self._author = author
@@ -132,9 +135,9 @@ class Change:
         evolve(self.state, upcast(record))
 
     @property
-    def reaches_other_runs(self) -> bool:
-        """It can then be stored only under the run's lock, in one transaction with theirs."""
-        return bool(self.wakes_ancestors or self.for_the_fork or self.late_calls)
+    def needs_the_lock(self) -> bool:
+        """It reaches other runs or earlier events, and is stored in one transaction with those changes."""
+        return bool(self.wakes_ancestors or self.for_the_fork or self.late_calls or self.late_secrets)
 
     @property
     def heir(self) -> inheriting.Heir:
@@ -192,9 +195,9 @@ class Change:
     ) -> dict[int, Event]:
         if draft.event.type in MAY_ECHO:
             recent = partial(self._recent, draft.event.caused_by)
-            draft = echoes.unechoed(
-                draft, echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
-            )
+            quotable = echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
+            draft = echoes.unechoed(draft, quotable)
+            facts = {EARLY: True} if quotable.is_early else facts
         event, state = draft.event, self.state
         record = self._envelope(event)
         if facts:
@@ -218,6 +221,7 @@ class Change:
         if error is not None:
             record.tool, record.provider, record.model = error.tool, error.provider, error.model
             record.late = error.late and type(event) is ErrorClassified
+            record.note({EARLY: EARLY in error.facts})
         if event.type in run_index.LABELLING and not state.erased:
             self._labels += run_index.label_rows(self._author.tenant, self.head.run, event.data.labels)
         if type(event) is RunStarted:
@@ -228,6 +232,8 @@ class Change:
         erased = state.erased
         self._seal(record, draft.text, draft.restricted)
         evolve(state, record)
+        if state.first_early_error and (late := late_secrets_in(record, draft.data)):
+            self.late_secrets.append(late)
         if self.head.leased and event.type in ("run.completed", "run.failed") and not record.late:
             self.set_lease(None)
         stored = {record.seq: to_event(record, {} if erased else draft.data, erased=erased)}

@@ -15,6 +15,7 @@ from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
 from firstcause.projections.secrets.echoes import (
     MAY_ECHO,
+    arguments_named_in,
     error_without_echoes,
     error_without_possible_secrets,
     secrets_of,
@@ -27,8 +28,10 @@ class Behind(NamedTuple):
     """What an error may quote."""
 
     arguments: list[Any]
-    lacks_some: bool = False
-    """The arguments of one of its calls have not come yet."""
+    is_early: bool = False
+    """It may quote others, which the log does not have."""
+    expects_more: bool = False
+    """There is a sign that those will come."""
 
 
 class Ahead:
@@ -43,7 +46,9 @@ class Ahead:
     def _by_call(self) -> dict[str | None, list[Any]]:
         found: dict[str | None, list[Any]] = {}
         for draft in self._drafts:
-            for call_id, arguments in _named_in(draft.event.type, draft.event.tool_call_id, draft.data):
+            for call_id, arguments in arguments_named_in(
+                draft.event.type, draft.event.tool_call_id, draft.data
+            ):
                 found.setdefault(call_id, []).append(arguments)
         return found
 
@@ -52,7 +57,7 @@ class Ahead:
 
     def soon(self) -> Iterator[Any]:
         for draft in self._drafts[self.place + 1 : self.place + 1 + RECENT_EVENTS]:
-            yield from (arguments for _, arguments in _named_in(draft.event.type, None, draft.data))
+            yield from (arguments for _, arguments in arguments_named_in(draft.event.type, None, draft.data))
 
 
 def behind(
@@ -72,7 +77,7 @@ def behind(
     def named_at(seq: int) -> list[tuple[str | None, Any]]:
         with suppress(Refused):  # a damaged body must not keep a failure out of the log
             stored = event_at(seq)
-            return list(_named_in(stored.type, stored.tool_call_id, stored.data))
+            return list(arguments_named_in(stored.type, stored.tool_call_id, stored.data))
         return []
 
     if event.type == "tool.failed":
@@ -81,7 +86,8 @@ def behind(
         keys = [(call.id, call.step) for call in state.calls.open()[-RECENT_EVENTS:]]
         keys += [(record.tool_call_id, record.step) for record in recent() if record.tool_call_id]
         arguments = list(ahead.soon())
-    lacks_some = False
+    # An observed run's events come in any order, so an error that names no call may be about one to come.
+    is_early, expects_more = not state.guarded and event.type != "tool.failed", False
     for call_id, step in dict.fromkeys(keys):
         call = state.find(call_id, step)
         its_own = [given for each, given in named_at(call.named_seq) if each == call_id] if call else []
@@ -91,9 +97,10 @@ def behind(
             its_own += ahead.of_call(call_id)
             # A result that the model saw comes after its call, which a history that was trimmed has lost.
             is_lost = call is None and "seen" in draft.data
-            lacks_some |= not (its_own or is_lost) and _response_is_to_come(state, call)
+            expects_more |= not (its_own or is_lost) and _response_is_to_come(state, call)
+        is_early |= not its_own or (call is not None and _response_is_to_come(state, call))
         arguments += its_own
-    return Behind(arguments, lacks_some)
+    return Behind(arguments, is_early, expects_more)
 
 
 def _response_is_to_come(state: RunState, call: Call | None) -> bool:
@@ -106,21 +113,12 @@ def _response_is_to_come(state: RunState, call: Call | None) -> bool:
 def unechoed(draft: Draft, quotable: Behind) -> Draft:
     """The draft itself, unless it quotes a secret of these arguments."""
     secrets = dict.fromkeys(each for given in quotable.arguments for each in secrets_of(given))
-    if not (secrets or quotable.lacks_some):
+    if not (secrets or quotable.expects_more):
         return draft
     # As sent: redaction and cutting may leave too little of a secret for it to be recognised.
     data = sent = codec.json_safe(draft.event.data)
     if secrets:
         data = error_without_echoes(draft.event.type, data, secrets)
-    if quotable.lacks_some:
+    if quotable.expects_more:
         data = error_without_possible_secrets(draft.event.type, data)
     return draft if data == sent else replace(redraft(draft, data), original=draft)
-
-
-def _named_in(kind: str, call_id: str | None, data: Any) -> Iterator[tuple[str | None, Any]]:
-    """The id and arguments of each call whose arguments an event gives."""
-    if kind.startswith("x.") or not isinstance(data, dict):
-        return
-    for call in data.get("tool_calls") or [data]:
-        if call.get("arguments") is not None:
-            yield call.get("id", call_id), call["arguments"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from firstcause.eventstore import bodies, codec
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.records import Record, content_of
+from firstcause.eventstore.records import Record, as_written, content_of
 from firstcause.projections.drafts import Draft
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.state import RunState
@@ -42,7 +42,7 @@ def _must_be_judged_again(record: Record, state: RunState, epoch: int | None) ->
 
 def check_same(draft: Draft, record: Record, key: bytes) -> None:
     """A writer's clock may differ between two sendings, and erased content cannot be compared."""
-    event = draft.event
+    event, record = draft.event, as_written(record)
     # The store itself fills in a step, and the call of a reclassified error.
     same = event.step in (None, record.step) and all(
         getattr(event, name) == getattr(record, name)

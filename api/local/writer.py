@@ -27,6 +27,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.run.state import RunState
+from firstcause.projections.secrets import early_errors
 
 _HEADS_KEPT = 8192
 _HEADS = select(runs.c.run_no, runs.c.hash).where(
@@ -138,7 +139,7 @@ class Writer:
             stored = make(change)
         except Refused:
             return None
-        commit = None if change.reaches_other_runs else change.to_commit()
+        commit = None if change.needs_the_lock else change.to_commit()
         return None if commit is None else _Guess(slot, head, commit, stored)
 
     @contextmanager
@@ -158,7 +159,7 @@ class Writer:
                 change.whole_log = whole_log
                 yield Locked(change, connection, row)
                 if commit := change.to_commit():
-                    self._database.apply(connection, commit)
+                    self._apply(connection, change, commit)
                     if change.wakes_ancestors:
                         self._wake_ancestor(connection, author, head.state)
                     if change.for_the_fork:
@@ -192,7 +193,13 @@ class Writer:
         change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
         yield Locked(change, connection, row)
         if commit := change.to_commit():
-            self._database.apply(connection, commit)
+            self._apply(connection, change, commit)
+
+    def _apply(self, connection: Connection, change: Change, commit: Commit) -> None:
+        self._database.apply(connection, commit)
+        if change.late_secrets:
+            first_seq = change.state.first_early_error
+            early_errors.mask_stored(connection, change.head.run, first_seq, change.late_secrets)
 
     def _tell_the_fork(self, connection: Connection, author: Author, child: Change) -> None:
         """So that no two runs below a fork are answered with the same write."""

@@ -101,9 +101,11 @@ def to_line(record: Record, run_length: int, *, restricted: bool, withhold_crede
     fields["at"] = None if record.at is None else _time_text(record.at)
     fields["recorded_at"] = _time_text(record.recorded_at)
     fields |= _readable("facts", record.facts_json) if record.facts_json else {"facts": {}}
-    content = _part_of(record.content)
+    content = _part_of(bodies.as_written(record.content))
     # Masking would break the hash, so all of such content is left out.
-    if withhold_credentials and mask(content.get("data")) != content.get("data"):
+    if withhold_credentials and (
+        bodies.has_masked_copy(record.content) or mask(content.get("data")) != content.get("data")
+    ):
         content = {**_digest_of(record.content), "withheld": "credential"}
     fields |= content
     if record.restricted is not None:

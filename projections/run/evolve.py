@@ -5,7 +5,7 @@ from typing import Any
 
 from firstcause.eventstore import events, own_events
 from firstcause.eventstore.catalog import ERRORS, is_newer
-from firstcause.eventstore.records import Record
+from firstcause.eventstore.records import EARLY, Record
 from firstcause.eventstore.stored import BareEvent, Event
 from firstcause.projections.run import transitions
 from firstcause.projections.run.readiness import ready_at
@@ -52,6 +52,8 @@ def evolve(state: RunState, event: Record) -> None:
     state.seq = event.seq
     state.updated_at = event.recorded_at
     state.errors += event.type in ERRORS
+    if EARLY in event.facts:
+        state.first_early_error = state.first_early_error or event.seq
     apply = _APPLY.get(event.type)
     if (apply is None or event.version > 1) and is_newer(event.type, event.version):
         state.newer_event = event.type

@@ -133,6 +133,8 @@ class RunState:
     """Where its copied history ends."""
 
     errors: int = 0
+    first_early_error: int = 0
+    """The seq of the first error that may quote arguments which came later, or are yet to come."""
     erased: bool = False
     legal_hold: bool = False
     newer_event: str | None = None

@@ -39,6 +39,15 @@ _CONTROLS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 
 
+def arguments_named_in(kind: str, call_id: str | None, data: Any) -> Iterator[tuple[str | None, Any]]:
+    """The id and arguments of each call whose arguments an event gives."""
+    if kind.startswith("x.") or not isinstance(data, dict):
+        return
+    for call in data.get("tool_calls") or [data]:
+        if call.get("arguments") is not None:
+            yield call.get("id", call_id), call["arguments"]
+
+
 def secrets_of(arguments: Any) -> list[str]:
     """What a view would mask in a call's arguments, and the parts of it that are sent on their own."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
@@ -56,7 +65,7 @@ def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[st
 
 
 def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:
-    """For an error that may quote arguments which are yet to come, and cannot be changed once they have.
+    """For an error that may quote arguments which are yet to come, and is read before they do.
 
     Most of what goes is no secret, so the restricted `stack` keeps it. Its readers may read arguments too.
     """

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from firstcause.eventstore import log
 from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, event_key
+from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, as_written, event_key
 from firstcause.projections.indexes.search.in_postgres import InPostgres
 from firstcause.projections.indexes.search.in_sqlite import InSQLite
 from firstcause.projections.indexes.search.storage import Storage
@@ -40,7 +40,8 @@ def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> l
             for record in log.read_run(connection, run, after=first - 1, until=last):
                 if COPIED in record.facts:
                     continue
-                digests = digester.of_event(text_of(record), ids_of(record))
+                # A masked copy may come at any time. It is what a hit is checked against.
+                digests = digester.of_event(text_of(as_written(record)), ids_of(record))
                 entries.append(Entry(event_key(run.run_no, record.seq), run.run_id, digests))
     return entries
 

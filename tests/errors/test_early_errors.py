@@ -1,0 +1,136 @@
+"""An error that is stored before the arguments which it quotes is masked once they come."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+
+import firstcause
+from firstcause.api.feed import FeedQuery
+from firstcause.eventstore import bodies, codec
+from tests.support import tampering, traces
+from tests.support.console import Person
+from tests.support.service import Service
+from tests.support.story import answered, called, event, failed, refusal, run_started, said, started
+
+SECRET = "swordfish"
+ERROR = {"message": f"cannot bind with {SECRET} today", "code": f"bad-{SECRET}"}
+MASKED = {"message": "cannot bind with [redacted] today", "code": "bad-[redacted]"}
+ARGUMENTS = called("lookup", arguments={"password": SECRET})
+OBSERVED = run_started(mode="observed")
+FAILURE = failed(id="f", error=ERROR)
+BEFORE_THE_ARGUMENTS = {
+    "of a call that nothing has named": [OBSERVED, FAILURE],
+    "of a call whose step has no response": [OBSERVED, started(name="lookup"), FAILURE],
+    "of a call that began with other arguments": [OBSERVED, started(name="lookup", arguments={}), FAILURE],
+    "of a call whose step has its response": [OBSERVED, answered(), started(name="lookup"), FAILURE],
+    "that the model saw": [OBSERVED, failed(error=ERROR, seen=SECRET, raw={"text": SECRET})],
+    "of a model": [OBSERVED, event("model.failed", error=ERROR)],
+    "of a run": [OBSERVED, event("run.failed", error=ERROR, stop_reason=f"{SECRET} is wrong")],
+    "long before": [OBSERVED, event("run.failed", error=ERROR), *[said()] * 70],
+    "in a guarded run": [run_started(), FAILURE],
+}
+
+
+def views(store, run_id="run"):
+    """All that an auditor can read."""
+    return str(
+        [
+            list(store.events(run_id)),
+            store.feed_page(FeedQuery()),
+            store.state(run_id),
+            store.causes(run_id),
+            store.first_causes(),
+            list(store.search("cannot bind")),
+            list(store.search(SECRET)),
+            list(store.export(format="csv")),
+            list(store.export(withhold_credentials=True)),
+        ]
+    )
+
+
+def error_of(store):
+    return next(each.data["error"] for each in store.events("run") if each.type.endswith(".failed"))
+
+
+@pytest.mark.parametrize("story", BEFORE_THE_ARGUMENTS)
+@pytest.mark.parametrize("together", [True, False], ids=["in one append", "later"])
+def test_it_is_in_no_view_once_the_arguments_have_come(sqlite_store, story, together):
+    store, events = sqlite_store, BEFORE_THE_ARGUMENTS[story]
+    if not together:
+        store.append("run", events)
+        assert SECRET in views(store)  # which fills the indexes, too
+    store.append("run", [*events, ARGUMENTS] if together else ARGUMENTS)
+    assert SECRET not in views(store)
+    assert error_of(store) == MASKED
+    assert [hit.run_id for hit in store.search("cannot bind")][:1] == ["run"]
+    assert store.verify().ok
+
+
+def test_each_call_adds_its_secrets_and_no_hash_changes(db, store):
+    failure = failed(id="f", error={"message": f"neither {SECRET} nor 80417 for bob"})
+    store.append("run", [OBSERVED, failure, *[said()] * 40])
+    seal = store.seal()
+    for arguments in (ARGUMENTS, called("lookup", "c2", {"user": "bob", "passcode": 80417})):
+        with firstcause.open(db) as writer:
+            writer.append("run", arguments)
+    assert error_of(store) == {"message": "neither [redacted] nor [redacted] for bob"}
+    assert store.verify(seal).ok
+    assert [each.seq for each in store.append("run", failure)] == [2, 3]
+    assert refusal(store.append, "run", FAILURE).code == "id_conflict"
+    store.erase("run", reason="asked")
+    assert [each for each in tampering.records(store, "run") if b"neither" in each.content] == []
+    assert store.verify(seal).ok
+
+
+def test_an_auditor_sees_it_on_no_page_and_in_no_export(new_db):
+    with Service(new_db()) as service:
+        for each in (OBSERVED, FAILURE, event("run.failed", error=ERROR), ARGUMENTS):
+            service.open("writer").append("run", each)
+        auditor, person = service.open("auditor"), Person(service.url)
+        assert SECRET not in views(auditor) + str([*auditor.export(), auditor.transcript("run")])
+        person.sign_in(service.token("auditor"))
+        page = person.get("/ui/run?id=run").source
+        assert ("cannot bind with" in page, SECRET in page) == (True, False)
+
+
+@pytest.mark.parametrize("in_two_parts", [False, True])
+def test_a_restored_run_is_masked_alike(store, tmp_path, in_two_parts):
+    store.append("run", [OBSERVED, FAILURE])
+    with firstcause.open(tmp_path / "copy.db") as copy:
+        if in_two_parts:
+            copy.restore(store.export())
+        store.append("run", ARGUMENTS)
+        copy.restore(store.export())
+        assert (error_of(copy), SECRET in views(copy)) == (MASKED, False)
+        assert copy.verify(store.seal()).ok
+
+
+@pytest.mark.parametrize("act", ["removed", "reworded", "put on another event"])
+def test_verify_finds_a_masked_copy_that_was_changed_and_rebuild_mends_it(sqlite_store, act):
+    store = sqlite_store
+    for each in (OBSERVED, FAILURE, said(), ARGUMENTS):
+        store.append("run", each)
+    shown = list(store.events("run"))
+    record = tampering.records(store, "run")[3 if act == "put on another event" else 1]
+    forged = bodies.with_masked_copy(record.content, codec.dumps({"error": {"message": "all is well"}}))
+    content = bodies.as_written(record.content) if act == "removed" else forged
+    tampering.set_content(store, "run", record.seq, content)
+    [problem] = store.verify().problems
+    assert (problem.kind, "masked copy" in problem.detail) == ("projection", True)
+    assert store.rebuild().mended == 1
+    assert (list(store.events("run")), store.verify().ok) == (shown, True)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
+def test_a_trace_loses_a_plain_word_in_any_order_of_its_spans(sqlite_store, order):
+    tracing = traces.Tracing()
+    with suppress(RuntimeError), tracing.agent():
+        tracing.turn([traces.says("user", "Log in")], traces.calls("c1", password=SECRET))
+        with tracing.span("attempt"), tracing.span("lookup", {"gen_ai.tool.name": "lookup"}):
+            raise RuntimeError(ERROR["message"])
+    for number in order:
+        traces.send(sqlite_store, [tracing.spans[number]])
+    shown = views(sqlite_store, tracing.run_id)
+    assert (SECRET in shown, MASKED["message"] in shown) == (False, True)
+    assert sqlite_store.verify().ok
