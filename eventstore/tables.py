@@ -117,7 +117,9 @@ tokens = Table(
     *columns(BigInteger, "created_at", "expires_at", "revoked_at"),
 )
 
-digest_keys = Table("digest_keys", metadata, Column("tenant", Text), Column("secret", LargeBinary))
+digest_keys = Table(
+    "digest_keys", metadata, Column("tenant", Text), Column("secret", LargeBinary), Column("is_own", Boolean)
+)
 
 sessions = Table(
     "sessions",

@@ -11,7 +11,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
 from firstcause.projections.run.state import RunState
-from firstcause.projections.run.views import RunSummary
+from firstcause.projections.run.views import RunSummary, State
 
 # What is done about a run does not make it younger. Else each backup would put its erasure off.
 _ABOUT_A_RUN = (
@@ -34,6 +34,14 @@ def why_spared(run: RunSummary | RunState) -> SparedRun | None:
             run_id=run.run_id, why="open", detail=f"it is still {run.status}, so cancel it first"
         )
     return None
+
+
+def spared_for_its_write(run: State) -> SparedRun | None:
+    """A proxy holds up a tool's writes for as long as one is in doubt, and an erased run holds up nothing."""
+    if run.for_workers or not any(each.action == "query_receipt" for each in run.next):
+        return None
+    detail = "its write may or may not have taken effect, so record its receipt first"
+    return SparedRun(run_id=run.run_id, why="open", detail=detail)
 
 
 def _above(run: RunSummary) -> str | None:
@@ -118,6 +126,7 @@ class Plan:
             self.already_erased += 1
         elif (
             spared := why_spared(run)
+            or (run.needs_person and spared_for_its_write(self._store.state(run.run_id)))
             or self._spared_by_an_ancestor(run.run_id, _above(run))
             or self._spared_by_a_fork(run)
         ):

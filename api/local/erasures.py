@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
-from firstcause.api.local.erasure_plan import Plan, why_spared
+from firstcause.api.local.erasure_plan import Plan, spared_for_its_write, why_spared
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
@@ -25,6 +25,7 @@ from firstcause.projections.indexes import upkeep
 from firstcause.projections.indexes.usage.reading import recounts_to_keep
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
 from firstcause.projections.refold import drop_labels
+from firstcause.projections.run.next import state_view
 from firstcause.projections.run.views import RunSummary
 from firstcause.projections.secrets.redaction import redact_text
 
@@ -67,7 +68,11 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
         change = locked.change
         if change.state.erased:
             return None
-        if spared := why_spared(change.state) or _spared_by_its_fork(store, locked):
+        if spared := (
+            why_spared(change.state)
+            or (locked.row.needs_person and spared_for_its_write(state_view(change.state)))
+            or _spared_by_its_fork(store, locked)
+        ):
             return spared
         if locked.row.seq != row.seq:
             kept = _to_keep(locked.connection, key, locked.row)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.digest_keys import keys_of
 from firstcause.api.pages import each_item
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import bodies, log
@@ -58,11 +59,14 @@ def _write_run(store: LocalBase, run_id: str, spool: IO[bytes], query: ExportQue
     with store.database.snapshot() as connection:
         row = store.run_row(connection, run_id)
         for record, _ in log.inspect_run(connection, RunKey(row.run_no, run_id)):
+            # A proxy knows an earlier write by its run's id, which only the key lets it work out.
+            starts_a_proxys_run = "not_for_workers" in record.facts
             line = lines.to_line(
                 record,
                 row.seq,
                 restricted=record.seq <= recorded,
                 withhold_credentials=query.withhold_credentials,
+                digest_keys=keys_of(connection, store.tenant) if starts_a_proxys_run else (),
             )
             spool.write(line.encode())
     return row.seq, row.hash.hex()

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
+from firstcause.api.local.digest_keys import restore_keys
 from firstcause.api.local.erasures import admin_data, remove_content
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.database import Commit
@@ -35,19 +36,29 @@ _BATCH_BYTES = 4 * 2**20
 def restore(store: LocalBase, run_lines: Iterable[str | bytes]) -> Restored:
     values = _values(run_lines)
     try:
-        first = next(values, None)
+        first: Any = next(values, None)
         record, _ = lines.from_line(first)
         if record.tenant != store.tenant:
             # The tenant is in every hash, so the run cannot become another's.
             detail = f"run {record.run_id} is of tenant {record.tenant}, and can be restored only there"
             raise Refused("forbidden", detail)
         with store.writer.locked(store.author, record.run_id, create=True) as locked:
+            _take_keys(locked, first.get("digest_keys") or ())
             restored, erased_now = _restore(store, locked, itertools.chain([first], values))
     except Damaged as damage:
         raise Refused("invalid_event", str(damage), damage.problem.model_dump()) from None
     if erased_now:
         upkeep.scrub_files(store.database)
     return restored
+
+
+def _take_keys(locked: Locked, keys: Any) -> None:
+    """Without them, a proxy would not know the run's write again, and would forward an equal one."""
+    if keys != "withheld":
+        restore_keys(locked.connection, locked.row.tenant, keys)
+    elif not locked.row.seq:
+        detail = f"the export leaves out the key of proxied run {locked.row.run_id}"
+        raise Refused("invalid_event", f"{detail}: restore from an admin's export")
 
 
 def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[Restored, bool]:

@@ -116,7 +116,7 @@ class Gate:
                 return None
             if call.answers_question and is_question(question := runs.answer(latest).get("result")):
                 return self._go_on_after(question, latest, next_id, call, arrival, edited)
-        earlier = self._precedent(series, length)
+        earlier = self._precedent(call, series, length)
         if earlier and (verdict := self._after(earlier, next_id, call, arrival)):
             return verdict
         if edited:
@@ -127,7 +127,17 @@ class Gate:
             return None
         return self._begin(next_id, call, arrival, _inherited_id(call, earlier))
 
-    def _precedent(self, series: str, length: int) -> Standing | None:
+    def _precedent(self, call: Call, series: str, length: int) -> Standing | None:
+        """The run that bears on this call: in its own series, or else in one that was restored here."""
+        if earlier := self._precedent_in(series, length):
+            return earlier
+        runs = self._runs
+        found = (
+            self._precedent_in(each, runs.length_of_series(each)) for each in runs.restored_series_of(call)
+        )
+        return next(filter(None, found), None)
+
+    def _precedent_in(self, series: str, length: int) -> Standing | None:
         """The newest recent run of the series that did something, or else one that a person rejected."""
         rejected = None
         for number in range(length, 0, -1):
@@ -184,7 +194,7 @@ class Gate:
                 "Once that is given, make the same call again, and it will run once."
             )
             return Wait(Answer("waiting", text, latest.run_id))
-        if earlier := self._precedent(series, length - 1):
+        if earlier := self._precedent(call, series, length - 1):
             return self._earlier_answer(earlier, call, _how_to_allow(latest.run_id))
         self._runs.withdraw_repeat(latest)
         return None

@@ -118,7 +118,14 @@ class Runs:
 
     def series_of(self, call: Call) -> str:
         """Every reader sees a run's id, and it outlives an erasure. So the digest is keyed."""
-        return self.prefix_of(call.tool.name) + digest(self._key, [call.tool.name, call.compared], 10)
+        return self._series_under(self._key, call)
+
+    def restored_series_of(self, call: Call) -> list[str]:
+        """Those that other stores would have given it. A restore may bring one at any time."""
+        return [self._series_under(bytes.fromhex(key), call) for key in self.store.digest_key().restored]
+
+    def _series_under(self, key: bytes, call: Call) -> str:
+        return self.prefix_of(call.tool.name) + digest(key, [call.tool.name, call.compared], 10)
 
     def lone_id(self, call: Call) -> str:
         """For a call that is compared with no other."""

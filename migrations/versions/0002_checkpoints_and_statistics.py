@@ -178,7 +178,10 @@ def upgrade() -> None:
 def _add_what_proxies_need(sqlite: bool) -> None:
     words = SQLITE | {"bytes": "BLOB"} if sqlite else POSTGRESQL | {"bytes": "BYTEA"}
     for statement in (
-        "CREATE TABLE {s}digest_keys (tenant {text} NOT NULL PRIMARY KEY, secret {bytes} NOT NULL)",
+        """CREATE TABLE {s}digest_keys (
+            tenant {text} NOT NULL, secret {bytes} NOT NULL, is_own BOOLEAN NOT NULL,
+            PRIMARY KEY (tenant, secret))""",
+        "CREATE UNIQUE INDEX digest_keys_own ON {s}digest_keys (tenant) WHERE is_own = {true}",
         """CREATE INDEX runs_unsettled ON {s}runs (tenant, started_at {no})
             WHERE needs_person = {true} AND undecided = 0""",
     ):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -66,6 +67,7 @@ class _EventLine(_Part):
     facts_text: str | None = None
     withheld: Literal["credential"] | None = None
     restricted: _Part | None = None
+    digest_keys: list[Digest] | Literal["withheld"] | None = None
     hash: Digest
     run_length: Position
 
@@ -96,7 +98,15 @@ def is_within_event_size(text: str) -> bool:
     return len(text) <= codec.MAX_EVENT_BYTES * (3 if '"data_text"' in text else 1) + _ENVELOPE_CHARACTERS
 
 
-def to_line(record: Record, run_length: int, *, restricted: bool, withhold_credentials: bool) -> str:
+def to_line(
+    record: Record,
+    run_length: int,
+    *,
+    restricted: bool,
+    withhold_credentials: bool,
+    digest_keys: Sequence[str] = (),
+) -> str:
+    """`digest_keys` are those from which the run's id may have been made. No hash covers them."""
     fields = dict(zip(ENVELOPE, envelope_of(record), strict=True))
     fields["at"] = None if record.at is None else _time_text(record.at)
     fields["recorded_at"] = _time_text(record.recorded_at)
@@ -110,6 +120,8 @@ def to_line(record: Record, run_length: int, *, restricted: bool, withhold_crede
     fields |= content
     if record.restricted is not None:
         fields["restricted"] = (_part_of if restricted else _digest_of)(record.restricted)
+    if digest_keys:
+        fields["digest_keys"] = "withheld" if withhold_credentials else list(digest_keys)
     return as_line({**fields, "hash": record.hash.hex(), "run_length": run_length})
 
 

@@ -258,9 +258,12 @@ class Clock(View):
 
 
 class DigestKey(View):
-    """One for a tenant. No event, export or view holds it."""
+    """One for a tenant. No event or view holds it, and no export that withholds credentials."""
 
     hex: str = Field(repr=False)
+    restored: list[str] = Field(
+        default=[], repr=False, description="The keys of other stores, whose runs were restored here."
+    )
 
 
 class Heartbeats(View):

@@ -411,6 +411,81 @@ async def test_an_erased_write_is_still_not_repeated(store, shop):
     assert (why(again), "paid 5" in text(again), len(shop.paid)) == ("repeat", False, 1)
 
 
+@pytest.mark.parametrize("is_cancelled", [False, True])
+@in_a_loop
+async def test_a_write_in_doubt_is_not_erased_and_still_stops_a_reworded_one(store, shop, is_cancelled):
+    async with proxied(store, shop) as client:
+        with pytest.raises(MCPError):
+            await refund(client, "paid-then-lost")
+        [run] = store.runs()
+        if is_cancelled:
+            store.cancel(run.run_id)
+        for dry_run in (True, False):
+            erasure = store.erase(labels={"client": "mcp"}, reason="asked", dry_run=dry_run)
+            assert (erasure.erased, [each.why for each in erasure.spared]) == ([], ["open"])
+        with pytest.raises(Refused, match="record its receipt first"):
+            store.erase(run.run_id, reason="asked")
+        assert why(await refund(client, "paid-then-lost", note="reworded")) == "outcome_unknown"
+        store.receipt(run.run_id, "call", "applied")
+        assert len(store.erase(run.run_id, reason="asked").erased) == 1
+        assert (why(await refund(client, "paid-then-lost")), len(shop.paid)) == ("repeat", 1)
+
+
+@pytest.mark.parametrize("is_erased", [False, True])
+@pytest.mark.parametrize("is_in_use", [False, True], ids=["a new store", "one with its own key"])
+@in_a_loop
+async def test_a_restored_write_is_not_repeated(store, tmp_path, shop, monkeypatch, is_in_use, is_erased):
+    with firstcause.open(tmp_path / "first.db") as first:
+        async with proxied(first, shop) as client:
+            await refund(client)
+        if is_erased:
+            first.erase(labels={"client": "mcp"}, reason="asked")
+        exported = list(first.export())
+    async with proxied(store, shop) as client:
+        if is_in_use:
+            await refund(client, "B")
+        for _ in range(2):
+            store.restore(exported)
+        assert len(store.digest_key().restored) == is_in_use
+        assert [why(await refund(client)) for _ in range(2)] == ["repeat"] * 2
+        store.decide(waiting(store), "call", "approve", actor="ana")
+        assert [why(await refund(client)) for _ in range(2)] == [None, "repeat"]
+        pass_time(monkeypatch, store, minutes=61)
+        assert why(await refund(client)) is None
+    assert (shop.paid.count(("A-1", 5)), store.verify().ok) == (3, True)
+
+
+@in_a_loop
+async def test_a_write_is_still_known_after_a_second_move(tmp_path, shop):
+    exports = []
+    for number, order in enumerate(["A-1", "B", None]):
+        with firstcause.open(tmp_path / f"{number}.db") as store:
+            async with proxied(store, shop) as client:
+                if order:
+                    await refund(client, order)
+                for exported in exports:
+                    store.restore(exported)
+                exports = [list(store.export(run.run_id)) for run in store.runs()]
+                if not order:
+                    assert [why(await refund(client, each)) for each in ("A-1", "B")] == ["repeat"] * 2
+
+
+@in_a_loop
+async def test_a_masked_export_lacks_the_key_and_so_restores_no_proxied_write(sqlite_store, tmp_path, shop):
+    async with proxied(sqlite_store, shop) as client:
+        await refund(client)
+    sqlite_store.append("other", {"type": "run.started"})
+    key, path = sqlite_store.digest_key().hex, tmp_path / "masked.jsonl"
+    masked = list(sqlite_store.export(next(sqlite_store.runs()).run_id, withhold_credentials=True))
+    assert key not in "".join([*masked, *sqlite_store.export("other"), *sqlite_store.export(format="csv")])
+    path.write_text("".join(masked))
+    assert firstcause.verify_export(path).ok
+    with firstcause.open(tmp_path / "copy.db") as copy:
+        with pytest.raises(Refused, match="leaves out the key"):
+            copy.restore(masked)
+        assert list(copy.runs()) == []
+
+
 @in_a_loop
 async def test_a_cancelled_write_is_finished_and_holds_up_a_reworded_one_meanwhile(sqlite_store, shop):
     store = sqlite_store
