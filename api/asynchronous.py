@@ -7,7 +7,7 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, Concatenate, Self, Unpack
 
-from firstcause.api import chats
+from firstcause.api import waiting
 from firstcause.api.feed import FeedEvent, Tail
 from firstcause.api.pages import PAGE
 from firstcause.api.store import Store
@@ -128,7 +128,7 @@ class AsyncStore:
         )
 
     async def wait(self, run_id: str, timeout: float | None = None) -> State:
-        looks = chats.looks(self.sync, run_id, timeout)
+        looks = waiting.looks(self.sync, run_id, timeout)
         while not isinstance(seen := await asyncio.to_thread(next, looks), State):
             await asyncio.sleep(seen)
         return seen

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Self, Unpack
 
 from pydantic import Field, GetPydanticSchema, StrictInt
 
-from firstcause.api import chats
+from firstcause.api import waiting
 from firstcause.api.feed import FeedPage, FeedQuery, Tail
 from firstcause.api.operations import operation
 from firstcause.api.pages import LISTED, PAGE, After, Limit, each_item
@@ -131,6 +131,7 @@ class Store(ABC):
     # Working with a `Worker`
 
     @operation("POST /v1/runs/{run_id}/messages", "write", "appending", request="Message")
+    @abstractmethod
     def send(
         self,
         run_id: str,
@@ -145,16 +146,13 @@ class Store(ABC):
 
         A known `message_id` stores nothing. `labels` and `budget` count only at the start.
         """
-        return chats.send(
-            self, run_id, message, message_id, present(agent=agent, labels=labels, budget=budget)
-        )
 
     def wait(self, run_id: str, timeout: float | None = None) -> State:
         """Waits until every message is answered, or the run needs a person or has stopped.
 
         Returns the state, with the last answer in `output`. Raises `TimeoutError` after `timeout` seconds.
         """
-        looks = chats.looks(self, run_id, timeout)
+        looks = waiting.looks(self, run_id, timeout)
         while not isinstance(seen := next(looks), State):
             time.sleep(seen)
         return seen

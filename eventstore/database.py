@@ -4,12 +4,12 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Table, exc
+from sqlalchemy import ColumnElement, Connection, Engine, Executable, Table, exc
 
 from firstcause.eventstore.confinement import check_reachable
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -45,6 +45,13 @@ class Commit:
     def makes_ready(self) -> bool:
         """It gives the run work, and no worker with it. A step of a turn leaves `ready_at` as it is."""
         return bool(self.run_columns.get("ready_at")) and not self.run_columns.get("lease_until")
+
+
+class Question(NamedTuple):
+    """A statement that each message or claim waits for. It is built once, and no value is a list."""
+
+    statement: Executable
+    values: Mapping[str, Any]
 
 
 class Database(ABC):
@@ -97,6 +104,17 @@ class Database(ABC):
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction that is durable once the block has ended."""
 
+    @contextmanager
+    def writing_after(self, *questions: Question) -> Iterator[tuple[Connection, list[Sequence[Any]]]]:
+        """`writing` that begins with these statements, and gives the rows of each. One round trip."""
+        with self.writing() as connection:
+            yield connection, _answers(connection, questions)
+
+    def ask(self, *questions: Question) -> list[Sequence[Any]]:
+        """The rows of each, in one round trip."""
+        with self.reading() as connection:
+            return _answers(connection, questions)
+
     def is_sharded(self, connection: Connection) -> bool:
         """Whether a statement that locks rows may name only one run."""
         return False
@@ -112,6 +130,10 @@ class Database(ABC):
     @abstractmethod
     def apply(self, connection: Connection, commit: Commit) -> None:
         """Writes within a transaction that holds the run's lock."""
+
+    def apply_last(self, connection: Connection, commit: Commit) -> None:
+        """`apply` as the transaction's last act, which may then be committed in the same round trip."""
+        self.apply(connection, commit)
 
     @abstractmethod
     def try_commit(self, commits: Sequence[Commit]) -> bool:
@@ -136,6 +158,11 @@ class Database(ABC):
     def close(self) -> None:
         self.closed = True
         self.engine.dispose()
+
+
+def _answers(connection: Connection, questions: Sequence[Question]) -> list[Sequence[Any]]:
+    results = (connection.execute(*question) for question in questions)
+    return [result.all() if result.returns_rows else [] for result in results]
 
 
 def move_head_sql(

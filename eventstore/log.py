@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, bindparam, func, select, update
+from sqlalchemy import BigInteger, Connection, Select, and_, bindparam, func, literal_column, select, update
 
 from firstcause.eventstore import catalog, codec
 from firstcause.eventstore.block_index import BLOCK, Firsts, first_with
@@ -11,7 +11,7 @@ from firstcause.eventstore.bodies import text_of
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, damaged, envelope_of, event_key, upcast
 from firstcause.eventstore.stored import BareEvent
-from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, events
+from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, events, runs
 
 _PAGE = 500
 _SMALL_PAGE = 100
@@ -82,14 +82,26 @@ def read_run(
 
 
 _SIZE = func.length(bodies.c.content) + func.coalesce(func.length(bodies.c.restricted), 0)
-_SMALL_RECORDS = _RANGES[True].where(_SIZE <= _SMALL_EVENT_BYTES)
+# Many indexes begin with the tenant. A plan made for a small table might read all of one, and be kept.
+NAMED_RUN = and_(
+    runs.c.run_id == bindparam("run_id"), func.coalesce(runs.c.tenant, runs.c.tenant) == bindparam("tenant")
+)
+_KEY_BEFORE = (
+    select(runs.c.run_no * literal_column(str(event_key(1, 0)), BigInteger))
+    .where(NAMED_RUN, runs.c.seq < bindparam("fewer_than"), runs.c.hash != bindparam("unless_at"))
+    .scalar_subquery()
+)
+SMALL_EVENTS = RECORDS.where(
+    events.c.run_id == bindparam("run_id"),
+    events.c.event_key.between(_KEY_BEFORE, _KEY_BEFORE + literal_column(str(MAX_SEQ), BigInteger)),
+    _SIZE <= _SMALL_EVENT_BYTES,
+).order_by(events.c.event_key)
+"""It finds the run by its name, so that it can be sent together with the run's lock."""
 
 
-def read_if_small(connection: Connection, run: RunKey, seq: int) -> list[Record] | None:
-    """All the events of a short run that ends at `seq`, in one statement. None if any of them is large."""
-    keys = {"first": event_key(run.run_no, 1), "last": event_key(run.run_no, MAX_SEQ)}
-    rows = connection.execute(_SMALL_RECORDS, {"run_id": run.run_id, **keys}).all()
-    return list(map(to_record, rows)) if rows and len(rows) == rows[-1].seq == seq else None
+def as_whole_run(rows: Sequence[Any], seq: int) -> list[Record] | None:
+    """The rows of `SMALL_EVENTS` for a run that ends at `seq`. None if any of its events is large."""
+    return list(map(to_record, rows)) if len(rows) == rows[-1].seq == seq else None
 
 
 _WITH_FACTS = (

@@ -9,20 +9,24 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from sqlalchemy import BigInteger, Connection, create_engine, event, exc, literal_column
 from sqlalchemy.dialects import postgresql
 
 from firstcause.eventstore import postgres_writes
-from firstcause.eventstore.database import Commit, Database
+from firstcause.eventstore.database import Commit, Database, Question
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.postgres_writes import Session
+from firstcause.eventstore.postgres_session import PLAN_AS_USUAL, Session, statements
 from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
 
 # The server ends the transaction of a writer that froze, well before those who wait for its lock give up.
-_BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; "
-    "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '20s'"
+_BEGIN = statements(
+    "BEGIN ISOLATION LEVEL READ COMMITTED",
+    "SET LOCAL synchronous_commit = on",
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'",
+    "SET LOCAL lock_timeout = '20s'",
 )
+_BETWEEN_STATEMENTS = (TransactionStatus.IDLE, TransactionStatus.INTRANS, TransactionStatus.INERROR)
 _MIGRATION_LOCK = int.from_bytes(b"firstcau")
 _LISTEN_S, _RECONNECT_S = 0.5, 2
 _DEFAULTS = {
@@ -42,6 +46,18 @@ def _check_open(session: Session, *_: object) -> None:
         session.pgconn.consume_input()
     except psycopg.OperationalError:
         raise exc.InvalidatePoolError from None
+
+
+@contextmanager
+def _session_of(connection: Connection) -> Iterator[Session]:
+    """SQLAlchemy does not see what is sent this way, so it is told if the session has become unusable."""
+    session: Any = connection.connection.driver_connection
+    try:
+        yield session
+    except BaseException:
+        if session.pgconn.transaction_status not in _BETWEEN_STATEMENTS:
+            connection.invalidate()
+        raise
 
 
 class PostgreSQL(Database):
@@ -69,7 +85,7 @@ class PostgreSQL(Database):
         # Else libpq takes the first host that answers, even a standby. One that is named alone may be read.
         if "," in str(hosts) and "PGTARGETSESSIONATTRS" not in os.environ:
             self._options.setdefault("target_session_attrs", "read-write")
-        self._held: postgres_writes.GroupConnection | None = None
+        self._held: Session | None = None
         engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -92,8 +108,9 @@ class PostgreSQL(Database):
         return Session.connect(autocommit=True, prepare_threshold=None, **self._options)
 
     def _commit(self, connection: Connection) -> None:
-        super()._commit(connection)
         session: Any = connection.connection.driver_connection
+        if session.pgconn.transaction_status != TransactionStatus.IDLE:  # as after `apply_last`
+            super()._commit(connection)
         session.check_replicated()
 
     def revision(self) -> str | None:
@@ -118,15 +135,31 @@ class PostgreSQL(Database):
         return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def writing(self) -> AbstractContextManager[Connection]:
-        return self.transaction(_BEGIN)
+        return self.transaction("; ".join(statement.text for statement in _BEGIN))
+
+    @contextmanager
+    def writing_after(self, *questions: Question) -> Iterator[tuple[Connection, list[Sequence[Any]]]]:
+        with self.reading() as connection:
+            with _session_of(connection) as session:
+                answers = session.ask(_BEGIN, questions, PLAN_AS_USUAL)
+            yield connection, answers
+            self._commit(connection)
+
+    def ask(self, *questions: Question) -> list[Sequence[Any]]:
+        with self.reading() as connection, _session_of(connection) as session:
+            return session.ask((), questions)
 
     def is_sharded(self, connection: Connection) -> bool:
         citus = "SELECT 1 FROM pg_extension WHERE extname = 'citus'"
         return connection.exec_driver_sql(citus).first() is not None
 
     def apply(self, connection: Connection, commit: Commit) -> None:
-        driver: Any = connection.connection.driver_connection
-        postgres_writes.apply(driver, commit)
+        with _session_of(connection) as session:
+            postgres_writes.apply(session, commit, ends_transaction=False)
+
+    def apply_last(self, connection: Connection, commit: Commit) -> None:
+        with _session_of(connection) as session:
+            postgres_writes.apply(session, commit, ends_transaction=True)
 
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         if self.closed:
@@ -134,11 +167,11 @@ class PostgreSQL(Database):
         # Taken while in use, so that an interrupted transaction is never continued.
         held, self._held = self._held, None
         try:
-            held = held or postgres_writes.GroupConnection(self._connect())
+            held = held or self._connect()
             try:
-                held.commit(commits)
+                postgres_writes.commit_group(held, commits)
             except (psycopg.IntegrityError, psycopg.errors.LockNotAvailable):
-                held.connection.rollback()
+                held.rollback()
                 self._held = held
                 return False
             self._held = held
@@ -147,12 +180,12 @@ class PostgreSQL(Database):
             return False
         finally:
             if held is not None and self._held is None:
-                held.connection.close()
+                held.close()
 
     def watch(self, tell: Callable[[], None], stopped: threading.Event) -> None:
         while not (stopped.is_set() or self.closed):
             with suppress(psycopg.Error), self._connect() as session:
-                if not session.is_direct():  # it would leave the pooler's session listening for others
+                if not session.is_direct:  # it would leave the pooler's session listening for others
                     return
                 session.execute(f"LISTEN {postgres_writes.READY_CHANNEL}")
                 tell()
@@ -172,4 +205,4 @@ class PostgreSQL(Database):
     def close(self) -> None:
         super().close()
         if self._held is not None:
-            self._held.connection.close()
+            self._held.close()

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, and_, bindparam, or_, select
 
 from firstcause.eventstore import codec, log, scattered
-from firstcause.eventstore.database import Insert, Row
+from firstcause.eventstore.database import Insert, Question, Row
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import Record
 from firstcause.projections.run.calls import Attempt, Call, CallKey, Calls
@@ -19,7 +19,7 @@ from firstcause.projections.tables import calls, snapshots
 
 VERSION = 13
 """Raise it when `evolve` or the state's fields change: older snapshots are then passed over and replaced."""
-_EVENTS_BETWEEN = 32
+EVENTS_BETWEEN = 32
 _IDS_A_STATEMENT = 500
 _MOST_READ_AHEAD = 10_000  # a statement takes only so many parameters
 
@@ -162,15 +162,10 @@ def load_state(connection: Connection, run: RunKey, connect: Connect) -> tuple[R
     return state, saved_seq
 
 
-def load_short_run(connection: Connection, run: RunKey, seq: int) -> tuple[RunState, list[Record]] | None:
-    """The state and the events of a run that is too short to have a snapshot, if they are small."""
-    records = log.read_if_small(connection, run, seq) if seq < _EVENTS_BETWEEN else None
-    if records is None:
-        return None
-    state = RunState(run.run_id)
-    for record in records:
-        evolve(state, record)
-    return state, records
+def short_run(tenant: str, run_id: str, unless_at: bytes | None = None) -> Question:
+    """The small events of a run that is too short to have a snapshot. None if its hash is `unless_at`."""
+    named = {"tenant": tenant, "run_id": run_id, "unless_at": unless_at or b""}
+    return Question(log.SMALL_EVENTS, {**named, "fewer_than": EVENTS_BETWEEN})
 
 
 def read_state(connection: Connection, run: RunKey) -> RunState:
@@ -241,7 +236,7 @@ def load_calls(connection: Connection, run: RunKey, state: RunState, keys: Itera
 def is_due(state: RunState, saved_seq: int) -> bool:
     # Saving costs as much as there are open calls, so it waits for at least as many events.
     open_calls = len(state.calls.current) + len(state.calls.waiting) + len(state.calls.unknown)
-    return state.seq - saved_seq >= max(_EVENTS_BETWEEN, open_calls)
+    return state.seq - saved_seq >= max(EVENTS_BETWEEN, open_calls)
 
 
 def take_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
@@ -263,7 +258,7 @@ def take_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
 
 def fresh_snapshot(run: RunKey, state: RunState) -> dict[Insert, list[Row]]:
     """The rows for a state that was refolded from the first event, if the run is long enough to have any."""
-    return take_snapshot(run, state) if state.seq >= _EVENTS_BETWEEN else {}
+    return take_snapshot(run, state) if state.seq >= EVENTS_BETWEEN else {}
 
 
 def drop(connection: Connection, run: RunKey) -> None:

@@ -7,12 +7,13 @@ import logging
 import os
 import threading
 import time
+from functools import partial
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from firstcause.recorder.committer import Committer
 from firstcause.recorder.store import RunStore
-from firstcause.recorder.threads import Pool
+from firstcause.recorder.threads import Pool, start
 
 logger = logging.getLogger("firstcause.recorder")
 
@@ -54,9 +55,7 @@ class Keeper:
                 self._pause = run.lease_s / _RENEWALS_A_LEASE
                 self._woken.set()
             if not self._is_watching:
-                threading.Thread(
-                    target=self._watch, args=[store], name="firstcause-keeper", daemon=True
-                ).start()
+                start(partial(self._watch, store), lambda _: None)
                 self._is_watching = True
 
     def forget(self, run: Kept) -> None:

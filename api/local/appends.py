@@ -20,6 +20,8 @@ from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
 from firstcause.projections.run import rules
 from firstcause.recorder.store import AppendRequest
 
+_BEGIN_IT = ": a run begins with run.started"
+
 
 @dataclass(slots=True)
 class Append:
@@ -66,7 +68,7 @@ class Append:
         stored = None if starts else self.writer.try_unlocked(self.author, self.run_id, self.make)
         if stored is not None:
             return stored
-        with self.writer.locked(self.author, self.run_id, create=starts) as locked:
+        with self.writer.locked(self.author, self.run_id, create=starts, if_missing=_BEGIN_IT) as locked:
             return self.look_up_and_make(locked.change)
 
 
@@ -157,7 +159,7 @@ def observe_in_batches(
     first = next(appends, None)
     if first is None:
         return
-    with store.writer.locked(store.author, run_id, create=first.starts_run) as locked:
+    with store.writer.locked(store.author, run_id, create=first.starts_run, if_missing=_BEGIN_IT) as locked:
         for append in itertools.chain([first], appends):
             change = Change(locked.change.head, store.author, locked.change.connect, held=locked.change.held)
             if change.state.seq > locked.row.seq:

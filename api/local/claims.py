@@ -65,8 +65,6 @@ def claim(store: LocalBase, run_id: str, claim: Claim) -> Lease:
             )
         return lease
     except Refused as refusal:
-        if refusal.code == "not_found":
-            store.run(run_id)  # its words for a missing run give no advice that is meant for an append
         if message:
             refusal.data["message_seq"] = message.stored_seq
         is_new_message = message is not None and message.stored_seq is None

@@ -19,6 +19,7 @@ from firstcause.api.local import (
     restores,
     runs,
     search,
+    sending,
     usage,
     verification,
     work,
@@ -55,6 +56,7 @@ class LocalStore(LocalBase):
     clock = leases.read_clock
     digest_key = digest_keys.digest_key
 
+    send = sending.send
     ready_runs = work.ready_runs
     backlog = work.backlog
 

@@ -1,5 +1,6 @@
 """Which runs wait for a worker. None of these reads a run that has no work."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from firstcause.api.local.base import LocalBase
 from firstcause.api.pages import LISTED
 from firstcause.eventstore import clock
 from firstcause.eventstore.audit import unindexed
+from firstcause.eventstore.database import Question
 from firstcause.eventstore.queries import check_limit
 from firstcause.eventstore.tables import runs
 from firstcause.projections.drafts import check_name
@@ -26,14 +28,11 @@ def _ready_of_agent(now: ColumnElement[int]) -> Select[Any]:
 
 def ready_runs(store: LocalBase, agents: Sequence[str], limit: int = LISTED) -> list[ReadyRun]:
     check_limit(limit)
-    statement = _ready_of_agent(store.database.now)
-    rows: list[Any] = []
-    with store.database.reading() as connection:
-        for agent in agents:
-            check_name("agents", agent)
-            rows += connection.execute(
-                statement, {"tenant": store.tenant, "agent": agent, "limit": limit}
-            ).all()
+    for agent in agents:
+        check_name("agents", agent)
+    statement, given = _ready_of_agent(store.database.now), {"tenant": store.tenant, "limit": limit}
+    answers = store.database.ask(*(Question(statement, given | {"agent": agent}) for agent in agents))
+    rows = itertools.chain.from_iterable(answers)
     return [ReadyRun(run_id=row.run_id, agent=row.agent) for row in sorted(rows)[:limit]]
 
 

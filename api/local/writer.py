@@ -15,9 +15,10 @@ from firstcause.api.local.budgets import runs_above
 from firstcause.api.local.change import Change, Locked
 from firstcause.api.local.head import Author, Head
 from firstcause.api.local.late_writes import pass_on
+from firstcause.eventstore import log
 from firstcause.eventstore.bodies import SALT_BYTES
 from firstcause.eventstore.confinement import check_reachable
-from firstcause.eventstore.database import Commit, Database
+from firstcause.eventstore.database import Commit, Database, Question
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.group_commit import GroupCommit
 from firstcause.eventstore.log import RunKey
@@ -26,6 +27,7 @@ from firstcause.eventstore.records import NO_HASH, Record
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index, snapshots
+from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 from firstcause.projections.secrets import early_errors
 
@@ -65,10 +67,13 @@ def no_such_run(run_id: str, advice: str = "") -> Refused:
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
-        named = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
-        self.find_run = run_index.summaries(database.now).add_columns(database.now.label("now")).where(*named)
+        summary = run_index.summaries(database.now).add_columns(database.now.label("now"))
+        self.find_run = summary.where(log.NAMED_RUN)
         self._lock_run = self.find_run.with_for_update()
-        self._add_run = database.insert(runs).on_conflict_do_nothing()
+        empty_run: dict[str, Any] = {
+            name: bindparam(name) for name in ("tenant", "run_id", "seq", "hash", "salt")
+        }
+        self._add_run = database.insert(runs).values(empty_run).on_conflict_do_nothing().inline()
         self._forget_all()
 
     def _forget_all(self) -> None:
@@ -143,29 +148,34 @@ class Writer:
         return None if commit is None else _Guess(slot, head, commit, stored)
 
     @contextmanager
-    def locked(self, author: Author, run_id: str, *, create: bool = False) -> Iterator[Locked]:
-        """Holds the run's row lock, and commits the change when the block ends without an error."""
+    def locked(
+        self, author: Author, run_id: str, *, create: bool = False, if_missing: str = ""
+    ) -> Iterator[Locked]:
+        """Holds the run's row lock, and commits the change when the block ends without an error.
+
+        `if_missing` is advice for the refusal of a run that does not exist.
+        """
         slot = self._slot(author.tenant, run_id)
         with slot.turn:
             head, slot.head = slot.head, None
-            with self._database.writing() as connection:
-                row = self._lock(connection, author.tenant, run_id, create)
-                slot.shared = slot.shared if head is None else head.hash != row.hash
-                whole_log = None
-                if head is None or head.hash != row.hash:
-                    head, whole_log = _load(connection, row)
-                head.leased, head.needs_adoption = row.lease_until is not None, row.needs_adoption
-                change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
-                change.whole_log = whole_log
+            known_hash = head.hash if head else None
+            locking = self._locking(author.tenant, run_id, create)
+            reading = [] if create else [snapshots.short_run(author.tenant, run_id, known_hash)]
+            with self._database.writing_after(*locking, *reading) as (connection, answers):
+                row = _only(answers[len(locking) - 1], run_id, if_missing)
+                slot.shared = slot.shared if head is None else known_hash != row.hash
+                if head is None or known_hash != row.hash:
+                    change = _begin_change(author, connection, row, answers[-1] if reading else None)
+                else:
+                    change = _change_of(head, author, connection, row)
+                head = change.head
                 yield Locked(change, connection, row)
-                if commit := change.to_commit():
+                commit = change.to_commit()
+                if commit and change.needs_the_lock:
                     self._apply(connection, change, commit)
-                    if change.wakes_ancestors:
-                        self._wake_ancestor(connection, author, head.state)
-                    if change.for_the_fork:
-                        self._tell_the_fork(connection, author, change)
-                    if change.late_calls:
-                        pass_on(partial(self.also, connection, author), run_id, list(change.late_calls))
+                    self._reach_other_runs(connection, author, change)
+                elif commit:
+                    self._database.apply_last(connection, commit)
                 if change.columns.get("lease_until"):  # the next change is most likely its new holder's
                     slot.shared = False
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
@@ -187,10 +197,9 @@ class Writer:
         self, connection: Connection, author: Author, run_id: str, create: bool = False
     ) -> Iterator[Locked]:
         """`locked`, in an open transaction. Lock a child before its parent, and a run before its fork."""
-        row = self._lock(connection, author.tenant, run_id, create)
-        head, _ = _load(connection, row)
-        head.leased, head.needs_adoption = row.lease_until is not None, row.needs_adoption
-        change = Change(head, author, lambda: nullcontext(connection), held=bool(row.held))
+        *_, found = [connection.execute(*each) for each in self._locking(author.tenant, run_id, create)]
+        row = _only(found.all(), run_id)
+        change = _begin_change(author, connection, row)
         yield Locked(change, connection, row)
         if commit := change.to_commit():
             self._apply(connection, change, commit)
@@ -200,6 +209,14 @@ class Writer:
         if change.late_secrets:
             first_seq = change.state.first_early_error
             early_errors.mask_stored(connection, change.head.run, first_seq, change.late_secrets)
+
+    def _reach_other_runs(self, connection: Connection, author: Author, change: Change) -> None:
+        if change.wakes_ancestors:
+            self._wake_ancestor(connection, author, change.state)
+        if change.for_the_fork:
+            self._tell_the_fork(connection, author, change)
+        if change.late_calls:
+            pass_on(partial(self.also, connection, author), change.state.run_id, list(change.late_calls))
 
     def _tell_the_fork(self, connection: Connection, author: Author, child: Change) -> None:
         """So that no two runs below a fork are answered with the same write."""
@@ -212,12 +229,12 @@ class Writer:
     def _wake_ancestor(self, connection: Connection, author: Author, child: RunState) -> None:
         """In the child's transaction, so that no crash leaves a decision that no worker comes for."""
         for above in list(runs_above(connection, author.tenant, child)):
-            row = self._lock(connection, author.tenant, above.run_id, create=False)
-            if row.parent_call_id is None:
-                with self.also(connection, author, above.run_id) as top:
-                    if top.change.state.phase == "running" and (top.change.state.parked or row.held):
-                        top.change.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
-                return
+            with self.also(connection, author, above.run_id) as locked:
+                if locked.row.parent_call_id is None:
+                    top = locked.change
+                    if top.state.phase == "running" and (top.state.parked or top.held):
+                        top.append_own(RunWoken(data=RunWokenData(child_id=child.run_id)))
+                    return
 
     @contextmanager
     def state_of(self, connection: Connection, row: Row[Any]) -> Iterator[RunState]:
@@ -237,25 +254,33 @@ class Writer:
                 slot.turn.release()
         yield snapshots.load_state(connection, run, lambda: nullcontext(connection))[0]
 
-    def _lock(self, connection: Connection, tenant: str, run_id: str, create: bool) -> Row[Any]:
+    def _locking(self, tenant: str, run_id: str, create: bool) -> list[Question]:
+        """The last gives the run's row."""
         name = {"tenant": tenant, "run_id": run_id}
-        if create:
-            connection.execute(
-                self._add_run, {**name, "seq": 0, "hash": NO_HASH, "salt": os.urandom(SALT_BYTES)}
-            )
-        row = connection.execute(self._lock_run, name).first()
-        if row is None:
-            raise no_such_run(run_id, ": a run begins with run.started")
-        return row
+        if not create:
+            return [Question(self._lock_run, name)]
+        empty = {**name, "seq": 0, "hash": NO_HASH, "salt": os.urandom(SALT_BYTES)}
+        return [Question(self._add_run, empty), Question(self._lock_run, name)]
 
 
-def _load(connection: Connection, row: Row[Any]) -> tuple[Head, list[Record] | None]:
-    """Also gives the run's events, if all of them were read for it."""
+def _only(rows: Sequence[Row[Any]], run_id: str, advice: str = "") -> Row[Any]:
+    if not rows:
+        raise no_such_run(run_id, advice)
+    return rows[0]
+
+
+def _begin_change(
+    author: Author, connection: Connection, row: Row[Any], short_run: Sequence[Any] | None = None
+) -> Change:
+    """Reads where the locked run stands. `short_run` is the answer to that question, if it was asked."""
     run = RunKey(row.run_no, row.run_id)
     whole_log: list[Record] | None = []
     state, saved_seq = RunState(run.run_id), 0
-    if row.seq and (short := snapshots.load_short_run(connection, run, row.seq)):
-        state, whole_log = short
+    if short_run is None and 0 < row.seq < snapshots.EVENTS_BETWEEN:
+        short_run = connection.execute(*snapshots.short_run(row.tenant, row.run_id)).all()
+    if short_run and (whole_log := log.as_whole_run(short_run, row.seq)):
+        for record in whole_log:
+            evolve(state, record)
     elif row.seq:
         whole_log = None
         state, saved_seq = snapshots.load_state(connection, run, lambda: nullcontext(connection))
@@ -264,4 +289,11 @@ def _load(connection: Connection, row: Row[Any]) -> tuple[Head, list[Record] | N
     head = Head(
         run, state, row.hash, row.salt or b"", saved_seq, row._asdict(), leased=False, needs_adoption=False
     )
-    return head, whole_log
+    change = _change_of(head, author, connection, row)
+    change.whole_log = whole_log
+    return change
+
+
+def _change_of(head: Head, author: Author, connection: Connection, row: Row[Any]) -> Change:
+    head.leased, head.needs_adoption = row.lease_until is not None, row.needs_adoption
+    return Change(head, author, lambda: nullcontext(connection), held=bool(row.held))

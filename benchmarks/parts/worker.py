@@ -123,12 +123,11 @@ def _reactions(ours: str, theirs: str, rounds: int) -> list[float]:
     times: list[list[float]] = [[], [], []]
 
     def note(kind: int, next_time: Callable[[], float], act: Callable[[], object]) -> None:
+        # Both start from a machine that has been idle, and out of step with anyone's polling.
+        time.sleep(_IDLE_BEFORE_S + random.random())
         began = time.monotonic()
         act()
         times[kind].append(next_time() - began)
-
-    def idle() -> None:
-        time.sleep(_IDLE_BEFORE_S + random.random())  # so as not to fall in step with anyone's polling
 
     with (
         firstcause.open(ours) as store,
@@ -138,11 +137,9 @@ def _reactions(ours: str, theirs: str, rounds: int) -> list[float]:
     ):
         for number in range(rounds + 1):  # the first warms both up
             run_id = str(number)
-            idle()
             note(0, acted, functools.partial(store.send, run_id, "Refund it.", agent=_AGENT))
             store.wait(run_id, timeout=_PATIENCE_S)
             note(2, received, send)
-            idle()
             note(1, acted, functools.partial(store.decide, run_id, "c1", "approve"))
             store.wait(run_id, timeout=_PATIENCE_S)
             note(2, received, send)

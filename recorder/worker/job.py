@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, runtime_checkable
 
 from firstcause.eventstore.errors import Refused, Unavailable
@@ -43,29 +43,36 @@ class Agent:
     handler: Handler
     options: Mapping[str, Any]
 
-    @property
+    @cached_property
+    def takes_its_run(self) -> bool:
+        return isinstance(self.handler, TakesTurns)
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """It is called with a `Turn` if the agent takes its run by itself, and else with the run."""
+        return self.handler.take_turn if isinstance(self.handler, TakesTurns) else self.handler
+
+    @cached_property
     def is_async(self) -> bool:
-        handler = self.handler
-        function = handler.take_turn if isinstance(handler, TakesTurns) else handler
-        return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
 
 
 class Job:
     """`work` and `work_async` raise nothing. They return whether the run should be left alone for a while."""
 
     def __init__(self, store: RunStore, agent: Agent, assigned: Assignment) -> None:
-        self._store, self._handler, self.assignment = store, agent.handler, assigned
+        self._store, self._agent, self.assignment = store, agent, assigned
         self._run_id = assigned.run_id
         self._seen_seq: int | None = None
 
     def work(self) -> bool:
         assignment.current.set(self.assignment)
         try:
-            if isinstance(self._handler, TakesTurns):
-                self._handler.take_turn(self._turn())
+            if self._agent.takes_its_run:
+                self._agent.function(self._turn())
             else:
                 with Run(self._take({})) as run:
-                    output = not_a_coroutine(self._handler(run))
+                    output = not_a_coroutine(self._agent.function(run))
                     if not run.closed:
                         run.complete(*given_output(output))
         except BaseException as error:
@@ -77,11 +84,11 @@ class Job:
         off_the_loop = partial(to_the_end, threads=keeper_of(self._store).threads)
         error = None
         try:
-            if isinstance(self._handler, TakesTurns):
-                await self._handler.take_turn(await off_the_loop(self._turn))
+            if self._agent.takes_its_run:
+                await self._agent.function(await off_the_loop(self._turn))
             else:
                 async with opening_run(self._store, self._take, self.assignment.options) as run:
-                    output = await self._handler(run)
+                    output = await self._agent.function(run)
                     if not run.closed:
                         await run.complete(*given_output(output))
         except BaseException as raised:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstcause.eventstore import bodies
-from firstcause.eventstore.postgres_writes import literals
+from firstcause.eventstore.postgres_session import literals
 
 
 @given(st.binary() | st.text().map(lambda text: (text * 30).encode()))

@@ -256,7 +256,7 @@ def explore(stores, examples, **more):
 @pytest.fixture(autouse=True)
 def frequent_snapshots(monkeypatch):
     """They send most lookups through the archive."""
-    monkeypatch.setattr(snapshots, "_EVENTS_BETWEEN", 3)
+    monkeypatch.setattr(snapshots, "EVENTS_BETWEEN", 3)
 
 
 def test_no_order_of_events_pays_twice_and_rebuild_agrees_with_the_live_state(db):

@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import event as sqlalchemy_event
 
 import firstcause
+from firstcause.eventstore.database import Database
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.causes.views import CauseRunQuery
 from firstcause.projections.run.views import RunQuery
@@ -159,7 +160,8 @@ def test_columns_without_statistics_are_still_found_by_their_index(store):
         assert index in plan and not re.search("Sort|TEMP B-TREE", plan), plan
 
 
-def test_work_is_found_without_reading_runs_that_have_none(store):
+def test_work_is_found_without_reading_runs_that_have_none(store, monkeypatch):
+    monkeypatch.setattr(type(store.database), "ask", Database.ask)  # through SQLAlchemy, which tells of it
     for read in (
         lambda: store.ready_runs(["rare"]),
         lambda: store.run_page(RunQuery(ready=True), None, 1),

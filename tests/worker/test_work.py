@@ -10,6 +10,8 @@ import sqlalchemy
 
 import firstcause
 from firstcause import NotApplied, Refused, Reply, Tool, Worker
+from firstcause.eventstore.postgres_session import Session
+from firstcause.recorder import assignment
 from firstcause.recorder.held_run import HeldRun
 from tests.support.agents import Bank, Model, ServiceError, call, eventually, time_out, types
 
@@ -315,7 +317,7 @@ def is_pooled(store):
     with store.database.reading() as connection:
         return (
             connection.dialect.name == "postgresql"
-            and not connection.connection.driver_connection.is_direct()
+            and not connection.connection.driver_connection.is_direct
         )
 
 
@@ -346,8 +348,8 @@ def test_a_parent_stays_ready_though_its_child_is_let_go_first(db, monkeypatch):
         assert ready(store) == ["r"]
 
 
-@pytest.mark.parametrize("earlier_turns, most", [(1, 4), (8, 9)])
-def test_few_statements_lie_between_a_ready_run_and_its_model(db, earlier_turns, most):
+@pytest.mark.parametrize("earlier_turns, most", [(1, 4), (8, 10)])
+def test_few_statements_lie_between_a_ready_run_and_its_model(db, earlier_turns, most, monkeypatch):
     statements, counts = [], []
 
     def model(messages, **_):
@@ -355,13 +357,18 @@ def test_few_statements_lie_between_a_ready_run_and_its_model(db, earlier_turns,
         return echo(messages)
 
     def note(connection, cursor, statement, *_):
-        if threading.current_thread().name == "firstcause-call":
+        if assignment.current.get():
             statements.append(statement)
+
+    def send(session, sent, send=Session.send, **options):
+        note(None, None, sent)
+        return send(session, sent, **options)
 
     with firstcause.open(db) as store, firstcause.open(db) as sender:
         if not hasattr(store, "database"):
             pytest.skip("the statements are the server's")
         sqlalchemy.event.listen(store.database.engine, "before_cursor_execute", note)
+        monkeypatch.setattr(Session, "send", send)
         for _ in range(earlier_turns + 1):
             sender.send("r", "Hello", agent="shop")
             statements.clear()

@@ -1,51 +1,15 @@
-"""Sending a run a message, and waiting for its answer. Both are made of a store's other operations."""
+"""Waiting for a run's answer, by a store's other operations."""
 
-import hashlib
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import new_event_id
-from firstcause.eventstore.stored import Event
-from firstcause.projections.drafts import check_name, plain
 from firstcause.projections.run.views import State
 from firstcause.recorder.store import RunStore
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.25
 _NEWEST = 3
 """Further turns may have ended since the state was read."""
-
-
-def send(store: RunStore, run_id: str, message: Any, message_id: str | None, start: dict[str, Any]) -> Event:
-    """`start` is the data of the `run.started`, should the run need one."""
-    if message is None:
-        raise Refused("invalid_request", "message: it cannot be null")
-    message_id = new_event_id() if message_id is None else message_id
-    check_name("message_id", message_id)
-    # Its own id follows from the message's, so that the store refuses the same id with other words.
-    event_id = "queued-" + hashlib.sha256(message_id.encode()).hexdigest()[:32]
-    data = {"message_id": message_id, "content": message}
-    queued = plain({"id": event_id, "type": "message.queued", "data": data})
-    while "agent" in start:
-        try:
-            if (agent := store.run(run_id).agent) == start["agent"]:
-                break
-            raise Refused("invalid_request", f"agent: run {run_id} belongs to {agent or 'no agent'}")
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-        try:
-            return store.append(run_id, [{"type": "run.started", "data": start}, queued], expected_seq=0)[1]
-        except Refused as race:
-            if race.code != "seq_conflict":
-                raise
-    try:
-        return store.append(run_id, [queued])[0]
-    except Refused as missing:
-        if missing.code != "not_found":
-            raise
-    raise Refused("not_found", f"there is no run {run_id}: to start it, name its agent")
 
 
 def looks(store: RunStore, run_id: str, timeout: float | None) -> Iterator[State | float]:
