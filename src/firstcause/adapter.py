@@ -1,4 +1,46 @@
-"""For whoever integrates an agent framework. See docs/adapter.md."""
+"""For whoever integrates an agent framework. docs/guides/frameworks.md builds a small integration on it.
+
+Taking a run
+- `take_run` stores an `Invocation`'s message or decisions, checks receipts and takes the lease. The
+  `Recording` then `is_held`, has calls `waiting` for a person, or `was_complete`. Without asyncio, use
+  `recording.run.sync`.
+- A decision must name its step, which `RunLog.step_meant_by` finds. With `arguments`, it changes them.
+- `log.turns` holds each `LoggedMessage` and `LoggedReply`, with its `LoggedCall`s and their `Answer`s.
+  `render(History(turns), format)` gives them in a provider's form.
+- Keep what only your framework knows in events named `x.<framework>.*`, as plain JSON so that masking can
+  read them. `log.of_type` gives them back.
+
+Model calls
+- `ModelCall` and `AsyncModelCall` record one request. Call `responded` before any of its tools run. If a
+  stream merely stops, call `failed(finishes.ENDED_EARLY)`.
+- If the framework drops the finish reason, `Overheard` listens to the provider, and `finishes` judges it.
+
+Tool calls
+- If the framework validates arguments, call `received`, and pass its `shown` to `guard` as `arguments` and
+  its `compared` as `received`. If hooks may change them at the last moment, use `guard_as_received`.
+- If it has approvals of its own, use `recording.run.request_approval`, or `ask_a_person` for a question that
+  is about no call.
+- If a person changed the arguments, give `log.edited_arguments` to the framework before it validates, and
+  tell the model `with_edit_noted`.
+- If it times tools out, use `outlasting_its_threads`.
+- If a result may say that it is an error, as in MCP, use `unless_an_error` or raise `ErrorResult`.
+- Inside a guarded tool, give `parent_call()` to `take_run` in place of an id to make a child run. `pause_of`
+  finds what a run or its children wait for.
+- `recording.watched` interrupts the framework when the run is cancelled from elsewhere.
+
+The worker
+- `worker.add` takes any object with a method `take_turn(turn)`. Put the `Turn`'s message and its id in the
+  `Invocation`, and call `take_run` in the same context. `taking_turns` binds further options.
+- `Suspended` says that the worker has let go of the run. Let it stop the framework, and pass it to
+  `recording.leave`.
+- A `Paused` with `halted` has no calls. It must reach the caller as it is, not as the framework's own pause.
+
+Replay
+- Set `adapter.can_be_replayed` only if every tool runs through `guard`, and keep no reference to a store
+  other than `adapter.store`.
+- Ask the model only if `call.recorded()` gives None. Call `adapter.refuse_a_replay` before anything that
+  would act outside `guard`, and `adapter.join_a_replay` before any use of the store that precedes `take_run`.
+"""
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.codec import json_safe
