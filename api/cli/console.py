@@ -1,6 +1,5 @@
 """`ui`: the console on this machine, with no set-up."""
 
-import logging
 import sys
 import threading
 from typing import Annotated
@@ -22,13 +21,14 @@ def ui(
     """Look at runs, and decide calls, in a browser on this machine."""
     import webbrowser
 
-    from firstcause.api.http.server import Server
+    from firstcause.api.http.listener import Listener
+    from firstcause.api.http.server import Server, log_to_stderr
     from firstcause.api.web.links import url
     from firstcause.api.web.local import HOST, create_local_app
     from firstcause.api.web.sessions import LINK_S, LinkSessions
 
     def link(code: str) -> str:
-        return server.url + url("enter", code=code)
+        return listener.url + url("enter", code=code)
 
     def announce(code: str) -> None:
         if cli.json:
@@ -40,10 +40,11 @@ def ui(
 
     name = actor or login_name()
     check_name("actor", name)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr()
     store = cli.open_local()
     sessions = LinkSessions(store.tenant, name, announce)
-    server = Server(create_local_app(store, sessions), HOST, port)
+    listener = Listener(HOST, port)
+    server = Server(create_local_app(store, sessions), listener)
     sessions.announce_code()
     cli.err.line(f"Decisions are recorded under the name {name}. Press Ctrl-C to stop.")
     if browser and sys.stdout.isatty() and not cli.json:

@@ -1,8 +1,9 @@
 """`serve`, `token` and `tail`."""
 
-import logging
 import re
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
@@ -17,6 +18,9 @@ from firstcause.api.feed import NOW
 
 if TYPE_CHECKING:
     from firstcause.api.access.tokens import Token
+    from firstcause.api.http.listener import Listener
+
+_MOST_PROCESSES = 64
 
 
 def serve(
@@ -30,32 +34,55 @@ def serve(
     max_body_mib: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The largest request. 32 by default.")
     ] = None,
+    workers: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            max=_MOST_PROCESSES,
+            metavar="N",
+            help="How many processes answer requests. More than one for each processor gains nothing.",
+        ),
+    ] = 1,
 ) -> None:
     """Serve the HTTP API. Every request needs a token."""
     from firstcause.api.access.tokens import Tokens
     from firstcause.api.http.limits import MAX_BODY_BYTES
-    from firstcause.api.http.server import Server
-    from firstcause.api.service import create_app
+    from firstcause.api.http.listener import Listener
+    from firstcause.api.http.processes import Processes
+    from firstcause.api.http.server import Server, log_to_stderr
+    from firstcause.api.service import create_app, open_app
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("it needs --tls-cert", param_hint="--tls-key")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr()
+    max_body_bytes = max_body_mib * 2**20 if max_body_mib else MAX_BODY_BYTES
     store = cli.open_local(create=True)
-    app = create_app(store, max_body_bytes=max_body_mib * 2**20 if max_body_mib else MAX_BODY_BYTES)
-    server = Server(app, host, port, tls_cert, tls_key)
-    token = Tokens(store.database).create_first(store.tenant)
+    with ExitStack() as stack:
+        listener = stack.enter_context(closing(Listener(host, port, tls_cert, tls_key)))
+        server: Server | Processes
+        if workers == 1:
+            server = Server(create_app(store, max_body_bytes=max_body_bytes), listener)
+        else:
+            in_each = partial(open_app, cli.target, store.tenant, store.policy, max_body_bytes)
+            server = stack.enter_context(Processes(in_each, listener, workers))
+        _announce(cli, listener, Tokens(store.database).create_first(store.tenant))
+        if workers > 1:
+            store.close()
+        server.serve_until_stopped()
+
+
+def _announce(cli: Cli, listener: "Listener", first_token: str | None) -> None:
     if cli.json:
-        cli.out.json({"url": server.url, "admin_token": token})
+        cli.out.json({"url": listener.url, "admin_token": first_token})
     else:
-        if token:
+        if first_token:
             cli.out.line("This store had no token. Keep this admin token, which is shown only once:")
-            cli.out.line(Span(token, "bold"))
-        cli.out.line("The console is at ", Span(f"{server.url}/ui/", "name"))
-        cli.out.line("Listening on ", Span(server.url, "name"))
+            cli.out.line(Span(first_token, "bold"))
+        cli.out.line("The console is at ", Span(f"{listener.url}/ui/", "name"))
+        cli.out.line("Listening on ", Span(listener.url, "name"))
     cli.out.flush()
-    if not (tls_cert or server.on_loopback):
+    if not (listener.certificate or listener.on_loopback):
         cli.err.line("Tokens will cross the network in the clear, unless a proxy in front provides TLS.")
-    server.serve_until_stopped()
 
 
 def _expiry(text: str) -> datetime:

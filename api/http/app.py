@@ -1,25 +1,24 @@
 """The HTTP API as an ASGI application."""
 
 import threading
-from collections import defaultdict
 from importlib.metadata import version
 
 from anyio import CapacityLimiter
 from fastapi import FastAPI
 
 from firstcause.api.access.tokens import Tokens
-from firstcause.api.http import problems
+from firstcause.api.http import appending, problems
 from firstcause.api.http.authentication import Authenticator
 from firstcause.api.http.gate import Gate
 from firstcause.api.http.metrics import Metrics
-from firstcause.api.http.routes import appends, classification, feed, imports, proof, runs, service, traces
+from firstcause.api.http.routes import classification, feed, imports, proof, runs, service, traces
 from firstcause.api.http.routes.operations import router_for
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import operations_of
 from firstcause.api.store import Store
 
 _WRITTEN_OUT = [
-    each.router for each in (appends, runs, feed, traces, imports, proof, classification, service)
+    each.router for each in (appending, runs, feed, traces, imports, proof, classification, service)
 ]
 _SERVED = {getattr(route, "name", None) for router in _WRITTEN_OUT for route in router.routes}
 _DERIVED = router_for(each for each in operations_of(Store) if each.route_name not in _SERVED)
@@ -45,12 +44,15 @@ def create_api(store: LocalStore, max_body_bytes: int) -> FastAPI:
     )
     state = app.state
     state.max_body_bytes = max_body_bytes
-    state.authenticator = Authenticator(Tokens(store.database))
-    state.metrics = defaultdict(Metrics)
-    state.appender = appends.Appender(store.writer)
+    tokens = Tokens(store.database)
+    state.authenticator = Authenticator(tokens)
+    state.metrics = Metrics()
+    state.appender = appending.Appender(store, tokens, max_body_bytes)
     state.feed_threads = CapacityLimiter(_FEED_THREADS)
     state.stopping = threading.Event()
     for router in ROUTERS:
         app.router.routes += router.routes
-    app.add_middleware(Gate, store=store, authenticator=state.authenticator, metrics=state.metrics)
+    app.add_middleware(
+        Gate, store=store, authenticator=state.authenticator, appender=state.appender, metrics=state.metrics
+    )
     return app

@@ -7,6 +7,15 @@ from firstcause.api.http.rounds import Rounds
 from firstcause.eventstore.errors import Refused
 
 
+def digest_in(scope: Scope) -> bytes:
+    """The digest of the request's token."""
+    header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+    scheme, _, secret = header.decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Refused("unauthorized", "the request has no bearer token in its Authorization header")
+    return digest_of(secret.strip())
+
+
 class Authenticator:
     """Nothing is cached. A request is answered by a query that began after it arrived, so a token that was
     revoked on any server is refused from then on."""
@@ -16,11 +25,7 @@ class Authenticator:
         self.find = Rounds(self._find_all).ask
 
     async def check(self, scope: Scope) -> Token:
-        header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        scheme, _, secret = header.decode("latin-1").partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip():
-            raise Refused("unauthorized", "the request has no bearer token in its Authorization header")
-        return active(await self.find(digest_of(secret.strip())))
+        return active(await self.find(digest_in(scope)))
 
     def _find_all(self, digests: list[bytes]) -> list[Token | None]:
         found = self._tokens.find_all(set(digests))

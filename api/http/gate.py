@@ -7,6 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from firstcause.api.access.caller import Caller
 from firstcause.api.http import problems
+from firstcause.api.http.appending import Appender
 from firstcause.api.http.authentication import Authenticator
 from firstcause.api.http.metrics import Metrics
 from firstcause.api.local.store import LocalStore
@@ -18,19 +19,23 @@ _SAFE_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"
 
 class Gate:
     def __init__(
-        self, app: ASGIApp, store: LocalStore, authenticator: Authenticator, metrics: dict[str, Metrics]
+        self,
+        app: ASGIApp,
+        store: LocalStore,
+        authenticator: Authenticator,
+        appender: Appender,
+        metrics: Metrics,
     ) -> None:
         self._app = app
         self._store = store
         self._authenticator = authenticator
+        self._appender = appender
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         arrived, replying = time.perf_counter(), False
-        # Requests that have no valid token count for the tenant with which the server was started.
-        tenant = self._store.tenant
 
         async def reply(message: Message) -> None:
             nonlocal replying
@@ -38,7 +43,9 @@ class Gate:
                 replying = True
                 message["headers"] = [*message["headers"], *_SAFE_HEADERS]
                 operation = getattr(scope.get("route"), "name", "none")
-                self._metrics[tenant].answered(operation, message["status"], time.perf_counter() - arrived)
+                # Requests that have no valid token count for the tenant with which the server was started.
+                tenant = scope["caller"].token.tenant if "caller" in scope else self._store.tenant
+                self._metrics.answered(tenant, operation, message["status"], time.perf_counter() - arrived)
             await send(message)
 
         try:
@@ -46,9 +53,11 @@ class Gate:
             if f"{scope['path']}/".startswith(f"{CONSOLE_PATH}/"):
                 return await self._app(scope, receive, send)
             scope["path"] = scope["raw_path"].decode("latin-1")
+            if self._appender.is_small_append(scope):  # its round checks the token
+                response = await self._appender.in_a_round(scope, receive)
+                return await response(scope, receive, reply)
             if scope["path"] != HEALTH_PATH:
-                token = await self._authenticator.check(scope)
-                scope["caller"], tenant = Caller(self._store, token), token.tenant
+                scope["caller"] = Caller(self._store, await self._authenticator.check(scope))
             await self._app(scope, receive, reply)
         except Exception as error:
             if not isinstance(error, problems.EXPECTED):

@@ -9,6 +9,10 @@ from typing import Generic, TypeVar
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
+# The event loop takes so many turns to send a round's replies and read the requests that follow them.
+# If the next round ran meanwhile, the threads would pass Python's lock back and forth at each system call.
+_TURNS_BETWEEN = 4
+
 
 @dataclass
 class _Round(Generic[Question, Answer]):
@@ -46,4 +50,6 @@ class Rounds(Generic[Question, Answer]):
             except Exception as error:
                 asked.error = error
             asked.done.set()
+            for _ in range(_TURNS_BETWEEN):
+                await asyncio.sleep(0)
         self._running = None

@@ -1,26 +1,30 @@
-"""Runs the application on uvicorn."""
+"""Runs the application on uvicorn, in this process."""
 
+import logging
 import socket
-from ipaddress import ip_address
-from pathlib import Path
 from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
 
+from firstcause.api.http.listener import BACKLOG, Listener
 from firstcause.eventstore.errors import Refused
 
-_GRACE_S = 10
+GRACE_S = 10
 # Longer than clients and load balancers keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE_S = 75
 
 
-class Server(uvicorn.Server):
-    """Listens from the moment it is made. On a signal it ends the tails and finishes the other requests."""
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
-    def __init__(
-        self, app: FastAPI, host: str, port: int, certificate: Path | None = None, key: Path | None = None
-    ) -> None:
+
+class Server(uvicorn.Server):
+    """On a signal it ends the tails and finishes the other requests. A second signal ends those too."""
+
+    socket_type: type[socket.socket] = socket.socket
+
+    def __init__(self, app: FastAPI, listener: Listener) -> None:
         config = uvicorn.Config(
             app,
             ws="none",
@@ -29,10 +33,11 @@ class Server(uvicorn.Server):
             # A URL may hold a token that was sent in the wrong place.
             access_log=False,
             server_header=False,
+            backlog=BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_S,
-            timeout_graceful_shutdown=_GRACE_S,
-            ssl_certfile=certificate,
-            ssl_keyfile=key,
+            timeout_graceful_shutdown=GRACE_S,
+            ssl_certfile=listener.certificate,
+            ssl_keyfile=listener.key,
         )
         try:
             config.load()
@@ -40,13 +45,12 @@ class Server(uvicorn.Server):
             raise Refused("invalid_request", f"cannot use the TLS certificate and key: {error}") from None
         super().__init__(config)
         self._stopping = app.state.stopping
-        self._listener = _listen(host, port, config.backlog)
-        self.on_loopback = ip_address(self._listener.getsockname()[0]).is_loopback
-        name = f"[{host}]" if ":" in host else host
-        self.url = f"{'https' if certificate else 'http'}://{name}:{self._listener.getsockname()[1]}"
+        self._socket = listener.socket
 
     def serve_until_stopped(self) -> None:
-        self.run([self._listener])
+        # asyncio turns Nagle's delay off only for a socket that names its protocol.
+        family, number = self._socket.family, self._socket.detach()
+        self.run([self.socket_type(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, number)])
 
     def stop(self) -> None:
         self._stopping.set()
@@ -56,13 +60,3 @@ class Server(uvicorn.Server):
         # uvicorn's own would raise the signal again, before the store is closed.
         self.force_exit = self.should_exit
         self.stop()
-
-
-def _listen(host: str, port: int, backlog: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=backlog)
-    except OSError as error:
-        raise Refused("invalid_request", f"cannot listen on {host}, port {port}: {error.strerror}") from None
-    # asyncio turns Nagle's delay off only for a socket that names its protocol.
-    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, listener.detach())

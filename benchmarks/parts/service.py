@@ -25,11 +25,12 @@ from firstcause.api.access.tokens import Tokens
 from tests.support.service import serving
 
 CONNECTIONS = 32
-_OURS, _EMPTY = "`firstcause serve`", "an empty FastAPI route"
+_OURS, _TWO, _EMPTY = "`firstcause serve`", "`firstcause serve --workers 2`", "an empty FastAPI route"
 _EMPTY_SERVER = """
 from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
+from firstcause.api.http.listener import Listener
 from firstcause.api.http.server import Server
 import threading
 
@@ -43,9 +44,9 @@ app.state.stopping = threading.Event()
 async def append(run_id: str, batch: Batch) -> list[Any]:
     return []
 
-server = Server(app, "127.0.0.1", 0)
-print(server.url, flush=True)
-server.serve_until_stopped()
+listener = Listener("127.0.0.1", 0)
+print(listener.url, flush=True)
+Server(app, listener).serve_until_stopped()
 """
 
 
@@ -55,10 +56,14 @@ def measure(setting: Setting) -> Figures:
         with setting.places.empty(database) as target, tempfile.TemporaryDirectory() as folder:
             with firstcause.open(target) as store:
                 token = Tokens(store.database).create("writer", "default")[0]
-            with serving(target, f"{folder}/log") as ours, _empty_server() as empty:
+            with (
+                serving(target, f"{folder}/log") as ours,
+                serving(target, f"{folder}/log", "--workers", "2") as two,
+                _empty_server() as empty,
+            ):
                 trials = {
                     name: functools.partial(_rate, url, token, 2 * setting.scale)
-                    for name, url in ((_OURS, ours.url), (_EMPTY, empty))
+                    for name, url in ((_OURS, ours.url), (_TWO, two.url), (_EMPTY, empty))
                 }
                 rates = interleaved(trials, setting.scaled(5, 3))
         for name, rate in rates.items():

@@ -34,6 +34,39 @@ def test_a_revoked_token_is_refused_at_once_on_every_server(service_on_each):
         assert client.get("/v1/runs").json()["detail"] == "the token is revoked"
 
 
+def test_an_append_is_judged_by_its_token_before_anything_else(service_on_each):
+    service, secret = service_on_each, service_on_each.token("writer")
+    service.local.append("run", run_started())
+    bodies = [{"events": [said()]}, {"events": [said("x" * 2**17)]}, {"events": 1}]
+    with http_client(service.url, secret) as client:
+
+        def statuses(sender):
+            return [sender.post("/v1/runs/run/events", json=body).status_code for body in bodies]
+
+        assert statuses(client) == [200, 200, 422]
+        service.tokens.revoke(secret)
+        assert statuses(client) == [401] * 3
+        assert statuses(service.http("auditor")) == [403] * 3
+    assert service.local.state("run").seq == 3
+
+
+def test_appends_that_arrive_together_are_each_taken_for_their_own_token(service):
+    clients = {f"t{n}": service.http("writer", f"t{n}", name=f"t{n}") for n in range(6)}
+    for client in clients.values():
+        client.post("/v1/runs/run/events", json={"events": [run_started()]})
+    service.tokens.revoke("t0")
+
+    def send(name):
+        reply = clients[name].post("/v1/runs/run/events", json={"events": [said(name)]})
+        return reply.json()[0]["recorded_by"] if reply.is_success else reply.status_code
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(send, [*clients] * 5)) == [401, *list(clients)[1:]] * 5
+    for name in clients:
+        said_there = service.local.acting_as(name, "test").events("run", type="message.added")
+        assert [each.data["content"] for each in said_there] == ([] if name == "t0" else [name] * 5)
+
+
 def test_requests_that_arrive_together_are_each_taken_for_their_own_token(service):
     clients = {f"tenant-{n}": service.http("auditor", f"tenant-{n}") for n in range(8)}
     with ThreadPoolExecutor(8) as pool:

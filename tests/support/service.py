@@ -10,6 +10,7 @@ import httpx
 
 import firstcause
 from firstcause.api.access.tokens import Tokens
+from firstcause.api.http.listener import Listener
 from firstcause.api.http.server import Server
 from firstcause.api.service import create_app
 
@@ -25,8 +26,9 @@ class Service:
         self.local = self._cleanup.enter_context(firstcause.open(db, policy=policy))
         self.tokens = Tokens(self.local.database)
         self.app = create_app(self.local, **limits)
-        self._server = Server(self.app, "127.0.0.1", 0)
-        self.url = self._server.url
+        listener = Listener("127.0.0.1", 0)
+        self._server = Server(self.app, listener)
+        self.url = listener.url
         self._thread = threading.Thread(target=self._server.serve_until_stopped, daemon=True)
 
     def __enter__(self):
@@ -50,17 +52,17 @@ class Service:
         return self._cleanup.enter_context(http_client(self.url, self.token(role, tenant, **more)))
 
 
-def http_client(url, token=None):
+def http_client(url, token=None, **options):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(base_url=url, headers=headers, timeout=60, verify=False, trust_env=False)
+    return httpx.Client(base_url=url, headers=headers, timeout=60, verify=False, trust_env=False, **options)
 
 
 @contextmanager
-def serving(db, log, *options, port=0):
+def serving(db, log, *options, port=0, **how):
     """`firstcause serve` as a process with a `url`. Its standard error goes to the file `log`."""
     with open(log, "ab") as errors:
         arguments = [COMMAND, "serve", "--db", db, "--port", str(port), *options]
-        process = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=errors, text=True)
+        process = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=errors, text=True, **how)
     try:
         process.printed = ""
         while "Listening on" not in process.printed:

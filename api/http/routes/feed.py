@@ -83,7 +83,7 @@ async def _stream(
 ) -> AsyncIterator[bytes]:
     """Reads a page only when the one before has been sent, so a slow reader costs one page of memory."""
     state = request.app.state
-    with state.metrics[caller.token.tenant].tails.track_inprogress():
+    with state.metrics.open_tail(caller.token.tenant):
         yield opening + b"".join(map(_message, page.items))
         sent = time.monotonic()
         # One that is to end when it has caught up goes on through a shutdown, or it would look whole.

@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from fastapi import Request
 from fastapi.responses import PlainTextResponse
-from prometheus_client import generate_latest
 
 from firstcause.api.access.tokens import Token
 from firstcause.api.http.gate import HEALTH_PATH
@@ -35,9 +34,7 @@ async def get_token(caller: Reader) -> Token:
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(request: Request, caller: Reader) -> PlainTextResponse:
     """The token's tenant's backlog, and its requests to this server, in Prometheus's text format."""
-    metrics = request.app.state.metrics[caller.token.tenant]
-    metrics.show(caller.store.backlog())
-    text = generate_latest(metrics.registry)
+    text = request.app.state.metrics.text_for(caller.token.tenant, caller.store.backlog())
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
