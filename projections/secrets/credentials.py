@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, groupby
 from operator import sub
 
+from firstcause.projections.secrets import forms
 from firstcause.projections.secrets.credential_shapes import IN_URLS, QUOTE, SHAPES
 
 REDACTED = "[redacted]"
@@ -99,6 +100,7 @@ _WORK_OF_A_CANDIDATE = 1.4
 _WORK_OF_A_JUDGEMENT = 3.6
 _WORK_OF_A_NEW_NAME = 14
 _WORK_OF_A_NEW_FIND = 4
+_WORK_OF_A_FIELD = 6
 _WORK_OF_PLACING = 4  # a credential that was found in decoded text
 _ESCAPES_PER_WORK = 2
 
@@ -186,9 +188,12 @@ class _Search:
                 if mark in lower:
                     self._spend(lower.count(mark) * _WORK_OF_A_SHAPE)
                     spans += _shaped(text, _re(pattern))
-        for stem in _STEMS:
-            if stem in lower:
-                spans += self._named(text, lower, stem, (_DECODINGS - decodings) * _WORK_OF_PLACING)
+        stems = [stem for stem in _STEMS if stem in lower]
+        for stem in stems:
+            spans += self._named(text, lower, stem, (_DECODINGS - decodings) * _WORK_OF_PLACING)
+        if stems and (fields := sum(map(lower.count, forms.MARKS))):
+            self._spend(fields * _WORK_OF_A_FIELD)
+            spans += _in_forms(text, lower)
         if "=" in text or "@" in text:
             for mark, pattern in IN_URLS:
                 if mark in lower:
@@ -305,6 +310,15 @@ def _shaped(text: str, shape: re.Pattern[str]) -> Iterator[Span]:
             later = _re(r"[_-]").search(text, match.start(), match.end())
             if later and (again := shape.match(text, later.end())) and not inside.match(text, later.end()):
                 yield again.span()
+
+
+def _in_forms(text: str, lower: str) -> Iterator[Span]:
+    for name, start, end in forms.fields_in(text, lower):
+        kind, value = kind_of_name(name[-64:]), text[start : min(end, start + _PEEK)]
+        if kind and value and not _re(_NOT_A_VALUE).match(value.lower()):
+            looks_secret = {Name.WEAK: looks_random, Name.OPAQUE: looks_generated}.get(kind, bool)
+            if looks_secret(value):
+                yield start, end
 
 
 def _value_pattern(text: str, match: re.Match[str], strict: bool, names: set[str]) -> re.Pattern[str] | None:

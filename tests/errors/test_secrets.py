@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import re
 import socket
 import traceback
 from importlib import import_module
@@ -50,6 +51,11 @@ LEAKS = [
     "[(b'x-api-key', b'§')]",
     '[{"name": "Authorization", "value": "§"}]',
     "<password>§</password>",
+    '<input type="hidden" name="csrf_token" value="§">',
+    "<INPUT value='a > §' required type=password>",
+    "<input name=user[password] value=§>",
+    '--b\r\nContent-Disposition: form-data; name="password"\r\n\r\n§\r\n--b--',
+    'form-data; name="private_key"; filename="k"\nContent-Type: text/plain\n\nfirst\n§\n--b--',
     "Incorrect API key provided: §.",
     "invalid token §",
     "my password is §",
@@ -156,6 +162,20 @@ def test_each_of_thousands_of_credentials_goes_and_so_does_one_that_another_hid(
 @pytest.mark.parametrize("line", ["a{}key=x ", "sk-", "token%253D{}%20"])
 def test_a_text_of_nothing_but_candidates_is_hidden_whole(line):
     assert mask("".join(map(line.format, range(100_000)))) == "[redacted]"
+
+
+def test_a_form_loses_only_the_values_of_its_secret_fields():
+    page = (
+        '<input name="user" value="bob"><input type="password" name="p" value="§">'
+        '<input type="password" value=""><input type="submit" name="reset_password" value="Reset">'
+    )
+    part = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'.format
+    body = part("user", "bob") + part("api_key", "§") + part("page_token", "a1b2c3d4") + "--b--"
+    for text in (page, body):
+        for spelt in (text, json.dumps({"text": text}), f"sent {text.replace('§', '@').encode()}"):
+            assert mask(re.sub(r"§|@|\\u00a7", "swordfish", spelt)) == re.sub(
+                r"§|@|\\u00a7", "[redacted]", spelt
+            )
 
 
 def test_only_the_credential_goes():
