@@ -58,7 +58,12 @@ def _write_run(store: LocalBase, run_id: str, spool: IO[bytes], query: ExportQue
     recorded = _record_read(store, run_id) if query.restricted else 0
     with store.database.snapshot() as connection:
         row = store.run_row(connection, run_id)
-        for record, _ in log.inspect_run(connection, RunKey(row.run_no, run_id)):
+        run = RunKey(row.run_no, run_id)
+        # The salt of a run's first event is the key of the digests in its facts.
+        withhold_key = query.withhold_credentials and any(
+            lines.digests_a_credential(record) for record, _ in log.inspect_run(connection, run)
+        )
+        for record, _ in log.inspect_run(connection, run):
             # A proxy knows an earlier write by its run's id, which only the key lets it work out.
             starts_a_proxys_run = "not_for_workers" in record.facts
             line = lines.to_line(
@@ -66,6 +71,7 @@ def _write_run(store: LocalBase, run_id: str, spool: IO[bytes], query: ExportQue
                 row.seq,
                 restricted=record.seq <= recorded,
                 withhold_credentials=query.withhold_credentials,
+                withhold_content=withhold_key and record.seq == 1,
                 digest_keys=keys_of(connection, store.tenant) if starts_a_proxys_run else (),
             )
             spool.write(line.encode())

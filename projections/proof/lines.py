@@ -17,7 +17,7 @@ from firstcause.eventstore.records import ENVELOPE, MAX_SEQ, Record, envelope_of
 from firstcause.eventstore.signals import Frozen
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Digest
-from firstcause.projections.secrets.redaction import mask
+from firstcause.projections.secrets.redaction import REDACTED, mask
 
 END = "firstcause_export"
 
@@ -25,6 +25,11 @@ END = "firstcause_export"
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LINE_END = re.compile(r'"run_length": ?\d+}\s*\Z')
 _ENVELOPE_CHARACTERS = 2**20
+# Their facts have keyed digests of their arguments, their error or a person's answer.
+_DIGESTED = {
+    *("model.responded", "approval.requested", "decision.recorded", "tool.started", "write.known"),
+    *("tool.failed", "model.failed", "run.failed"),
+}
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 Position = Annotated[int, Field(ge=1, le=MAX_SEQ)]
@@ -104,6 +109,7 @@ def to_line(
     *,
     restricted: bool,
     withhold_credentials: bool,
+    withhold_content: bool = False,
     digest_keys: Sequence[str] = (),
 ) -> str:
     """`digest_keys` are those from which the run's id may have been made. No hash covers them."""
@@ -113,9 +119,7 @@ def to_line(
     fields |= _readable("facts", record.facts_json) if record.facts_json else {"facts": {}}
     content = _part_of(bodies.as_written(record.content))
     # Masking would break the hash, so all of such content is left out.
-    if withhold_credentials and (
-        bodies.has_masked_copy(record.content) or mask(content.get("data")) != content.get("data")
-    ):
+    if withhold_content or (withhold_credentials and _holds_a_credential(record, content.get("data"))):
         content = {**_digest_of(record.content), "withheld": "credential"}
     fields |= content
     if record.restricted is not None:
@@ -123,6 +127,19 @@ def to_line(
     if digest_keys:
         fields["digest_keys"] = "withheld" if withhold_credentials else list(digest_keys)
     return as_line({**fields, "hash": record.hash.hex(), "run_length": run_length})
+
+
+def _holds_a_credential(record: Record, data: Any) -> bool:
+    return bodies.has_masked_copy(record.content) or bool(mask(data) != data)
+
+
+def digests_a_credential(record: Record) -> bool:
+    """Whether its facts confirm a guess at a credential, to whoever has the run's key."""
+    if record.type not in _DIGESTED or (text := bodies.text_of(record.content)) is None:
+        return False
+    # An error's fingerprint is of the text that was sent.
+    was_redacted = "sig" in record.facts and REDACTED.encode() in text
+    return was_redacted or _holds_a_credential(record, codec.loads(text))
 
 
 def as_line(value: Any) -> str:
