@@ -34,6 +34,7 @@ Moment = Annotated[datetime, AfterValidator(_in_utc)]
 Mode = Literal["guarded", "observed"]
 Verdict = Literal["approve", "reject", "supply"]
 OnError = Literal["fail-run", "return-to-model"]
+Writes = Literal["add", "overwrite"]
 HaltReason = Literal["steps", "tokens", "usd", "unknown_price", "turn_steps", "repeated_failure", "crashes"]
 AppendPermission = Literal["write", "decide", "intervene"]
 
@@ -54,6 +55,14 @@ class ToolSpec(Frozen):
         default=None,
         min_length=1,
         description="The arguments that make two writes the same write. By default, all of them.",
+    )
+    writes: Writes | None = Field(
+        default=None,
+        description="Whether its writes add up, as refunds do, or each takes the place of the one before. "
+        "Unless they add up, a fork asks before it inherits any but the newest.",
+    )
+    undone_by: list[Name] | None = Field(
+        default=None, min_length=1, description="The other tools whose writes may undo one of its own."
     )
     approval_timeout_s: float | None = Field(
         default=None, gt=0, le=1e9, description="A call that waits this long for a decision is rejected."
@@ -266,7 +275,14 @@ class RunFailedData(Frozen):
     stop_reason: str | None = None
 
 
-class ToolGuards(TypedDict, total=False):
+class Undoing(TypedDict, total=False):
+    """What is declared of the writes that may undo one of a tool's."""
+
+    writes: Writes
+    undone_by: list[str]
+
+
+class ToolGuards(Undoing, total=False):
     """What the rules need of a `ToolSpec`."""
 
     effect: Effect
@@ -299,6 +315,8 @@ class TakeoverFacts(BudgetFacts, total=False):
 class ToolNamingFacts(TypedDict, total=False):
     effects: dict[str, Effect]
     """What the policy said of the undeclared tools that the event names."""
+    undoing: dict[str, Undoing]
+    """The same, for those of `effects` of which it said more."""
 
 
 class CallFacts(ToolNamingFacts, total=False):
@@ -319,7 +337,7 @@ class InheritanceFacts(TypedDict, total=False):
     uses: list[Any]
     """The run, step and call id of the earlier write that it stands for."""
     overrides: str
-    """Its tool, if it was made in spite of an earlier write."""
+    """Its tool, if it is a new write, which may undo an earlier one."""
 
 
 class FailureFacts(TypedDict, total=False):

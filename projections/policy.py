@@ -5,11 +5,12 @@ import os
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.events import Name, Undoing, Writes
 from firstcause.eventstore.signals import Category, Classification, Effect, Frozen, Location, Signal
 from firstcause.projections.proxy_policy import ProxyPolicy
 
@@ -32,6 +33,7 @@ Attempts = Annotated[int, Field(ge=1, le=1_000_000, strict=True)]
 Seconds = Annotated[float, Field(ge=0, le=365 * 86400, strict=True)]
 Dollars = Annotated[float, Field(ge=0, le=10_000, strict=True)]
 Text = Annotated[str, Field(min_length=1)]
+Entry = TypeVar("Entry")
 
 
 class Rule(Frozen):
@@ -120,6 +122,8 @@ class Policy(Frozen):
     attempts: dict[Category, Attempts] = {}
     tool_attempts: dict[str, Attempts] = {}
     tools: dict[str, Effect] = {}
+    writes: dict[str, Writes] = {}
+    undone_by: dict[str, list[Name]] = {}
     rules: list[Rule] = []
     prices: list[Price] = []
     mcp: dict[str, ProxyPolicy] = {}
@@ -155,9 +159,15 @@ class Policy(Frozen):
         return f"{RULES_VERSION}+{hashlib.sha256(changes.encode()).hexdigest()[:12]}"
 
     def effect_of(self, tool: str) -> Effect | None:
-        """By the tool's name, else by the first pattern that fits it."""
-        patterns = (effect for pattern, effect in self.tools.items() if fnmatchcase(tool, pattern))
-        return self.tools.get(tool) or next(patterns, None)
+        return _entry_for(tool, self.tools)
+
+    def undoing_of(self, tool: str) -> Undoing:
+        undoing: Undoing = {}
+        if writes := _entry_for(tool, self.writes):
+            undoing["writes"] = writes
+        if undone_by := _entry_for(tool, self.undone_by):
+            undoing["undone_by"] = sorted(set(undone_by))
+        return undoing
 
     def attempts_for(self, category: Category, tool: str | None) -> int:
         return self.tool_attempts.get(tool or "") or self.attempts.get(category, self.max_attempts)
@@ -174,6 +184,12 @@ class RecordedPolicy(Policy):
 
     def expected(self, step: int | None, tool_call_id: str | None) -> Classification | None:
         return self._expected.get((step if tool_call_id else None, tool_call_id))
+
+
+def _entry_for(tool: str, table: dict[str, Entry]) -> Entry | None:
+    """By the tool's name, else by the first pattern that fits it."""
+    patterns = (entry for pattern, entry in table.items() if fnmatchcase(tool, pattern))
+    return table[tool] if tool in table else next(patterns, None)
 
 
 def _named(problem: Any) -> str:

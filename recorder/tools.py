@@ -17,7 +17,7 @@ from pydantic_core import PydanticSerializationError
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
-from firstcause.eventstore.events import OnError, ToolSpec
+from firstcause.eventstore.events import OnError, ToolSpec, Writes
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.signals import Effect
 from firstcause.projections.drafts import present
@@ -52,6 +52,10 @@ class Tool:
 
     The function gets the model's arguments by name, and `operation_id` if it has such a parameter. Without
     a function the tool is only declared: a framework runs it through `guard`, or a person answers it.
+
+    `writes` is "add" if its writes add up, as refunds do, and "overwrite" if each takes the place of the one
+    before, as with a setting. `undone_by` names the other tools that may undo one. A fork inherits no write
+    unasked that a newer one may have undone, and without `writes` any newer one of the same tool may have.
     """
 
     def __init__(
@@ -64,6 +68,8 @@ class Tool:
         on_error: OnError = "fail-run",
         repeatable: bool = False,
         key: Sequence[str] | None = None,
+        writes: Writes | None = None,
+        undone_by: Sequence[str] | None = None,
         approval_timeout: timedelta | None = None,
         max_result_chars: int | None = None,
         receipt: Receipt | None = None,
@@ -100,7 +106,8 @@ class Tool:
             "schema": self._schema and self._schema.json,
         }
         given = {field: value for field, value in declared.items() if value}
-        given |= present(key=key, approval_timeout_s=timeout_s, max_result_chars=max_result_chars)
+        given |= present(key=key, writes=writes, undone_by=undone_by)
+        given |= present(approval_timeout_s=timeout_s, max_result_chars=max_result_chars)
         self.spec = checked(ToolSpec, name=name, **given)
         self.name = self.spec.name
         self._check_key()

@@ -141,7 +141,7 @@ class Change:
 
     @property
     def heir(self) -> inheriting.Heir:
-        return inheriting.Heir(self.head, self._author.tenant, self.connect, self._records, self.event_at)
+        return inheriting.Heir(self.head, self._author, self.connect, self._records, self.event_at)
 
     def answer_instead(self, start: ToolStarted) -> None:
         """After a fork has refused this start: stores the call's inherited result, or the question."""

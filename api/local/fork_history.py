@@ -14,7 +14,6 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, read_event
 from firstcause.projections.proof.chain import Chain, Damaged
 from firstcause.projections.run.evolve import counts
-from firstcause.projections.run.repeats import sets_a_value
 from firstcause.projections.run.state import RunState
 
 _EVENTS_AT_ONCE = 200
@@ -146,7 +145,7 @@ class ForkHistory:
             return "earlier"
         if facts["repeatable"]:
             return "none"
-        if facts["ending"] != "done" or sets_a_value(facts["tool"]):
+        if facts["ending"] != "done" or self._head.state.spec(facts["tool"]).get("writes") == "overwrite":
             return "earlier" if is_of_this_turn else "none"
         # The history does not show a child's writes. After another write, an equal one may be meant anew.
         is_below = anchor is not None and anchor[0] != facts["of"][0]

@@ -1,12 +1,14 @@
 """Holds the calls of a fork, and of the runs below it, against the writes that the fork knows of."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from firstcause.api.local.head import Head
+from firstcause.api.local.head import Author, Head
 from firstcause.eventstore import log, scattered
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import (
@@ -25,7 +27,7 @@ from firstcause.projections.causes.failures import arguments_in
 from firstcause.projections.run import digests, inheritance, rules
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.evolve import counts
-from firstcause.projections.run.inheritance import Inheritance, Verdict, reason_to_ask, write_ref
+from firstcause.projections.run.inheritance import Inheritance, Verdict, Wish, reason_to_ask, write_ref
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import EarlierWrite
 from firstcause.projections.snapshots import Connect
@@ -85,7 +87,7 @@ class Heir:
     """A run that a fork's known writes bind, during one change."""
 
     head: Head
-    tenant: str
+    author: Author
     connect: Connect
     unsaved: Sequence[Record]
     event_at: Callable[[int], Event]
@@ -99,7 +101,7 @@ class Heir:
             arguments = digests.key_arguments(self._arguments_of(call), state.spec(call.tool).get("key"))
             facts["compared_as"] = digests.call_fingerprint(self.head.salt, call.tool, arguments)
         if (judged := self._judge_start(start, call)) is None:
-            return facts
+            return facts | self._news_for_the_fork(start.data.name or (call.tool if call else None))
         action, write, _ = judged.verdict
         named = {"calls": [{"step": call.step if call else start.step, "tool_call_id": start.tool_call_id}]}
         data = named | {"earlier_write": write_ref(write.facts["of"]).model_dump()}
@@ -115,6 +117,13 @@ class Heir:
         reason = reason_to_ask(self._earlier(judged))
         detail = f"call {start.tool_call_id} needs a decision before it starts: {reason}"
         raise Refused("decision_required", detail, data | {"reason": reason})
+
+    def _news_for_the_fork(self, tool: str | None) -> dict[str, Any]:
+        """A fork sees its own starts. It must hear of each tool that writes below it, though only once."""
+        state = self.head.state
+        if tool is None or state.fork_id == state.run_id or state.effect_of(tool) == "read":
+            return {}
+        return {} if self._inheritance()[0].has_run(tool) else {"overrides": tool}
 
     def in_place_of(self, start: ToolStarted) -> Answer | None:
         call = self.head.state.find(start.tool_call_id, start.step)
@@ -134,11 +143,33 @@ class Heir:
             call_ids = [record.tool_call_id]
         else:
             return
+        following = deque(self._fingerprints_of(call_id, record.step) for call_id in call_ids[1:])
         for call_id in call_ids:
+            asked_for_next = set(chain.from_iterable(following))
+            if following:
+                following.popleft()
             call = self.head.state.find(call_id, record.step)
-            judged = call and call.tool and self._judge(call, call.tool, self._arguments_of(call))
-            if call and judged and (call.waits or judged.verdict.action == "answer"):
+            if call is None or call.tool is None:
+                continue
+            judged = self._judge(call, call.tool, self._arguments_of(call), None, asked_for_next)
+            if judged and (call.waits or judged.verdict.action == "answer"):
                 yield from filter(None, [self._answer(judged, call, call.id, call.step, {})])
+
+    def _fingerprints_of(self, call_id: str, step: int | None) -> list[str]:
+        call = self.head.state.find(call_id, step)
+        if call is None or call.tool is None or call.effect == "read":
+            return []
+        return fingerprints(
+            self._inheritance()[2], call.tool, self._forms(call.tool, self._arguments_of(call))
+        )
+
+    def _forms(self, tool: str, arguments: Any, compared_as: dict[str, Any] | None = None) -> list[Any]:
+        state = self.head.state
+        return [
+            arguments,
+            *forms_of(state, tool, arguments, self.event_at),
+            *as_compared(state, tool, compared_as),
+        ]
 
     def _answer(
         self, judged: _Judged, call: Call | None, call_id: str, step: int | None, naming: dict[str, Any]
@@ -189,18 +220,24 @@ class Heir:
         return self._judge(call, tool, arguments, data.compared_as)
 
     def _judge(
-        self, call: Call | None, tool: str, arguments: Any, compared_as: dict[str, Any] | None = None
+        self,
+        call: Call | None,
+        tool: str,
+        arguments: Any,
+        compared_as: dict[str, Any] | None,
+        asked_for_next: Set[str] = frozenset(),
     ) -> _Judged | None:
         state = self.head.state
         effect = call.effect if call and call.tool == tool else state.effect_of(tool)
         if effect == "read" or state.phase != "running" or (call and not _can_be_answered(state, call)):
             return None
-        forms = [arguments, *forms_of(state, tool, arguments, self.event_at)]
-        forms += as_compared(state, tool, compared_as)
+        forms = self._forms(tool, arguments, compared_as)
         known, fork, key = self._inheritance()
         claims = (state.calls.last_claim(each) for each in fingerprints(self.head.salt, tool, forms))
         was_made = any(each and each.attempts and each.claimed_seq > state.fork_seq for each in claims)
-        verdict = known.judge(tool, effect, fingerprints(key, tool, forms), was_made_since=was_made)
+        own = set(fingerprints(key, tool, forms))
+        undoing = state.spec(tool) or self.author.policy.undoing_of(tool)
+        verdict = known.judge(Wish(tool, effect, undoing, own, asked_for_next, was_made))
         if verdict is None:
             return None
         is_sent_again = (
@@ -217,7 +254,7 @@ class Heir:
         fork, key, stored_seq = head.run, head.salt, head.state.seq - len(self.unsaved)
         with self.connect() as connection:
             if fork_id != head.run.run_id:
-                row = connection.execute(_FORK, {"run_id": fork_id, "tenant": self.tenant}).first()
+                row = connection.execute(_FORK, {"run_id": fork_id, "tenant": self.author.tenant}).first()
                 if row is None or not row.salt:
                     detail = f"run {head.run.run_id} is below the fork {fork_id}, which is erased or missing"
                     raise Refused("not_resumable", f"{detail}, so no write is known to be safe")

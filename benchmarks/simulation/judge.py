@@ -202,10 +202,10 @@ class _Judge:
                 yield LOST, f"call {call.label} was never tried, though nobody had stopped it"
 
     def _bears_out(self, confirmation, call):
-        if self.is_forked and self.written.get(confirmation) == call.write:
-            return True  # an inherited result, which may be of another turn
         if call.tool == SETTER:
             return self.values.get((call.tool, call.arguments["order"])) == call.arguments["cents"]
+        if self.is_forked and self.written.get(confirmation) == call.write:
+            return True  # an inherited result, which may be of another turn
         return self.confirmed.get(confirmation) == call.intention or self._takes_up_a_doubt(call)
 
     def _takes_up_a_doubt(self, call):

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from benchmarks.simulation import features
 from firstcause import Receipt, Tool
 
 _service = {}
@@ -39,6 +40,8 @@ def declarations(scenario):
 
 def _options_of(tool):
     options = {"effect": tool.effect, "on_error": on_error_of(tool)}
+    if tool.name == "pay" and features.WRITES:  # the others show what a fork does without the declaration
+        options["writes"] = "add"
     if tool.has_receipt:
         options["receipt"] = Receipt(lambda operation_id: _service["find"](operation_id), tool.settle_s)
     return options | ({"key": ["order", "cents"]} if tool.is_keyed else {})

@@ -46,8 +46,13 @@ class AppendContext:
     def _note_effects(self, facts: ToolNamingFacts, tools: Iterable[str | None]) -> None:
         """Keeps what the policy says of undeclared tools, so that a later policy changes no past."""
         for tool in tools:
-            if tool and tool not in self.state.tools and (effect := self.policy.effect_of(tool)):
-                facts.setdefault("effects", {})[tool] = effect
+            if not tool or tool in self.state.tools:
+                continue
+            effect, undoing = self.policy.effect_of(tool), self.policy.undoing_of(tool)
+            if effect or undoing:
+                facts.setdefault("effects", {})[tool] = effect or "write"
+            if undoing:
+                facts.setdefault("undoing", {})[tool] = undoing
 
     def _classify(
         self, signal: Signal, record: Record[Failing], effect: Effect, origin: Origin, **more: Any

@@ -138,11 +138,15 @@ class Decider(ToolEventDecider):
             effect = tool.effect if declared else self.policy.effect_of(tool.name) or tool.effect
             old = changed.get(tool.name) or self.state.tools.get(tool.name)
             before: sent.ToolGuards = old or {"effect": effect, "repeatable": tool.repeatable}
+            by_policy = self.policy.undoing_of(tool.name)
+            undone_by = {*(tool.undone_by or by_policy.get("undone_by", ())), *before.get("undone_by", ())}
             spec = {
                 "effect": max(effect, before["effect"], key=STRICTNESS.__getitem__),
                 "needs_approval": tool.needs_approval or before.get("needs_approval"),
                 "repeatable": tool.repeatable and before.get("repeatable"),
                 "key": sorted(tool.key) if tool.key else before.get("key"),
+                "writes": tool.writes or by_policy.get("writes") or before.get("writes"),
+                "undone_by": sorted(undone_by),
                 "on_error": tool.on_error != "fail-run" and tool.on_error,
                 "approval_timeout_s": tool.approval_timeout_s or before.get("approval_timeout_s"),
                 "max_result_chars": tool.max_result_chars,

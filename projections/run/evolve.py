@@ -73,6 +73,7 @@ def evolve(state: RunState, event: Record) -> None:
         state.asked_at = event.recorded_at
     for tool, effect in event.facts.get("effects", {}).items():
         state.tools[tool] = {"effect": effect}
+        state.tools[tool].update(event.facts.get("undoing", {}).get(tool, {}))
     if event.type in _ROUTINE and not (state.parked or event.late):
         apply(state, event)
     else:

@@ -8,12 +8,12 @@ Each known write has a bearing, by where it stands to the fork point:
   none     It is in the history, and may be made again. A fork from an earlier point will still need it.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from firstcause.eventstore.events import Undoing
 from firstcause.eventstore.own_events import WriteKnown
 from firstcause.eventstore.records import COPIED, Record
 from firstcause.eventstore.signals import Effect
@@ -26,20 +26,9 @@ TYPES = ("write.known", "write.inherited", "inheritance.used", "tool.started", "
 _REASONS = {
     "other": "this tool has already written in {}",
     "same": "the same write has already been made in {}",
-    "overtaken": "the same write was made in {}, and this tool has written since",
+    "overtaken": "the same write was made in {}, and a newer write may have undone it",
     "unproven": "the same write was sent in {}, and may have taken effect",
 }
-# Wider than `sets_a_value`: a wrong guess there would repeat a write, and here it only costs a question.
-_OVERWRITING_WORDS = frozenset(
-    {"set", "update", "change", "switch", "assign", "edit", "modify", "patch", "put", "rename", "replace"}
-    | {"save", "upsert", "write"}
-)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-
-
-def can_be_overwritten(tool: str) -> bool:
-    """Whether a write of this tool may undo the one before it."""
-    return any(word.lower() in _OVERWRITING_WORDS for word in _WORD.findall(tool))
 
 
 def write_ref(of: Sequence[Any]) -> WriteRef:
@@ -67,6 +56,26 @@ class KnownWrite:
         return self.facts["bearing"] == "later"
 
 
+@dataclass(frozen=True)
+class Wish:
+    """A write that a fork, or a run below it, asks for. The fingerprints are under the fork's key."""
+
+    tool: str
+    effect: Effect
+    undoing: Undoing
+    fingerprints: Set[str]
+    asked_for_next: Set[str]
+    """Those of the calls after it in the same reply. The model expects these to stand in the end."""
+    was_made_since: bool
+    """Its run has itself made an equal write."""
+
+    @property
+    def undone_by(self) -> set[str]:
+        """Its own tool is among these unless it is declared otherwise, since no name can tell."""
+        itself = () if self.undoing.get("writes") == "add" else (self.tool,)
+        return {*itself, *self.undoing.get("undone_by", ())}
+
+
 class Verdict(NamedTuple):
     action: Literal["answer", "resend", "other", "same", "overtaken", "unproven"]
     """Past the first two, it is why a person must decide."""
@@ -89,7 +98,7 @@ class Inheritance:
         """Those that have taken effect, or may have."""
         self._done_ids: set[str | None] = set()
         self._tools_run: set[str | None] = set()
-        """By the fork itself, and so after the known writes."""
+        """By the fork or a run below it, and so after the known writes."""
         self._request_seq = 0
 
     def add(self, record: Record[Any]) -> None:
@@ -131,27 +140,30 @@ class Inheritance:
         )
         return sorted(standing, key=lambda each: each.order)
 
-    def judge(
-        self, tool: str, effect: Effect, fingerprints: Sequence[str], *, was_made_since: bool
-    ) -> Verdict | None:
-        """None if the call may run. `was_made_since`: its run has itself made an equal write."""
-        equal = self._standing({each for one in fingerprints for each in self._by_fingerprint.get(one, ())})
+    def has_run(self, tool: str) -> bool:
+        return tool in self._tools_run
+
+    def judge(self, wish: Wish) -> Verdict | None:
+        """None if the call may run."""
+        equal = self._standing(
+            {each for one in wish.fingerprints for each in self._by_fingerprint.get(one, ())}
+        )
         unused = [each for each in equal if not each.used_seq]
         if answers := self._answers(unused):
-            return self._unless_overtaken("answer", answers, tool, fingerprints)
+            return self._unless_overtaken("answer", answers, wish)
         if unsettled := next((each for each in unused if each.facts["ending"] == "unsettled"), None):
-            if effect == "idempotent_write" and unsettled.facts.get("operation_id"):
-                return self._unless_overtaken("resend", [unsettled], tool, fingerprints)
+            if wish.effect == "idempotent_write" and unsettled.facts.get("operation_id"):
+                return self._unless_overtaken("resend", [unsettled], wish)
             return Verdict("unproven", unsettled)
         once_only = [each for each in equal if not each.facts.get("repeatable")]
-        if once_only and not was_made_since:
+        if once_only and not wish.was_made_since:
             if once_only[-1].facts["ending"] in ("done", "answered"):
-                return self._unless_overtaken("same", once_only[-1:], tool, fingerprints)
+                return self._unless_overtaken("same", once_only[-1:], wish)
             return Verdict("unproven", once_only[-1])
         # The model has not heard of such a write, or only just now.
         unheard = self._standing(
             each
-            for each in self._by_tool.get(tool, ())
+            for each in self._by_tool.get(wish.tool, ())
             if each.is_later and not 0 < each.used_seq < self._request_seq
         )
         return Verdict("other", min(unheard, key=lambda each: bool(each.used_seq))) if unheard else None
@@ -162,19 +174,17 @@ class Inheritance:
         return [each for each in done if each.is_later] or retried
 
     def _unless_overtaken(
-        self,
-        action: Literal["answer", "resend", "same"],
-        equal: list[KnownWrite],
-        tool: str,
-        fingerprints: Sequence[str],
+        self, action: Literal["answer", "resend", "same"], equal: list[KnownWrite], wish: Wish
     ) -> Verdict:
         """After basic and then pro, the result of basic no longer says what the value is."""
-        if not can_be_overwritten(tool):
-            return Verdict(action, equal[0])
-        if tool in self._tools_run:
+        if not self._tools_run.isdisjoint(wish.undone_by):
             return Verdict("overtaken", equal[-1])
+        asked_for = wish.fingerprints | wish.asked_for_next
         others = self._standing(
-            each for each in self._by_tool[tool] if set(fingerprints).isdisjoint(each.facts.get("fps", ()))
+            each
+            for tool in wish.undone_by
+            for each in self._by_tool.get(tool, ())
+            if asked_for.isdisjoint(each.facts.get("fps", ()))
         )
         current = [each for each in equal if not others or each.order > others[-1].order]
         return Verdict(action, current[0]) if current else Verdict("overtaken", equal[-1], others[-1])

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
 
-# Basic, pro and basic again is three writes, and refunding A, B and A again is a slip. Only the tool's name
-# tells these apart. Setting a value twice does no harm, so there a new id is safe. Elsewhere we ask.
-_SETS_A_VALUE = re.compile(r"(?:[sS]et|[uU]pdate|[cC]hange|[sS]witch)(?![a-z])")
+# For an idempotent tool without `writes`. Its service would drop a value that is set back under its old id.
+_NAME_OF_A_SETTER = re.compile(r"(?:[sS]et|[uU]pdate|[cC]hange|[sS]witch)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,6 @@ class Repeat:
     reason: str
     unproven: Call | None = None
     """A refused call. A receipt which shows that it did nothing makes the decision needless."""
-
-
-def sets_a_value(tool: str | None) -> bool:
-    return bool(_SETS_A_VALUE.match(tool or ""))
 
 
 def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
@@ -86,9 +81,15 @@ def _same_write_refused(state: RunState, call: Call, identity: str) -> Call | No
 def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call | None:
     if call.effect != "idempotent_write" or call.operation_id or state.spec(call.tool).get("repeatable"):
         return None
-    if state.last_write != identity and sets_a_value(call.tool):
+    if state.last_write != identity and _overwrites(state, call.tool):
         return None
     return state.calls.last_claim(identity)
+
+
+def _overwrites(state: RunState, tool: str | None) -> bool:
+    """Basic, pro and basic again is three writes, while refunding A, B and A again is a slip."""
+    declared = state.spec(tool).get("writes")
+    return declared == "overwrite" if declared else bool(_NAME_OF_A_SETTER.match(tool or ""))
 
 
 def _is_surely_a_retry(state: RunState, other: Call) -> bool:

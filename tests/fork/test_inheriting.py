@@ -1,9 +1,11 @@
 """What a fork does about the writes that earlier runs of its family have made."""
 
+from contextlib import suppress
+
 import pytest
 
-from firstcause import Failed, Refused, Reply
-from firstcause.projections.run.inheritance import can_be_overwritten
+import firstcause
+from firstcause import Failed, Paused, Policy, Refused, Reply, Tool
 from tests.support.agents import ServiceError
 from tests.support.forking import Till, asks, refund
 
@@ -148,14 +150,73 @@ def test_a_value_is_also_overtaken_by_a_write_that_the_history_shows(till, store
     assert shown(store, till.resume("g", *plans("basic"))) == ["basic", "pro"]
 
 
-@pytest.mark.parametrize("tool", ["set_plan", "Write", "write_file", "mcp__crm__update_contact", "putObject"])
-def test_a_name_tells_that_a_write_can_be_undone_by_the_next(tool):
-    assert can_be_overwritten(tool)
+def gives_the_first_of_two(store, name, tools, later=None):
+    """Whether a fork inherits a write after which its source made another."""
+    made = []
+
+    def write(run, call_id, tool, value):
+        return run.guard(call_id, made.append, name=tool, arguments={"value": value})
+
+    with store.start("r", tools=tools, message="Go.") as run:
+        write(run, "c1", name, "A")
+        write(run, "c2", later or name, "B")
+    store.fork("r", 0, "f")
+    with suppress(Paused), store.resume("f", tools=tools) as run:
+        write(run, "c3", name, "A")
+    call = store.call("f", "c3")
+    assert len(made) == 2
+    assert call.inherited or call.earlier.why == "overtaken"
+    return bool(call.inherited)
 
 
-@pytest.mark.parametrize("tool", ["refund", "settle_invoice", "exchange_items", "credit", "dispatch"])
-def test_the_writes_of_other_tools_add_up(tool):
-    assert not can_be_overwritten(tool)
+@pytest.mark.parametrize("name", ["move_to", "choose_seat", "tarif_wechseln", "update_stock"])
+@pytest.mark.parametrize("writes", [None, "overwrite", "add"])
+def test_whatever_its_name_an_older_write_is_inherited_only_if_writes_add_up(sqlite_store, name, writes):
+    tools = [Tool(name=name, writes=writes)]
+    assert gives_the_first_of_two(sqlite_store, name, tools) == (writes == "add")
+
+
+@pytest.mark.parametrize("undone_by", [None, ["cancel"]])
+def test_a_write_that_another_tool_has_undone_is_not_inherited(store, undone_by):
+    tools = [Tool(name="book", writes="add", undone_by=undone_by)]
+    assert gives_the_first_of_two(store, "book", tools, later="cancel") == (not undone_by)
+
+
+@pytest.mark.parametrize("tools", [[], [{"name": "book"}]])
+@pytest.mark.parametrize(("later", "is_inherited"), [("book", True), ("cancel", False)])
+def test_a_policy_can_declare_what_undoes_a_write(tmp_path, tools, later, is_inherited):
+    policy = Policy(writes={"bo*": "add"}, undone_by={"book": ["cancel"]})
+    with firstcause.open(tmp_path / "runs.db", policy=policy) as store:
+        assert gives_the_first_of_two(store, "book", tools, later) == is_inherited
+        assert store.verify().ok
+
+
+def test_a_declaration_counts_although_the_source_lacked_it(store):
+    Till(store, refund={"writes": None}).start(refund(), refund("B"))
+    store.fork("r", 0, "f")
+    till = Till(store)
+    assert (till.resume("f", refund(), refund("B")), till.made) == ("done", [])
+
+
+def in_one_reply(replies):
+    return Reply(tool_calls=[call for reply in replies for call in reply.tool_calls])
+
+
+def test_a_write_is_inherited_if_the_same_reply_goes_on_to_ask_for_the_newer_ones(till, store):
+    till.start(*plans("basic", "pro", "max"))
+    store.fork("r", 0, "f")
+    assert till.resume("f", in_one_reply(plans("basic", "pro", "max"))) == "done"
+    store.fork("r", 0, "g")
+    assert shown(store, till.resume("g", in_one_reply(plans("max", "pro")))) == ["pro", "max"]
+    assert len(till.made) == 3
+
+
+def test_a_write_is_also_overtaken_by_one_of_the_forks_child(store):
+    till = Till(store, refund={"undone_by": ["mail"]}, delegate={"effect": "read"})
+    till.start(refund())
+    store.fork("r", 0, "f")
+    till.below = [[asks("mail", text="Take it back.")]]
+    assert till.resume("f", asks("delegate", task="Undo."), refund()).earlier.why == "overtaken"
 
 
 def test_no_approval_is_inherited_and_none_is_needed_for_a_write_that_will_not_run(store):

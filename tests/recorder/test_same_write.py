@@ -104,18 +104,20 @@ def asking(name, *values):
     return Model(*([call(f"c{n}", name, cents=value)] for n, value in enumerate(values)))
 
 
-@pytest.mark.parametrize("name", ["set_limit", "updateLimit"])
-def test_setting_a_value_back_is_a_new_write(take, name):
+@pytest.mark.parametrize("name, declared", [("set_limit", None), ("updateLimit", None), ("cap", "overwrite")])
+def test_setting_a_value_back_is_a_new_write(take, name, declared):
     bank = Bank()
-    loop(take(bank.tool(name=name, effect="idempotent_write")), asking(name, 1, 2, 1, 1))
+    loop(take(bank.tool(name=name, effect="idempotent_write", writes=declared)), asking(name, 1, 2, 1, 1))
     assert [bank.attempts.index(each) for each in bank.attempts] == [0, 1, 2, 2]
 
 
-@pytest.mark.parametrize("name", ["pay", "settle"])
+@pytest.mark.parametrize("name, declared", [("pay", None), ("settle", None), ("update_balance", "add")])
 @pytest.mark.parametrize("decision, writes", [("approve", 3), ("reject", 2)])
-def test_of_any_other_tool_a_person_says_whether_it_is_meant_again(quick, take, name, decision, writes):
+def test_of_any_other_tool_a_person_says_whether_it_is_meant_again(
+    quick, take, name, declared, decision, writes
+):
     bank, model = Bank(), asking(name, 1, 2, 1)
-    tool = bank.tool(name=name, effect="idempotent_write")
+    tool = bank.tool(name=name, effect="idempotent_write", writes=declared)
     with pytest.raises(Paused):
         loop(take(tool), model)
     quick.decide("r", "c2", decision)

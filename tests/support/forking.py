@@ -57,13 +57,14 @@ class Till:
     @property
     def tools(self):
         effects = {"refund": "write", "mail": "write", "look": "read"}
-        return [
-            Tool(
-                getattr(self, name),
-                **{"effect": effects.get(name, "idempotent_write"), **self.declared.get(name, {})},
-            )
-            for name in ("refund", "mail", "set_plan", "look", "delegate")
-        ]
+        tools = []
+        for name in ("refund", "mail", "set_plan", "look", "delegate"):
+            usual = {
+                "effect": effects.get(name, "idempotent_write"),
+                "writes": "add" if name == "refund" else None,
+            }
+            tools.append(Tool(getattr(self, name), **usual | self.declared.get(name, {})))
+        return tools
 
     def start(self, *steps, run_id="r", message="Refund A.", **options):
         run = self.store.start(run_id, tools=self.tools, system="Be kind.", message=message, **options)
