@@ -8,7 +8,7 @@ PIN := $(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --
 # Packages are compiled as they are first used. Without that, each process that a test starts takes seconds.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test lint docs bench pins
 .NOTPARALLEL:
 .PRECIOUS: .venv/%.installed
 
@@ -23,6 +23,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev.installed
+	$(BIN)/python -m docs.generate
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks $(ARGS)

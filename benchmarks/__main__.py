@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from benchmarks import report
+from benchmarks import page, report
 from benchmarks.figures import Setting
 from benchmarks.places import POSTGRESQL, SQLITE, Places
 
@@ -70,7 +70,7 @@ def main() -> None:
         with Places() as places:
             measure = importlib.import_module(f"benchmarks.parts.{part}").measure
             figures = measure(Setting(places, databases, given.scale, given.peer))
-        print(report.table(figures.table), report.targets(figures.targets), sep="\n\n", flush=True)
+        print(page.table(figures.table), report.targets(figures.targets), sep="\n\n", flush=True)
         print(f"Took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
         if in_full:
             figures.machine = report.machine()

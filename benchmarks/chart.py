@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from benchmarks.contenders import FLOOR, OURS
 from benchmarks.figures import Table
+from benchmarks.page import number
 from benchmarks.places import POSTGRESQL, SQLITE
-from benchmarks.report import number
 
 _COLOURS = {OURS: "#1f6feb", FLOOR: "#d0d7de"}
 _PEER = "#8c959f"

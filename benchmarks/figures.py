@@ -43,6 +43,10 @@ class Table(BaseModel):
     rows: dict[str, dict[str, float]] = {}
     """By the row's name, and then the column's."""
 
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows.values() for column in row))
+
     def put(self, row: str, column: str, value: float) -> None:
         self.rows.setdefault(row, {})[column] = float(f"{value:.4g}")
 
@@ -58,6 +62,13 @@ class Figures(BaseModel):
         self.targets.append(
             Target(measure=measure, database=database, ratio=round(ratio, 2), bound=bound, goal=goal)
         )
+
+
+class Trial(BaseModel):
+    """One run of the crash test or the simulation, on one database."""
+
+    options: str
+    counts: dict[str, int]
 
 
 def interleaved(trials: Mapping[Key, Callable[[], float]], rounds: int) -> dict[Key, float]:

@@ -1,4 +1,4 @@
-"""Writes the figures between the markers of docs/performance.md."""
+"""Keeps the last figures, and writes docs/performance.md from them."""
 
 import os
 import platform
@@ -11,9 +11,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from benchmarks import work
-from benchmarks.contenders import FLOOR, OURS
-from benchmarks.figures import Figures, Table, Target
+from benchmarks import page, work
+from benchmarks.figures import Target, Trial
+from benchmarks.page import Parts, Trials
+from benchmarks.places import POSTGRESQL, SQLITE
+from docs import markers
 from tests.support.postgres import find_binaries
 
 _ROOT = Path(__file__).resolve().parents[1]
@@ -21,54 +23,46 @@ PAGE = _ROOT / "docs" / "performance.md"
 CHART = _ROOT / "docs" / "images" / "performance.svg"
 # Kept so that a part which runs alone can redraw the whole page.
 LAST = _ROOT / "benchmarks" / "figures.json"
-_ALL = TypeAdapter(dict[str, Figures])
+LAST_TRIALS = _ROOT / "benchmarks" / "trials.json"
+_PARTS, _TRIALS = TypeAdapter(Parts), TypeAdapter(Trials)
 _PEERS = ("eventsourcing", "langgraph", "openai-agents", "dbos")
-_SECTION = re.compile(r"(<!-- bench: (\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
-_CHARTED = {"writers", "long_run"}
-_CHART_LINK = "![Steps a second, disk and time to load, for firstcause and its peers](images/performance.svg)"
 
 
-def last_figures() -> dict[str, Figures]:
-    return _ALL.validate_json(LAST.read_bytes()) if LAST.exists() else {}
+def last_figures() -> Parts:
+    return _PARTS.validate_json(LAST.read_bytes()) if LAST.exists() else {}
 
 
-def publish(new: dict[str, Figures], order: Sequence[str]) -> None:
+def last_trials() -> Trials:
+    return _TRIALS.validate_json(LAST_TRIALS.read_bytes()) if LAST_TRIALS.exists() else {}
+
+
+def current_page() -> str:
+    return page.filled(PAGE.read_text(encoding="utf-8"), last_figures(), last_trials())
+
+
+def publish(new: Parts, order: Sequence[str]) -> None:
     from benchmarks.chart import draw
 
     known = last_figures() | new
     parts = {name: known[name] for name in order if name in known}
-    LAST.write_bytes(_ALL.dump_json(parts, indent=1) + b"\n")
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), parts), encoding="utf-8")
-    if parts.keys() >= _CHARTED:
+    LAST.write_bytes(_PARTS.dump_json(parts, indent=1) + b"\n")
+    PAGE.write_text(current_page(), encoding="utf-8")
+    if parts.keys() >= page.CHARTED:
         draw(parts["writers"].table, parts["long_run"].table, CHART)
 
 
-def filled(page: str, parts: dict[str, Figures]) -> str:
-    sections = {name: table(figures.table) for name, figures in parts.items()}
-    sections["targets"] = targets(target for figures in parts.values() for target in figures.targets)
-    sections["machine"] = "\n\n".join(dict.fromkeys(figures.machine for figures in parts.values()))
-    sections["ahead"] = _ahead(parts)
-    sections["chart"] = (
-        _CHART_LINK if parts.keys() >= _CHARTED else "The chart needs `writers` and `long_run`."
-    )
-    return _SECTION.sub(lambda at: f"{at[1]}{sections.get(at[2], 'Not measured.')}\n{at[3]}", page)
-
-
-def number(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def table(figures: Table) -> str:
-    columns = _columns(figures)
-    rows = [
-        [name, *(number(row[column]) if column in row else "" for column in columns)]
-        for name, row in figures.rows.items()
-    ]
-    return _markdown([figures.subject, *columns], ["---", *["---:"] * len(columns)], *rows)
+def publish_trial(name: str, database: str, options: Sequence[str], counts: dict[str, int]) -> None:
+    trials = last_trials()
+    given = " ".join(option for option in options if option != "--publish")
+    on = SQLITE if database == "sqlite" else POSTGRESQL
+    trials.setdefault(name, {})[on] = Trial(options=given or "the defaults", counts=counts)
+    LAST_TRIALS.write_bytes(_TRIALS.dump_json(trials, indent=1) + b"\n")
+    PAGE.write_text(current_page(), encoding="utf-8")
 
 
 def targets(found: Iterable[Target]) -> str:
-    rows = [
+    """For whoever runs the benchmark. The page shows no targets."""
+    rows = (
         [
             each.measure,
             each.database,
@@ -77,29 +71,8 @@ def targets(found: Iterable[Target]) -> str:
             "yes" if each.reached else "**no**",
         ]
         for each in found
-    ]
-    return _markdown(["Measure", "On", "Target", "Measured", "Reached"], ["---"] * 5, *rows)
-
-
-def _ahead(parts: dict[str, Figures]) -> str:
-    rows = []
-    for part, sign in (("writers", 1), ("long_run", -1)):
-        if part not in parts:
-            continue
-        figures = parts[part].table
-        for column in _columns(figures):
-            values = {name: row[column] * sign for name, row in figures.rows.items() if column in row}
-            better = [name for name, value in values.items() if value > values[OURS] and name != FLOOR]
-            rows.append([column, "; ".join(sorted(better, key=values.__getitem__, reverse=True)) or "none"])
-    return _markdown(["Measure", "Peers that are ahead, the best first"], ["---"] * 2, *rows)
-
-
-def _columns(figures: Table) -> list[str]:
-    return list(dict.fromkeys(column for row in figures.rows.values() for column in row))
-
-
-def _markdown(*rows: list[str]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    )
+    return markers.table(["Measure", "On", "Target", "Measured", "Reached"], rows)
 
 
 def machine() -> str:

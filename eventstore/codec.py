@@ -98,7 +98,7 @@ def _in_order(value: Any) -> Any:
 
 
 def json_safe(value: Any) -> Any:
-    """A copy of any value that JSON can hold, in the form that docs/storage.md lists.
+    """A copy of any value that JSON can hold, in the form that docs/reference/storage.md lists.
 
     Refuses only what is past a limit, and stops as soon as that is certain.
     """

@@ -1,4 +1,4 @@
-// Package guard makes a write once from Go, over the HTTP API. See docs/service.md.
+// Package guard makes a write once from Go, over the HTTP API. See docs/reference/http.md.
 package guard
 
 import (

@@ -1,16 +1,35 @@
-import re
 from contextlib import closing
 
-from benchmarks import report, work
+from benchmarks import page, report, work
 from benchmarks.__main__ import PARTS
 from benchmarks.contenders.ours import Firstcause
-from benchmarks.figures import Target
+from benchmarks.figures import Figures, Table, Target
+from benchmarks.places import SQLITE
+from docs import markers
 
 
-def test_the_page_holds_the_figures_of_the_last_run_and_a_place_for_each_part():
-    page = report.PAGE.read_text(encoding="utf-8")
-    assert report.filled(page, report.last_figures()) == page
-    assert set(re.findall(r"<!-- bench: (\w+) -->", page)) == {*PARTS, "machine", "targets", "chart", "ahead"}
+def test_the_page_holds_the_figures_of_the_last_run():
+    stale = "run `python -m benchmarks --render`"
+    assert report.PAGE.read_text(encoding="utf-8") == report.current_page(), stale
+
+
+def test_each_part_is_on_the_page_or_named_as_left_out():
+    text = report.PAGE.read_text(encoding="utf-8")
+    assert [part for part in PARTS if part not in markers.names_in(text) and f"`{part}`" not in text] == []
+
+
+def test_each_summary_finds_its_figures():
+    parts = report.last_figures()
+    assert [
+        each for each in page.SUMMARIES if not page.figures_of(each, parts[each.part].table, SQLITE)
+    ] == []
+
+
+def test_a_peer_is_ahead_only_if_it_is_better_and_the_floor_is_no_peer():
+    rows = {"firstcause": 100, "raw driver": 300, "eventsourcing": 50, "DBOS": 200, "LangGraph": 400}
+    figures = Figures(table=Table(subject="", rows={name: {"here": value} for name, value in rows.items()}))
+    assert page.ahead({"writers": figures}) == "- Appending, here: LangGraph 4.00×; DBOS 2.00×."
+    assert page.ahead({"long_run": figures}) == "- A long run, here: eventsourcing 2.00×."
 
 
 def test_a_target_that_was_missed_is_marked_so():

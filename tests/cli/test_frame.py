@@ -122,7 +122,7 @@ def test_times_are_dates_or_ages():
 
 def test_every_command_has_help_and_a_place_in_the_manual():
     listed = run("--help").out
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text(encoding="utf-8")
     for name in NAMES:
         assert f" {name.split()[0]} " in listed
         assert "--json" in run(*name.split(), "--help").out
