@@ -1,6 +1,6 @@
 """How soon a worker acts, what it costs while idle, and whether a large store slows its search for work.
 
-Another process sends a message or a decision to a worker that has been idle for at least 2 s. Each time is a
+Another process sends a message or a decision to a worker, after 2 to 3 s of idleness. Each time is a
 median, and includes the sender's commit. DBOS takes its turn in the same run, with its default settings, as a
 workflow that waits in `recv`. The large store is made by copying the rows of a waiting and a finished run.
 """

@@ -316,8 +316,7 @@ def test_an_idle_worker_hears_of_a_message_and_a_decision_without_asking(store, 
 def is_pooled(store):
     with store.database.reading() as connection:
         return (
-            connection.dialect.name == "postgresql"
-            and not connection.connection.driver_connection.is_direct
+            connection.dialect.name == "postgresql" and not connection.connection.driver_connection.is_direct
         )
 
 
