@@ -30,7 +30,7 @@ from firstcause.eventstore.events import MAX_NAME_LENGTH, ToolSpec
 from firstcause.eventstore.queries import MAX_PAGE, EventQuery
 from firstcause.eventstore.records import MAX_SEQ
 from firstcause.eventstore.signals import Category
-from firstcause.projections.run.views import RunQuery
+from firstcause.projections.run.views import Backlog, RunQuery
 
 PAGES = sorted(Path(__file__).with_name("reference").glob("*.md"))
 PARTS: dict[str, Callable[[], str]] = {}
@@ -205,10 +205,8 @@ def routes() -> str:
 
 @part
 def metrics() -> str:
-    return bullets(
-        f"`{each.name}{'_total' * (each.type == 'counter')}`: {each.documentation}"
-        for each in Metrics().registry.collect()
-    )
+    text = Metrics().text_for("", Backlog(ready_runs=0, oldest_ready_s=0, waiting_decisions=0)).decode()
+    return bullets(f"`{name}`: {meaning}" for name, meaning in re.findall(r"# HELP (\w+) (.+)", text))
 
 
 @part
