@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from firstcause import Refused, Unavailable
-from firstcause.integrations.mcp.calls import Call, Json
+from firstcause.integrations.mcp.calls import Call
+from firstcause.integrations.mcp.json_values import Json
 from firstcause.integrations.mcp.replies import Reply, is_question
 from firstcause.integrations.mcp.runs import CALL_ID, CLIENT_LEFT, Runs, event_of_call, new_id
 
@@ -135,11 +136,12 @@ class Attempts:
             self._end(attempt, [succeeded, runs.ending(stop_reason)])
 
     def _failed(self, attempt: Attempt, signal: Json) -> list[Json]:
-        signal = self._runs.without_secrets(signal)
+        # The cut may leave a credential's beginning, which is then found as any part of one is.
         signal = signal | {"message": signal["message"][:_LONGEST_MESSAGE]}
         if "body" in signal:
             signal["body"] = self._runs.kept(signal["body"])["result"]
-        failed = event_of_call("tool.failed", attempt=attempt.number, error=signal)
+        error = self._runs.credentials.out_of_error(signal)
+        failed = event_of_call("tool.failed", attempt=attempt.number, error=error)
         return [failed, self._runs.failing(failed["id"])]
 
     def _end(self, attempt: Attempt, events: list[Json]) -> None:

@@ -1,33 +1,12 @@
 """A tool call as the proxy judges it: its effect, whether it needs approval, and which calls equal it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from firstcause import Policy, Refused
-from firstcause.adapter import Condition, ProxyPolicy, ProxyTool, mask
-
-Json = dict[str, Any]
-MISSING: Any = object()
-
-
-def object_in(value: Any, name: str) -> Json:
-    """A member that should be an object. Anything else counts as an empty one."""
-    member = value.get(name) if isinstance(value, dict) else None
-    return member if isinstance(member, dict) else {}
-
-
-def value_at(value: Any, path: str) -> Any:
-    if isinstance(value, dict) and path in value:
-        return value[path]
-    first, dot, rest = path.partition(".")
-    return value_at(value[first], rest) if dot and isinstance(value, dict) and first in value else MISSING
-
-
-def is_among(value: Any, values: list[Any]) -> bool:
-    """To Python, 1 equals True."""
-    return any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in values)
+from firstcause.adapter import Condition, ProxyTool, mask
+from firstcause.integrations.mcp.json_values import MISSING, Json, is_among, object_in, value_at
 
 
 @dataclass(frozen=True)
@@ -139,62 +118,3 @@ def _why(condition: Condition, value: Any) -> str | None:
 
 def _kind(value: Any) -> type:
     return float if type(value) is int else type(value)
-
-
-class Rules:
-    """What the policy says to the proxy of one name."""
-
-    def __init__(self, policy: Policy, name: str) -> None:
-        if policy.mcp and name not in policy.mcp:
-            named = ", ".join(f"[mcp.{each}]" for each in policy.mcp)
-            advice = f"add an empty [mcp.{name}] if the defaults are meant"
-            raise Refused("invalid_policy", f"the policy has {named}, and nothing for {name}: {advice}")
-        self.name, self._policy = name, policy
-        self.settings = policy.mcp.get(name) or ProxyPolicy()
-
-    def tool(self, name: str, listed: Json) -> GuardedTool:
-        rules = self.settings.tools.get(name) or ProxyTool()
-        effect = rules.effect or self._policy.effect_of(name) or _hinted_effect(listed)
-        if effect == "read" and rules.describes_a_write:
-            effect = "write"
-        by_default = self.settings.writes_need_approval and effect != "read" and not rules.needs_approval_if
-        asks = by_default if rules.needs_approval is None else rules.needs_approval
-        return GuardedTool(name, listed, rules, effect, asks)
-
-    def mistakes(self, listing: Mapping[str, Json]) -> Iterator[str]:
-        """The names in the policy that the server does not know. Each would leave a guard off."""
-        for name, rules in self.settings.tools.items():
-            where = f"mcp.{self.name}.tools.{name}"
-            if name not in listing:
-                if not rules.may_be_unlisted:
-                    yield f"{where}: the server lists no such tool"
-                continue
-            used = [*(rules.key or ()), *(each.argument for each in rules.needs_approval_if)]
-            if receipt := rules.receipt:
-                copied = (each for each in receipt.arguments.values() if str(each).startswith("$"))
-                used += [each[1:] for each in copied if each != "$operation_id"]
-                if receipt.tool not in listing:
-                    yield f"{where}.receipt: the server lists no tool {receipt.tool}"
-                elif self.tool(receipt.tool, listing[receipt.tool]).writes:
-                    yield f"{where}.receipt: {receipt.tool} is not a read"
-                else:
-                    yield from _unknown(f"{where}.receipt", listing[receipt.tool], list(receipt.arguments))
-            if nested := [each for each in rules.key or () if "." in each and not _has(listing[name], each)]:
-                yield f"{where}.key: {nested[0]} is a path, and a key names whole arguments"
-            yield from _unknown(where, listing[name], used)
-
-
-def _hinted_effect(listed: Json) -> str:
-    """Only the policy can let a write be forwarded twice, so `idempotentHint` does not count."""
-    return "read" if object_in(listed, "annotations").get("readOnlyHint") is True else "write"
-
-
-def _has(listed: Json, argument: str) -> bool:
-    return argument in object_in(object_in(listed, "inputSchema"), "properties")
-
-
-def _unknown(where: str, listed: Json, arguments: list[str]) -> Iterator[str]:
-    if "properties" in object_in(listed, "inputSchema"):
-        for each in arguments:
-            if not (_has(listed, each) or _has(listed, each.partition(".")[0])):
-                yield f"{where}: {listed['name']} has no argument {each}"

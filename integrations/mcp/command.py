@@ -15,7 +15,7 @@ import typer
 
 from firstcause import Refused, Store, Unavailable
 from firstcause.adapter import needs_extra, redact_text, secrets_of
-from firstcause.integrations.mcp.calls import Rules
+from firstcause.integrations.mcp.rules import Rules
 
 _TOKEN = "FIRSTCAUSE_MCP_TOKEN"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")

@@ -6,24 +6,18 @@ which the call is judged again, and no proxy needs a lock.
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 
 from mcp.types import INVALID_PARAMS
 
 from firstcause import Refused
 from firstcause.adapter import CallStart, Claim, LeaseTerms, ProxyPolicy, RunSummary
+from firstcause.integrations.mcp import answers
 from firstcause.integrations.mcp.attempts import Attempt, Attempts
-from firstcause.integrations.mcp.calls import Call, Json
-from firstcause.integrations.mcp.replies import (
-    Answer,
-    Reply,
-    as_text,
-    error_reply,
-    is_question,
-    is_tool_result,
-)
+from firstcause.integrations.mcp.calls import Call
+from firstcause.integrations.mcp.json_values import Json
+from firstcause.integrations.mcp.replies import Answer, Reply, error_reply, is_question
 from firstcause.integrations.mcp.runs import (
     CALL_ID,
     CLIENT_LEFT,
@@ -37,7 +31,6 @@ from firstcause.integrations.mcp.runs import (
 )
 
 _LOOKS_WITHOUT_A_PAUSE = 10
-_NOT_MADE = "This call has not been made."
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,7 @@ class Gate:
             with unless_overtaken():
                 if verdict := self._judge_in_series(call, arrival):
                     return verdict
-        return Wait(Answer("busy", f"{_NOT_MADE} Equal calls keep coming before it. Try again in a while."))
+        return Wait(answers.overtaken())
 
     def _judge_in_series(self, call: Call, arrival: Arrival, edited: str | None = None) -> Verdict | None:
         """None after a change, which calls for another look.
@@ -98,9 +91,9 @@ class Gate:
         if length:
             latest = runs.standing(id_in(series, length))
             if latest.is_being_run:
-                return Wait(_still_running(latest.run_id))
+                return Wait(answers.still_running(latest.run_id))
             if latest.call.outcome_unknown and not latest.run.erased:
-                return Wait(_unknown(latest), latest)
+                return Wait(answers.outcome_unknown(latest.run_id), latest)
             if latest.waits:
                 return self._while_it_waits(call, latest, series, length)
             if latest.is_approved or (latest.may_be_sent_again and runs.arguments(latest) == call.arguments):
@@ -157,28 +150,24 @@ class Gate:
         if earlier.call.settled == "rejected":
             if repeat := self._runs.newest(earlier.run_id, REPEAT):
                 first = self._runs.standing(repeat.caused_by or earlier.run_id)
-                return self._earlier_answer(first, call, "A person has refused to let it be made again.")
-            reason = self._runs.answer(earlier).get("reason")
-            text = f"A person rejected this call{f': {reason}' if reason else ''}. It has not been made."
-            return Answer("rejected", text, earlier.run_id)
+                return answers.from_earlier(
+                    self._runs, first, call, "A person has refused to let it be made again."
+                )
+            return answers.rejected(earlier.run_id, self._runs.answer(earlier).get("reason"))
         if earlier.call.settled == "supplied":
-            return self._earlier_answer(earlier, call, "")
+            return answers.from_earlier(self._runs, earlier, call, "")
         # Under its first operation id, the last of A, B, A would be taken for a resend, and leave B.
-        overwriter = self._overwriter(earlier, call)
+        overwriter = self._runs.overwriter(earlier, call)
         if not (call.tool.writes_once or overwriter):
             return None
         result = self._runs.answer(earlier).get("result")
         if is_question(result) and result.get("requestState") is None:
             return None  # the server remembers nothing of it, so its own next round would begin anew too
         if self._is_worth_a_receipt(earlier, call, arrival):
-            return Wait(self._earlier_answer(earlier, call, "Call it again in a while."), earlier)
-        reason = f"it repeats {earlier.run_id}, which {_fate(earlier, result, overwriter)}"
+            return Wait(answers.from_earlier(self._runs, earlier, call, "Call it again in a while."), earlier)
+        reason = f"it repeats {earlier.run_id}, which {answers.fate(earlier, result, overwriter)}"
         self._ask(next_id, call, arrival, reason, repeats=earlier.run_id)
-        return self._earlier_answer(earlier, call, _how_to_allow(next_id))
-
-    def _overwriter(self, earlier: Standing, call: Call) -> str | None:
-        """The run that may have undone what the earlier one set."""
-        return self._runs.call_after(earlier) if call.tool.is_compared and call.tool.may_be_a_setter else None
+        return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(next_id))
 
     def _is_worth_a_receipt(self, earlier: Standing, call: Call, arrival: Arrival) -> bool:
         """For a refused write, until its receipt has had the time to say no."""
@@ -189,13 +178,9 @@ class Gate:
 
     def _while_it_waits(self, call: Call, latest: Standing, series: str, length: int) -> Verdict | None:
         if self._runs.newest(latest.run_id, REPEAT) is None:
-            text = (
-                f"{_NOT_MADE} It waits for a person's approval, as run {latest.run_id}. "
-                "Once that is given, make the same call again, and it will run once."
-            )
-            return Wait(Answer("waiting", text, latest.run_id))
+            return Wait(answers.waiting(latest.run_id))
         if earlier := self._precedent(call, series, length - 1):
-            return self._earlier_answer(earlier, call, _how_to_allow(latest.run_id))
+            return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(latest.run_id))
         self._runs.withdraw_repeat(latest)
         return None
 
@@ -209,40 +194,6 @@ class Gate:
         if self._runs.series_of(same) != self._runs.series_of(call) and edited is None:
             return self._judge_in_series(same, arrival, latest.run_id)
         return self._begin(next_id, same, arrival, latest.call.operation_id)
-
-    def _earlier_answer(self, earlier: Standing, call: Call, advice: str) -> Answer:
-        data = self._runs.answer(earlier)
-        result, why = data.get("result"), "repeat"
-        overwriter = self._overwriter(earlier, call)
-        fate = _fate(earlier, result, overwriter)
-        text = f"This call was not sent again. It equals run {earlier.run_id}, which {fate}."
-        if earlier.call.settled == "supplied":
-            why, text = "supplied", "This call was not made. A person has answered it instead."
-        else:
-            text += f" {self._what_is_left_undone(earlier, call)}"
-        text = f"{text} {advice}".rstrip()
-        if overwriter:  # the earlier result would say that it is set
-            return Answer(why, text, earlier.run_id)
-        by_receipt = "outcome" in data
-        if is_tool_result(result) and not by_receipt:
-            return Answer(why, f"{text} That result follows.", earlier.run_id, result)
-        said = data.get("error", {}).get("message") or (None if is_question(result) else result)
-        if said is not None:
-            text += (
-                " The answer was too large to keep, and began:"
-                if data.get("truncated")
-                else " The answer was:"
-            )
-            text += f" {as_text(said['content'] if is_tool_result(said) else said)}"
-        is_result = earlier.call.settled and not is_question(result) and not call.tool.output_schema
-        return Answer(why, text, earlier.run_id, is_error=not is_result)
-
-    def _what_is_left_undone(self, earlier: Standing, call: Call) -> str:
-        """Equal calls may differ in a credential, or outside their key."""
-        others = [] if earlier.run.erased else call.differences_from(self._runs.arguments(earlier))
-        if others:
-            return f"That run had other values of {', '.join(others)}, and this call's have not been applied."
-        return "If anything has undone it since, it is still undone."
 
     def _ask(
         self, run_id: str, call: Call, arrival: Arrival, reason: str, repeats: str | None = None
@@ -300,11 +251,11 @@ class Gate:
         for run in open_writes:
             if run.held:
                 if run.run_id in arrival.ahead and self._may_be_lost(run, arrival.ahead[run.run_id]):
-                    return Wait(_still_running(run.run_id))
+                    return Wait(answers.still_running(run.run_id))
             elif (standing := self._runs.standing(run.run_id)).call.outcome_unknown:
                 if standing.is_being_run:
-                    return Wait(_still_running(run.run_id))
-                return Wait(_unknown(standing), standing)
+                    return Wait(answers.still_running(run.run_id))
+                return Wait(answers.outcome_unknown(standing.run_id), standing)
         return None
 
     def _may_be_lost(self, run: RunSummary, seen_at: float) -> bool:
@@ -312,60 +263,7 @@ class Gate:
         is_alive = time.monotonic() - seen_at > self._settings.lease_s * 1.1
         return not is_alive or self._runs.newest(run.run_id, CLIENT_LEFT) is not None
 
-    def tidy(self) -> None:
-        """Ends the runs that a person has settled or a crash has left, since no call may come for them."""
-        # Only a reason to look, since a run's start is by its writer's clock.
-        long_ago = self._runs.now() - timedelta(seconds=self._settings.repeat_window_s)
-        name = self._runs.name
-        for run in (
-            *self._store.runs("running", agent=name),
-            *self._store.runs("waiting", agent=name, until=long_ago),
-        ):
-            if not run.held and run.run_id.startswith(f"{name}:"):
-                with suppress(Refused):
-                    self._tidy(self._runs.standing(run.run_id))
-
-    def _tidy(self, standing: Standing) -> None:
-        if standing.waits:
-            repeat = self._runs.newest(standing.run_id, REPEAT)
-            age_s = repeat and self._runs.age_s(self._runs.standing(repeat.caused_by or standing.run_id))
-            if age_s and age_s >= self._settings.repeat_window_s:
-                self._runs.withdraw_repeat(standing)
-        elif standing.can_be_ended and not (
-            standing.is_being_run or standing.is_approved or standing.call.outcome_unknown
-        ):
-            self._runs.close(standing)
-
 
 def _inherited_id(call: Call, earlier: Standing | None) -> str | None:
     is_idempotent = call.tool.is_compared and not call.tool.writes_once
     return earlier.call.operation_id if earlier and is_idempotent else None
-
-
-def _fate(earlier: Standing, result: object, overwriter: str | None) -> str:
-    if overwriter:
-        return f"was followed by run {overwriter}, so that what it set may no longer hold"
-    if is_question(result):
-        return "asked for input, and may have done part of its work"
-    if earlier.call.settled:
-        return "has already taken effect"
-    return "failed, and may have taken effect all the same"
-
-
-def _how_to_allow(run_id: str) -> str:
-    return (
-        f"If it is meant to happen again, a person must approve run {run_id}. Then make the same call again."
-    )
-
-
-def _still_running(run_id: str) -> Answer:
-    text = f"{_NOT_MADE} An earlier call of this tool, run {run_id}, has not ended. Try again in a while."
-    return Answer("busy", text, run_id)
-
-
-def _unknown(standing: Standing) -> Answer:
-    text = (
-        f"{_NOT_MADE} An earlier call of this tool, run {standing.run_id}, may or may not have taken effect. "
-        "No call of it goes through until a receipt or a person has settled that. Do not work around this."
-    )
-    return Answer("outcome_unknown", text, standing.run_id)

@@ -15,8 +15,9 @@ from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 from firstcause import Refused, Store, Unavailable, events
 from firstcause.adapter import ProxyReceipt, codec
 from firstcause.integrations.mcp.attempts import Attempt, Attempts
-from firstcause.integrations.mcp.calls import MISSING, Call, GuardedTool, Json, Rules, object_in, value_at
+from firstcause.integrations.mcp.calls import Call, GuardedTool
 from firstcause.integrations.mcp.gate import Arrival, Gate, Wait, unless_overtaken
+from firstcause.integrations.mcp.json_values import MISSING, Json, object_in, value_at
 from firstcause.integrations.mcp.relay import Relay, Request, first_of
 from firstcause.integrations.mcp.replies import (
     OPERATION_ID,
@@ -27,7 +28,9 @@ from firstcause.integrations.mcp.replies import (
     outcome_in,
     with_note,
 )
+from firstcause.integrations.mcp.rules import Rules
 from firstcause.integrations.mcp.runs import Runs, Standing, event_of_call
+from firstcause.integrations.mcp.tidying import tidy
 from firstcause.integrations.mcp.upstream import Exchange, version_in
 
 logger = logging.getLogger("firstcause.mcp")
@@ -65,7 +68,7 @@ class Guard:
     async def _tidy(self) -> None:
         while True:
             with suppress(Unavailable, Refused):
-                await asyncio.to_thread(self._gate.tidy)
+                await asyncio.to_thread(tidy, self._runs, self._settings.repeat_window_s)
             await asyncio.sleep(_TIDY_EVERY_S)
 
     async def call(self, relay: Relay, request: Request) -> Reply:

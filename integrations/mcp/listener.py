@@ -41,7 +41,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from firstcause.adapter import codec
-from firstcause.integrations.mcp.calls import object_in
+from firstcause.integrations.mcp.json_values import object_in
 from firstcause.integrations.mcp.relay import CallsTools, Relay, Request, first_of
 from firstcause.integrations.mcp.runs import new_id
 from firstcause.integrations.mcp.sessions import Session

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from firstcause import Store
-from firstcause.integrations.mcp.calls import Rules
 from firstcause.integrations.mcp.guard import Guard
 from firstcause.integrations.mcp.listener import Listener
+from firstcause.integrations.mcp.rules import Rules
 from firstcause.integrations.mcp.sessions import serve_stdio
 from firstcause.integrations.mcp.upstream import Connect
 

@@ -24,7 +24,7 @@ from mcp.types import (
     RequestId,
 )
 
-from firstcause.integrations.mcp.calls import Json, object_in
+from firstcause.integrations.mcp.json_values import Json, object_in
 from firstcause.integrations.mcp.replies import Reply, error_reply
 from firstcause.integrations.mcp.runs import new_id
 from firstcause.integrations.mcp.upstream import CANCELLED, Connect, Exchange, Unasked, Upstream

@@ -14,7 +14,8 @@ from mcp.types import (
 from referencing import Registry
 
 from firstcause.adapter import ProxyReceipt, codec, error_in, mask
-from firstcause.integrations.mcp.calls import GuardedTool, Json, is_among, object_in, value_at
+from firstcause.integrations.mcp.calls import GuardedTool
+from firstcause.integrations.mcp.json_values import Json, is_among, object_in, value_at
 
 OPERATION_ID = "firstcause/operation_id"
 RUN_ID = "firstcause/run_id"

@@ -18,14 +18,15 @@ from cachetools import LRUCache
 
 from firstcause import Event, Refused, Store
 from firstcause.adapter import CallState, RunSummary, beginning_of, codec, digest, json_safe
-from firstcause.integrations.mcp.calls import Call, Json
+from firstcause.integrations.mcp.calls import Call
+from firstcause.integrations.mcp.json_values import Json
 from firstcause.integrations.mcp.replies import Answer, is_question
+from firstcause.integrations.mcp.server_credentials import ServerCredentials
 
 CALL_ID = "call"
 CLIENT_LEFT = "x.mcp.client_left"
 REPEAT = "x.mcp.repeat"
 _LONGEST_TOOL_IN_AN_ID = 128
-_SHORTEST_SECRET = 8
 _SERIES_REMEMBERED = 10_000
 
 
@@ -102,8 +103,7 @@ def state_digest(request_state: Any) -> str:
 class Runs:
     def __init__(self, store: Store, name: str, secrets: Collection[str]) -> None:
         self.store, self.name = store, name
-        long_enough = (each for each in secrets if len(each) >= _SHORTEST_SECRET)
-        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self.credentials = ServerCredentials(secrets)
         self._lengths: LRUCache[str, int] = LRUCache(_SERIES_REMEMBERED)
         self._lengths_lock = threading.Lock()
 
@@ -194,8 +194,10 @@ class Runs:
         end = self.newest(standing.run_id, f"run.{standing.run.status}")
         return (self.now() - end.at).total_seconds() if end else None
 
-    def call_after(self, earlier: Standing) -> str | None:
-        """A run that has made a call of the same tool since."""
+    def overwriter(self, earlier: Standing, call: Call) -> str | None:
+        """A run that has called the same tool since, and may have undone what the earlier one set."""
+        if not (call.tool.is_compared and call.tool.may_be_a_setter):
+            return None
         tool = earlier.call.tool or ""
         since = earlier.call.started_at
         starts = (
@@ -215,7 +217,7 @@ class Runs:
         # An idempotent write is a write to the store, which then asks for its receipt as for any other.
         spec: Json = {"name": tool.name, "effect": "write" if tool.writes else "read"}
         if with_schema and tool.schema:
-            spec["schema"] = self.without_secrets(tool.schema)
+            spec["schema"] = self.credentials.out_of_result(tool.schema)
         data = {"agent": self.name, "tools": [spec], "labels": dict(call.labels), "for_workers": False}
         return {"type": "run.started", "data": data | ({"parent": {"run_id": parent}} if parent else {})}
 
@@ -231,24 +233,11 @@ class Runs:
         """The fields under which an event holds this result."""
         if is_question(result) and result.get("requestState") is not None:
             result = result | {"requestState": state_digest(result["requestState"])}
-        result = self.without_secrets(result)
+        result = self.credentials.out_of_result(result)
         with suppress(Refused):
             if len(codec.dumps(json_safe({"result": result}))) < codec.MAX_EVENT_BYTES - 1024:
                 return {"result": result}
         return {"result": beginning_of(result), "truncated": True}
-
-    def without_secrets(self, value: Any) -> Any:
-        """A server may quote the credentials that the proxy gave it."""
-        if not self._secrets:
-            return value
-        if isinstance(value, dict):
-            return {self.without_secrets(name): self.without_secrets(each) for name, each in value.items()}
-        if isinstance(value, list):
-            return [self.without_secrets(each) for each in value]
-        if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, "[redacted]")
-        return value
 
     def close(self, standing: Standing) -> None:
         """Ends a run in which nothing more will happen."""

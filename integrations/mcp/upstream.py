@@ -26,7 +26,7 @@ from mcp.types import (
     JSONRPCResponse,
 )
 
-from firstcause.integrations.mcp.calls import Json, object_in
+from firstcause.integrations.mcp.json_values import Json, object_in
 from firstcause.integrations.mcp.replies import Reply, error_reply
 
 logger = logging.getLogger("firstcause.mcp")

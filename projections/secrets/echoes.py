@@ -3,14 +3,12 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
-from html.entities import codepoint2name
 from typing import Any
 from urllib.parse import unquote
 
 from firstcause.eventstore.signals import RESTRICTED_FIELDS
 from firstcause.projections.secrets.credentials import REDACTED, Span, looks_generated
-from firstcause.projections.secrets.fragments import LENGTH, Fragments
+from firstcause.projections.secrets.quotations import Quotations
 from firstcause.projections.secrets.redaction import Finder, credentials_in, redact
 
 # The note of a trace's span repeats the span's error.
@@ -26,17 +24,9 @@ _CODES = ("code", "grpc_status", "sqlstate", "finish_reason", "headers")
 _MOST_KEPT = 20_000
 _NESTED_ERRORS = ("causes", "members", "context")
 _SHORTEST = 3
-# The text is searched once for each pattern, and that of a longer secret would take long to compile.
-_MOST_PATTERNS = 1000
-_LONGEST = 1024
-_MOST_SEARCHED = 10**9
-# Of all the secrets together. Their parts take some 200 bytes for each.
-_MOST_CHARACTERS = 250_000
 _POSSIBLE_SECRET = re.compile(r"""[^\s\0'"`,;:=/\\()\[\]{}<>]{6,}(?<![.?!])""")
 _LETTER, _DIGIT_OR_SIGN = re.compile(r"[^\W\d_]"), re.compile(r"[\d!@#$%^&*+~]")
 _NUMBERED_THING = re.compile(r"#?[A-Z]{0,5}[-_]?\d[\d-]*")  # such as A-4711 or #W2378156
-_CONTROLS = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
-_BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 
 
 def arguments_named_in(kind: str, call_id: str | None, data: Any) -> Iterator[tuple[str | None, Any]]:
@@ -61,7 +51,7 @@ def secrets_of(arguments: Any) -> list[str]:
 
 def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
     """A copy of the data of an event whose type is in `MAY_ECHO`."""
-    return _error(kind, data, _Quotations(secrets), ())
+    return _error(kind, data, Quotations(secrets), ())
 
 
 def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +78,7 @@ def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str,
 
 def without_echoes(value: Any, secrets: Collection[str]) -> Any:
     """The value itself if it quotes none of them, and else a copy without them and other credentials."""
-    return _without(value, _Quotations(secrets))
+    return _without(value, Quotations(secrets))
 
 
 def _error(kind: str, data: dict[str, Any], find: Finder, spared: Collection[str]) -> dict[str, Any]:
@@ -126,75 +116,3 @@ def _possible_secrets(text: str) -> Iterator[Span]:
             and not _NUMBERED_THING.fullmatch(word[0])
         ):
             yield word.span()
-
-
-class _Quotations:
-    """Finds the secrets in the texts of one error. Where that would take long, all of a text counts."""
-
-    def __init__(self, secrets: Collection[str]) -> None:
-        self._is_too_much = sum(map(len, secrets)) > _MOST_CHARACTERS
-        secrets = () if self._is_too_much else secrets
-        self._fragments = Fragments(secrets)
-        pieces = [piece for secret in secrets for piece in _pieces(secret)]
-        if len(pieces) > _MOST_PATTERNS:
-            pieces = [piece for piece in pieces if not self._fragments.is_found_whole(piece)]
-        self._is_too_much |= len(pieces) > _MOST_PATTERNS
-        self._pieces = [(_longest_word(piece), piece) for piece in pieces]
-        self._pattern = cache(lambda piece: re.compile(_spellings(piece)))
-        self._left_to_search = _MOST_SEARCHED
-
-    def __call__(self, text: str) -> Iterator[Span]:
-        # A search costs as much as a few dozen characters, however short the text is.
-        self._left_to_search -= len(self._pieces) * (len(text) + 50)
-        if self._is_too_much or self._left_to_search < 0:
-            yield 0, len(text)
-            return
-        for word, piece in self._pieces:
-            if word in text:  # no spelling changes a letter or a digit
-                yield from (match.span() for match in self._pattern(piece).finditer(text))
-        yield from self._fragments.find(text)
-
-
-def _pieces(secret: str) -> Iterator[str]:
-    for start in range(0, len(secret), _LONGEST):
-        yield secret[max(0, min(start, len(secret) - _LONGEST)) :][:_LONGEST]
-
-
-def _longest_word(secret: str) -> str:
-    return max(re.split(r"[^A-Za-z0-9]+", secret), key=len)
-
-
-def _spellings(secret: str) -> str:
-    """Each piece is matched once and for all, so that no secret makes the search backtrack."""
-    pieces = []
-    for backslashes, run, character in re.findall(r"(?s)(\\*)(([^\\])\3*|\Z)", secret):
-        before = f"{_BACKSLASH}{{1,{8 * len(backslashes)}}}" if backslashes else ""
-        if not run or (run.isascii() and run.isalnum()):
-            pieces.append(f"(?>{before}{run})" if before else run)
-        else:
-            pieces.append(f"(?>{before}(?:{_escaped(character)}){{1,{len(run)}}})")
-    pattern = f"(?:{re.escape(secret)}|{''.join(pieces)})"
-    if len(secret) >= LENGTH:
-        return pattern
-    # It counts only as a word of its own, since it may be part of any other.
-    return rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{{2}})){pattern}(?![A-Za-z0-9])"
-
-
-def _escaped(character: str) -> str:
-    """As it is, or as a URL, JSON, Python, HTML, SQL or a shell writes it."""
-    code, utf8 = ord(character), character.encode(errors="surrogatepass")
-    utf16 = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
-    some, perhaps = f"{_BACKSLASH}{{1,8}}", f"{_BACKSLASH}{{0,7}}"
-    encoded = [
-        "".join(f"{perhaps}%(?:25)?{byte:02x}" for byte in utf8),
-        "".join(f"{some}x{byte:02x}" for byte in utf8),
-        "".join(f"{some}u{unit}" for unit in utf16),
-        f"&(?:#0?{code}|#x{code:x}|{codepoint2name.get(code, 'apos')});",
-    ]
-    others = {
-        " ": [r"\+"],
-        "'": [perhaps.join("'\"'\"'"), f"'{some}''", "''"],
-        '"': ['""'],
-        **{control: [some + letter] for control, letter in _CONTROLS.items()},
-    }.get(character, [re.escape(utf8.decode("latin-1"))])  # as bytes are read
-    return "|".join([f"(?i:{'|'.join(encoded)})", *others, perhaps + re.escape(character)])

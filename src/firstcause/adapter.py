@@ -56,7 +56,7 @@ from firstcause.projections.providers.responses import reason_in_response
 from firstcause.projections.proxy_policy import Condition, ProxyPolicy, ProxyReceipt, ProxyTool
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.views import CallState, Next, RunSummary
-from firstcause.projections.secrets.echoes import secrets_of
+from firstcause.projections.secrets.echoes import secrets_of, without_echoes
 from firstcause.projections.secrets.redaction import mask, redact, redact_text
 from firstcause.recorder.adapter.adapter import Adapter
 from firstcause.recorder.adapter.arguments import (
@@ -158,6 +158,7 @@ __all__ = [
     "render",
     "reply_of",
     "secrets_of",
+    "without_echoes",
     "signal_of",
     "take_run",
     "take_run_async",

@@ -10,8 +10,8 @@ from mcp.client._memory import InMemoryTransport
 from mcp.shared.memory import create_client_server_memory_streams
 
 from firstcause import Policy
-from firstcause.integrations.mcp.calls import Rules
 from firstcause.integrations.mcp.guard import Guard
+from firstcause.integrations.mcp.rules import Rules
 from firstcause.integrations.mcp.sessions import Session
 
 RECEIPT = {"tool": "was_paid", "settle_s": 0}

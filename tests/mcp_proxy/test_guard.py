@@ -317,6 +317,27 @@ async def test_a_runs_id_confirms_no_guess_without_a_key_that_only_writers_get(d
         assert writer.digest_key().hex not in "".join(service.open("auditor").export())
 
 
+@pytest.mark.parametrize(
+    ("secret", "quoted", "fail"),
+    [
+        ("hunter2", "hunter2", True),
+        ("Zq81LmXw03TbVr55", "Zq81LmXw...", True),
+        ("p@ss/word&more", "p%40ss%2Fword%26more", True),
+        ("p@ss/word&more", "p%40ss%2Fword%26more", False),
+        ('say "friend"', r"say \"friend\"", False),
+    ],
+)
+@in_a_loop
+async def test_a_credential_of_the_server_is_not_stored_however_it_is_quoted(
+    sqlite_store, shop, monkeypatch, secret, quoted, fail
+):
+    monkeypatch.setenv("SHOP_API_KEY", quoted)
+    async with proxied(sqlite_store, shop, secrets=[secret]) as client:
+        assert quoted in text(await client.call_tool("environment", {"fail": fail}))
+    stored = str([each.data for each in sqlite_store.events(exact=True, restricted=True)])
+    assert ("[redacted]" in stored, quoted[:5] in stored) == (True, False)
+
+
 @in_a_loop
 async def test_a_write_reads_none_of_the_calls_that_wait(store, shop, monkeypatch):
     read, run_page = [], store.run_page

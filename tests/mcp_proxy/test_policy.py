@@ -2,7 +2,8 @@ import pytest
 from mcp import MCPError
 
 from firstcause import Policy
-from firstcause.integrations.mcp.calls import Call, Rules
+from firstcause.integrations.mcp.calls import Call
+from firstcause.integrations.mcp.rules import Rules
 from tests.mcp_proxy.rig import RECEIPT, in_a_loop, proxied, refund
 from tests.support.cli import run
 
