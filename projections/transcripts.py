@@ -1,6 +1,7 @@
 """A run's history as the request fields that a provider takes."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from firstcause.eventstore.errors import Refused
@@ -39,37 +40,53 @@ class GrowingTranscript:
 
     def __init__(self, state: RunState) -> None:
         self.conversation = Conversation(state)
-        self._rendered_as: tuple[Any, ...] = ()
-        """The format, and what stood in for the earlier steps."""
-        self._rendering: Rendering | None = None
-        self._rendered_turns = 0
-        self._copies: list[dict[str, Any]] = []
+        self._compaction: tuple[int, ...] = ()
+        """What stands in for the earlier steps."""
+        self._renderings: dict[tuple[str, str | None], _Growing] = {}
 
-    def fields(self, format: str, last_steps: int | None = None) -> dict[str, Any]:
+    def fields(
+        self, format: str, last_steps: int | None = None, dialect: str | None = None
+    ) -> dict[str, Any]:
         """What `build_transcript` would give. Changing it changes no later one."""
         conversation = self.conversation
         if last_steps is not None or conversation.feedback:
-            return _copy(render(conversation.history(last_steps), format))
-        form = (format, conversation.state.compacted_seq, *conversation.state.spared_steps)
-        if conversation.take_changes() < self._rendered_turns or form != self._rendered_as:
-            self._rendering, self._rendered_as = None, form
-        turns = (
-            conversation.turns_from(self._rendered_turns) if self._rendering else conversation.history().turns
-        )
-        rendering = self._rendering = self._rendering or new_rendering(format)
-        for turn in turns:
-            rendering.add(turn)
-        self._rendered_turns = len(conversation.turns)
-        # Comparing the copies that were handed out is far cheaper than making them again.
-        kept = self._copies[:-1]
-        if kept != rendering.items[: len(kept)]:
-            pairs = zip(kept, rendering.items, strict=False)
-            kept = [copy if copy == item else _copy(item) for copy, item in pairs]
-        self._copies = kept + [_copy(item) for item in rendering.items[len(kept) :]]
-        items = self._copies.copy()
-        return {
-            name: each if each is items else _copy(each) for name, each in rendering.fields(items).items()
+            return _copy(render(conversation.history(last_steps), format, dialect))
+        compaction = (conversation.state.compacted_seq, *conversation.state.spared_steps)
+        unchanged_turns = conversation.take_changes()
+        if compaction != self._compaction:
+            self._compaction, self._renderings = compaction, {}
+        self._renderings = {
+            form: each for form, each in self._renderings.items() if each.rendered_turns <= unchanged_turns
         }
+        if growing := self._renderings.get((format, dialect)):
+            turns = conversation.turns_from(growing.rendered_turns)
+        else:
+            growing = self._renderings[format, dialect] = _Growing(new_rendering(format, None, dialect))
+            turns = conversation.history().turns
+        for turn in turns:
+            growing.rendering.add(turn)
+        growing.rendered_turns = len(conversation.turns)
+        return growing.fields()
+
+
+@dataclass(slots=True)
+class _Growing:
+    rendering: Rendering
+    rendered_turns: int = 0
+    copies: list[dict[str, Any]] = field(default_factory=list)
+    """Of the rendering's items, as they were handed out."""
+
+    def fields(self) -> dict[str, Any]:
+        """Comparing the copies is far cheaper than making them again."""
+        copies, originals = self.copies, self.rendering.items
+        kept = max(len(copies) - 1, 0)
+        copies[kept:] = map(_copy, originals[kept:])
+        if copies != originals:
+            pairs = zip(copies, originals, strict=True)
+            copies[:] = [copy if copy == original else _copy(original) for copy, original in pairs]
+        items = copies.copy()
+        fields = self.rendering.fields(items)
+        return {name: each if each is items else _copy(each) for name, each in fields.items()}
 
 
 def _copy(value: Copied) -> Copied:

@@ -36,6 +36,7 @@ class Requests:
             history = (provider.history_field, provider.system_field)
             params = {name: each for name, each in create.keywords.items() if name not in history} | params
         self.model = params.get(provider.model_field) or params.get("model")
+        self.dialect = provider.dialect_of(str(self.model or ""), self.vendor)
         self._params = params
         self._callers_tools = provider.tools_in(params)
         self._described: list[Tool] = []

@@ -195,7 +195,7 @@ class Asking:
             if step is None:
                 step = yield from _requested(held, self.request())
             with held.journal.replica() as replica:
-                history = replica.transcript.fields(self.format, self.last_steps)
+                history = replica.transcript.fields(self.format, self.last_steps, self._requests.dialect)
             sent = partial(self._create, **self._requests.keywords(history, held.tools.values()))
             if held.stand_in:
                 sent = self._in_a_replay(held.stand_in, sent)

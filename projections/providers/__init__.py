@@ -92,12 +92,12 @@ def is_message(item: Any) -> bool:
     return False
 
 
-def new_rendering(format: str, imported_from: str | None = None) -> Rendering:
-    return _BY_FORMAT[format].rendering(OUTPUTS, as_sent=imported_from == format)
+def new_rendering(format: str, imported_from: str | None = None, dialect: str | None = None) -> Rendering:
+    return _BY_FORMAT[format].rendering(OUTPUTS, imported_from == format, dialect)
 
 
-def render(history: History, format: str) -> dict[str, Any]:
-    rendering = new_rendering(format, history.imported_from)
+def render(history: History, format: str, dialect: str | None = None) -> dict[str, Any]:
+    rendering = new_rendering(format, history.imported_from, dialect)
     for turn in history.turns:
         rendering.add(turn)
     return rendering.fields(rendering.items)

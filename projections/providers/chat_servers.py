@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Callable
-from itertools import repeat
 
 from firstcause.projections.providers.calls import PLACEHOLDER_SIGNATURE, CallIds
 from firstcause.projections.providers.deltas import joined, merge
@@ -15,9 +14,8 @@ SIGNATURE_IN_ID = "__thought__"
 MAX_ID_LENGTH = 40
 
 _BY_MISTRAL = re.compile(r"(mi[sx]|minis|magis|codes|devs|pix|vox)tral", re.IGNORECASE)
-_BY_OPENAI_OR_ANTHROPIC = re.compile(r"gpt|claude|\bo\d", re.IGNORECASE)
+_BY_OPENAI = re.compile(r"gpt|\bo\d", re.IGNORECASE)
 _ON_GOOGLES_OWN_SERVER = re.compile(r"(models/)?gemini-")
-_CLAUDES_ID = re.compile(rf"(?!.*{SIGNATURE_IN_ID})[a-zA-Z0-9_-]{{1,{MAX_ID_LENGTH}}}")
 _MISTRALS_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRALS_FIELDS = ("role", "content", "tool_calls", "tool_call_id", "name", "prefix")
 # OpenRouter's and LiteLLM's lists of reasoning, and the kinds of block in them that come in fragments.
@@ -53,40 +51,44 @@ def _continues(block: Block, fragment: Block) -> bool:
     )
 
 
-def messages_for(model: str, vendor: str | None, messages: list[Block]) -> list[Block]:
-    """The messages as this model's server takes them, whichever server wrote them."""
+def dialect_of(model: str, vendor: str | None) -> str | None:
     if vendor == "mistral" or _BY_MISTRAL.search(model):
-        return _for_mistral(messages)
+        return "mistral"
     if _ON_GOOGLES_OWN_SERVER.match(model):
-        return [_signed(_without_thinking(message)) for message in messages]
-    if not _BY_OPENAI_OR_ANTHROPIC.search(model):
-        return messages
-    # This runs at every step and mostly finds nothing to change, so it looks without a loop of its own.
-    ids = list(filter(None, map(dict.get, messages, repeat("tool_call_id"))))
-    if SIGNATURE_IN_ID in " ".join(ids) or list in map(type, map(dict.get, messages, repeat("content"))):
-        messages = [_with_ids(_without_thinking(message), without_signature) for message in messages]
-    if "claude" not in model.lower() or (len(set(ids)) == len(ids) and all(map(_CLAUDES_ID.fullmatch, ids))):
-        return messages
-    return _for_claude(messages)
+        return "gemini"
+    if "claude" in model.lower():
+        return "claude"
+    return "openai" if _BY_OPENAI.search(model) else None
 
 
-def _for_claude(messages: list[Block]) -> list[Block]:
-    """A gateway passes the ids on, and Anthropic takes only plain ones that no other step has."""
-    ids = CallIds(MAX_ID_LENGTH, plain=True)
-    newest: dict[str, str] = {}
-    taken = []
-    for message in messages:
-        newest.update({call["id"]: ids.take(call["id"]) for call in message.get("tool_calls") or ()})
-        taken.append(_with_ids(message, newest.__getitem__))
-    return taken
+class Translator:
+    """Gives one history's messages in turn as a dialect's servers take them, whichever server wrote them."""
 
+    def __init__(self, dialect: str) -> None:
+        self._dialect = dialect
+        self._previous_role = None
+        self._claudes_ids = CallIds(MAX_ID_LENGTH, plain=True)
+        self._newest_ids: dict[str, str] = {}
 
-def _for_mistral(messages: list[Block]) -> list[Block]:
-    """It refuses an unknown field, an empty reply, and a user's message straight after a result."""
-    taken: list[Block] = []
-    for message in messages:
-        if message["role"] in ("user", "system") and taken and taken[-1]["role"] == "tool":
-            taken.append({"role": "assistant", "content": AFTER_RESULTS})
+    def translate(self, message: Block) -> list[Block]:
+        if self._dialect == "mistral":
+            return self._for_mistral(message)
+        message = _without_thinking(message)
+        if self._dialect == "gemini":
+            return [_signed(message)]
+        message = _with_ids(message, without_signature)
+        return [self._for_claude(message) if self._dialect == "claude" else message]
+
+    def _for_claude(self, message: Block) -> Block:
+        """A gateway passes the ids on, and Anthropic takes only plain ones that no other step has."""
+        for call in message.get("tool_calls") or ():
+            self._newest_ids[call["id"]] = self._claudes_ids.take(call["id"])
+        return _with_ids(message, self._newest_ids.__getitem__)
+
+    def _for_mistral(self, message: Block) -> list[Block]:
+        """It refuses an unknown field, an empty reply, and a user's message straight after a result."""
+        needs_reply = message["role"] in ("user", "system") and self._previous_role == "tool"
+        self._previous_role = message["role"]
         kept = {name: message[name] for name in _MISTRALS_FIELDS if name in message}
         if calls := kept.get("tool_calls"):
             kept["tool_calls"] = [
@@ -94,8 +96,8 @@ def _for_mistral(messages: list[Block]) -> list[Block]:
             ]
         elif kept["role"] == "assistant" and not kept.get("content"):
             kept["content"] = EMPTY_MESSAGE
-        taken.append(_with_ids(kept, _nine_characters))
-    return taken
+        before = [{"role": "assistant", "content": AFTER_RESULTS}] if needs_reply else []
+        return [*before, _with_ids(kept, _nine_characters)]
 
 
 def _nine_characters(call_id: str) -> str:

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, which many other servers speak too."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -44,12 +45,19 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 class ChatMessages(Rendering):
     def add(self, turn: Message | Reply) -> None:
+        for message in self._messages_of(turn):
+            self.items += self._translator.translate(message) if self._translator else [message]
+
+    def _messages_of(self, turn: Message | Reply) -> list[Block]:
         if self.as_sent and isinstance(turn.raw, dict):
-            self.items += [turn.raw] if isinstance(turn, Message) else _step_as_sent(turn)
-        elif isinstance(turn, Message):
-            self.items.append({"role": turn.role, "content": _content(turn)})
-        else:
-            self.items += _step(turn, self.outputs)
+            return [turn.raw] if isinstance(turn, Message) else _step_as_sent(turn)
+        if isinstance(turn, Message):
+            return [{"role": turn.role, "content": _content(turn)}]
+        return _step(turn, self.outputs)
+
+    @cached_property
+    def _translator(self) -> chat_servers.Translator | None:
+        return chat_servers.Translator(self.dialect) if self.dialect else None
 
     def fields(self, items: list[Block]) -> dict[str, Any]:
         return {"messages": items}
@@ -233,8 +241,8 @@ class ChatCompletions(Provider):
     def names_in(self, tool: Block) -> list[Any]:
         return [(tool.get("function") or tool.get("custom") or {}).get("name")]
 
-    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
-        return request | {"messages": chat_servers.messages_for(model, vendor, request["messages"])}
+    def dialect_of(self, model: str, vendor: str | None) -> str | None:
+        return chat_servers.dialect_of(model, vendor)
 
     def sdk_keywords(self, method: str, request: dict[str, Any]) -> dict[str, Any]:
         """A stream has no usage unless it is asked for."""

@@ -81,8 +81,9 @@ class Stream(ABC):
 class Rendering(ABC):
     """A history in one provider's form, which grows turn by turn. It never changes the turns."""
 
-    def __init__(self, outputs: "Outputs", as_sent: bool) -> None:
+    def __init__(self, outputs: "Outputs", as_sent: bool, dialect: str | None = None) -> None:
         self.outputs = outputs
+        self.dialect = dialect
         self.as_sent = as_sent
         """The run was imported from this very format, so each turn's `raw` is its message."""
         self.items: list[Block] = []
@@ -126,8 +127,12 @@ class Provider(ABC):
         """A transcript and the caller's keywords, with these as all the tools."""
         return fields | {"tools": tools} if tools else fields
 
+    def dialect_of(self, model: str, vendor: str | None) -> str | None:
+        """Names the variant of the format that this model's server takes, if the rendering knows of one."""
+        return None
+
     def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
-        """Without what this model is known to refuse, though others of the format take it."""
+        """Without what this model is known to refuse, where that takes a look at the whole request."""
         return request
 
     def with_bytes(self, transcript: dict[str, Any]) -> dict[str, Any]:
