@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from firstcause.eventstore.errors import Refused, Unavailable
-from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import plain
 from firstcause.projections.providers.finishes import is_complete
 from firstcause.projections.run.views import Next
 from firstcause.recorder.answers import check_answered, check_finished, newest_reply
@@ -14,8 +14,10 @@ from firstcause.recorder.failures import Error, failed_event
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Cancelled, Paused, could_not_go_on
 from firstcause.recorder.receipts import settle, waiting_calls
+from firstcause.recorder.replies import Reply
 from firstcause.recorder.steps import Plan
 from firstcause.recorder.tool_calls import not_run
+from firstcause.recorder.turns import response_event
 
 _LAST_ANSWER: Any = object()
 
@@ -49,7 +51,7 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
                 check_finished(held, reply)
                 if output is _LAST_ANSWER:
                     check_answered(held, reply)
-        event = _completion(reply, output, stop_reason)
+        event = _completion(reply.data if reply else {}, output, stop_reason)
         held.close(event)
         if held.lost:
             held.check()
@@ -63,12 +65,21 @@ def complete_at_once(
     reply, seen_seq = held.journal.final_reply() or (None, 0)
     if reply is None or not is_complete(reply.data.get("finish_reason")):
         return None
-    event = _completion(reply, output, stop_reason)
+    event = _completion(reply.data, output, stop_reason)
     return event["data"] if held.close_unless_moved(event, seen_seq) else None
 
 
-def _completion(reply: Event | None, output: Any, stop_reason: str | None) -> dict[str, Any]:
-    last = reply.data if reply else {}
+def complete_with(held: HeldRun, reply: Reply) -> Plan[dict[str, Any] | None]:
+    """`complete_at_once` for a reply that is not stored yet. If None, it still is not."""
+    if reply.tool_calls or not is_complete(reply.finish_reason):
+        return None
+    response = plain(response_event(reply))
+    event = _completion(response["data"], _LAST_ANSWER, None)
+    return event["data"] if (yield from held.close_after(response, event)) else None
+
+
+def _completion(last: dict[str, Any], output: Any, stop_reason: str | None) -> dict[str, Any]:
+    """`last` is the data of the model's last reply."""
     output = last.get("content") if output is _LAST_ANSWER else output
     stop_reason = stop_reason or last.get("finish_reason") or "completed"
     return {"type": "run.completed", "data": {"output": output, "stop_reason": stop_reason}}

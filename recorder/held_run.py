@@ -247,6 +247,11 @@ class HeldRun:
             return None
         return (yield from self.journal.record_with_intent(facts, intent))
 
+    def offer_intent(self, intent: dict[str, Any]) -> Plan[Event | None]:
+        if self.stand_in or not self._may_go_on():
+            return None
+        return (yield from self.journal.offer_intent(intent))
+
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""
         is_stopped = self.must_stop() or (self.parent and self.parent.cancelled) or self._is_past_deadline()
@@ -368,6 +373,16 @@ class HeldRun:
     def close_unless_moved(self, ending: Sent, seen_seq: int) -> bool:
         """Ends the run in one commit, which also ends its lease. False if anything has happened since."""
         if self._writes or not self._may_go_on() or not self.journal.record_unless_moved(ending, seen_seq):
+            return False
+        self.let_go(is_leased=False)
+        return True
+
+    def close_after(self, response: dict[str, Any], ending: Sent) -> Plan[bool]:
+        """`close_unless_moved`, in the commit of the model's answer. If False, that is yet to be told."""
+        seen_seq = self.journal.seq_of_open_request(response["step"])
+        if seen_seq is None or self.stand_in or self._writes or not self._may_go_on():
+            return False
+        if (yield from self.journal.record_with_intent([response], ending, seen_seq)) is None:
             return False
         self.let_go(is_leased=False)
         return True

@@ -110,6 +110,15 @@ class Journal:
                 return None
             return None if reply.late or reply.facts.get("ignored") else (reply, state.seq)
 
+    def seq_of_open_request(self, step: int | None) -> int | None:
+        """The run's seq, if the last thing that this worker knows of is its request, and no call is open."""
+        with self._folding:
+            if (replica := self._replica) is None or replica.is_behind:
+                return None
+            state = replica.state
+            is_last = state.requested and (state.step, state.requested_seq) == (step, state.seq)
+            return state.seq if is_last and state.phase == "running" and not state.calls.open() else None
+
     def state(self) -> State:
         self.flush()
         if self._replica:
@@ -161,6 +170,11 @@ class Journal:
         batch = [plain(event) for event in events]
         return self.report(self.retrying(lambda: self._append(batch)))
 
+    def offer_intent(self, intent: dict[str, Any]) -> Plan[Event | None]:
+        """`record_intent` in a commit that other runs share. None if it is yet to be recorded."""
+        stored = None if self._unsent else (yield from self._share_a_commit([intent], None))
+        return self.report(stored)[0] if stored else None
+
     def record(self, *events: Sent) -> list[Event]:
         """Records what has happened. If the store stays away, it is sent again before anything else."""
         batch = [plain(event) for event in events]
@@ -169,14 +183,16 @@ class Journal:
             return patiently(lambda: self._send_up_to(batch), self._outage_s)
         raise self._unrecorded(batch)
 
-    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Plan[Event | None]:
+    def record_with_intent(
+        self, facts: Sequence[Sent], intent: Sent, seen_seq: int | None = None
+    ) -> Plan[Event | None]:
         """Both in one commit, if nobody else has appended and the store allows the intent.
 
         Otherwise None, and the facts are yet to be told.
         """
         if self._unsent or (replica := self._replica) is None:
             return None
-        seen_seq = replica.state.seq
+        seen_seq = seen_seq or replica.state.seq
         batch: list[dict[str, Any]] = []
         try:
             batch = [plain(event) for event in (*facts, intent)]
@@ -240,7 +256,9 @@ class Journal:
         self._unsent.pop(batch[0]["id"], None)
         return self.report(stored)
 
-    def _share_a_commit(self, batch: list[dict[str, Any]], expected_seq: int) -> Plan[list[Event] | None]:
+    def _share_a_commit(
+        self, batch: list[dict[str, Any]], expected_seq: int | None
+    ) -> Plan[list[Event] | None]:
         """None if the batch is yet to be sent. It may have been stored, which a resend then finds."""
         if not (is_leading() and hasattr(self.store, "try_appends")):
             return None

@@ -1,6 +1,7 @@
 """An agent's whole loop.
 
 A step takes two commits: the response with its tool's start, and the result with the next request.
+The last response shares its commit with the run's end.
 """
 
 import contextvars
@@ -13,7 +14,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import HaltReason
 from firstcause.projections.providers import provider_of_format, render
 from firstcause.recorder.calls import NextRequest
-from firstcause.recorder.ending import complete, complete_at_once
+from firstcause.recorder.ending import complete, complete_with
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.own_log import check_keep_steps, compact
@@ -60,9 +61,9 @@ def loop(
                 held.record({"type": "run.halted", "data": {"reason": reason}})
                 raise Paused(held.run_id, [], reason)
             reply = yield from asking.reply(then.step, shorten)
-            response = _unless_stored(held, reply)
-            if not reply.tool_calls and (completed := complete_at_once(held)):
+            if completed := (yield from complete_with(held, reply)):
                 return asking.output_of(completed["output"])
+            response = _unless_stored(held, reply)
     output = yield from complete(held)
     return asking.output_of(output)
 

@@ -10,6 +10,7 @@ from typing import Any
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
+from firstcause.projections.drafts import plain
 from firstcause.projections.providers import stream_in
 from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.projections.providers.parts import text_of
@@ -56,8 +57,9 @@ def _request(
 
 
 def _requested(held: HeldRun, event: dict[str, Any]) -> Plan[int]:
+    event = plain(event)
     try:
-        return held.record_intent(event)[0].step or 0
+        return ((yield from held.offer_intent(event)) or held.record_intent(event)[0]).step or 0
     except Refused as refusal:
         if refusal.code not in ("outcome_unknown", "decision_required"):
             raise

@@ -115,8 +115,8 @@ class Turns(Rendering):
     blocks. A piece that went on in the same message has just the list of its blocks.
     """
 
-    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
-        super().__init__(outputs, as_sent)
+    def __init__(self, outputs: Outputs, as_sent: bool, dialect: str | None) -> None:
+        super().__init__(outputs, as_sent, dialect)
         self.system: list[Any] = []
         self.ids = CallIds(_MAX_ID_LENGTH, plain=True)
         self.grown: list[Block] = []  # a list of our own, which may grow in place

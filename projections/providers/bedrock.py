@@ -111,8 +111,8 @@ def _call_id_in(block: Block) -> str | None:
 class Turns(Rendering):
     """They alternate, beginning with the user's. In an imported run, a result's `raw` is its block."""
 
-    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
-        super().__init__(outputs, as_sent)
+    def __init__(self, outputs: Outputs, as_sent: bool, dialect: str | None) -> None:
+        super().__init__(outputs, as_sent, dialect)
         self._ids = CallIds(_MAX_ID_LENGTH, plain=True)
         self._document_names: set[str] = set()
         self._system: list[Block] = []

@@ -78,8 +78,8 @@ _PART_KEYS = _in_both_spellings(
 
 
 class Contents(Rendering):
-    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
-        super().__init__(outputs, as_sent)
+    def __init__(self, outputs: Outputs, as_sent: bool, dialect: str | None) -> None:
+        super().__init__(outputs, as_sent, dialect)
         self._ids = CallIds(_MAX_ID_LENGTH)
         self._system: list[str] = []
 

@@ -81,7 +81,7 @@ class Stream(ABC):
 class Rendering(ABC):
     """A history in one provider's form, which grows turn by turn. It never changes the turns."""
 
-    def __init__(self, outputs: "Outputs", as_sent: bool, dialect: str | None = None) -> None:
+    def __init__(self, outputs: "Outputs", as_sent: bool, dialect: str | None) -> None:
         self.outputs = outputs
         self.dialect = dialect
         self.as_sent = as_sent

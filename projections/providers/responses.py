@@ -67,8 +67,8 @@ def _call_id_in(item: Block) -> str | None:
 
 
 class InputItems(Rendering):
-    def __init__(self, outputs: Outputs, as_sent: bool) -> None:
-        super().__init__(outputs, as_sent)
+    def __init__(self, outputs: Outputs, as_sent: bool, dialect: str | None) -> None:
+        super().__init__(outputs, as_sent, dialect)
         self._ids = CallIds(_MAX_ID_LENGTH)
 
     def add(self, turn: Message | Reply) -> None:

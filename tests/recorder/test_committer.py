@@ -65,7 +65,7 @@ def test_their_steps_share_commits_and_are_stored_as_a_lone_runs_are(store, monk
     assert set(together(store, lambda _: [bank.tool()]).values()) == {"done"}
     assert len(bank.paid) == len(set(bank.paid)) == 3 * len(RUNS)
     assert all(types(store, run_id) == types(store, "alone") for run_id in RUNS)
-    assert sum(bool(stored) for commit in offered for stored in commit) == 6 * len(RUNS) > len(offered)
+    assert sum(bool(stored) for commit in offered for stored in commit) == 8 * len(RUNS) > len(offered)
     assert store.verify().ok
 
 

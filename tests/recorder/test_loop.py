@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 from pydantic import BaseModel
@@ -48,7 +49,7 @@ def test_a_step_takes_two_commits_and_no_read(quick, monkeypatch):
         used.clear()
         quick.start(tools=tools(Bank()), message="Go.").loop(script(steps))
         totals.append(used.copy())
-    assert totals[1] - totals[0] == {"append": 20}
+    assert totals == [{"append": 2 + 2 * 2}, {"append": 2 + 2 * 12}]
 
 
 def test_a_write_begins_only_once_its_start_is_stored(quick, path):
@@ -83,6 +84,22 @@ def test_a_message_that_another_writer_adds_reaches_the_model(quick, path):
     model = Model([call()])
     quick.start("r", tools=[pay], message="Pay.").loop(model)
     assert model.seen[-1][-1] == {"role": "user", "content": "And hurry."}
+
+
+@pytest.mark.parametrize("model_name", ["gpt-5", "claude-x", "mistral-large", "gemini-3-pro"])
+def test_what_a_client_changes_in_a_translated_history_is_not_sent_again(quick, model_name):
+    model = script(3)
+
+    def vandal(messages, **params):
+        reply = model(messages=deepcopy(messages), **params)
+        for message in messages:
+            message.clear()
+        return reply
+
+    quick.start("r", tools=tools(Bank()), message="Go.").loop(vandal, model=model_name)
+    untouched = script(3)
+    quick.start("s", tools=tools(Bank()), message="Go.").loop(untouched, model=model_name)
+    assert model.seen == untouched.seen
 
 
 def test_a_model_function_that_changes_its_messages_changes_no_later_request(quick):
