@@ -136,6 +136,10 @@ class Database(ABC):
         self.apply(connection, commit)
 
     @abstractmethod
+    def insert_new(self, connection: Connection, rows: dict[Insert, list[Row]]) -> None:
+        """Writes the many rows of runs that this transaction has made. No two may have the same key."""
+
+    @abstractmethod
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         """Writes all of them durably in one transaction, with no read before. One caller at a time.
 

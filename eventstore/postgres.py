@@ -14,7 +14,7 @@ from sqlalchemy import BigInteger, Connection, create_engine, event, exc, litera
 from sqlalchemy.dialects import postgresql
 
 from firstcause.eventstore import postgres_writes
-from firstcause.eventstore.database import Commit, Database, Question
+from firstcause.eventstore.database import Commit, Database, Insert, Question, Row
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.postgres_session import PLAN_AS_USUAL, Session, statements
 from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
@@ -160,6 +160,14 @@ class PostgreSQL(Database):
     def apply_last(self, connection: Connection, commit: Commit) -> None:
         with _session_of(connection) as session:
             postgres_writes.apply(session, commit, ends_transaction=True)
+
+    def insert_new(self, connection: Connection, rows: dict[Insert, list[Row]]) -> None:
+        driver: Any = connection.connection.driver_connection
+        for insert, its_rows in rows.items():
+            statement = f"COPY {SCHEMA}.{insert.table} ({', '.join(insert.columns)}) FROM STDIN"
+            with driver.cursor() as cursor, cursor.copy(statement) as copy:
+                for row in its_rows:
+                    copy.write_row(row)
 
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         if self.closed:

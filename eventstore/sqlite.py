@@ -15,13 +15,23 @@ from typing import Any
 from sqlalchemy import BigInteger, Connection, QueuePool, create_engine, literal_column
 from sqlalchemy.dialects import sqlite
 
-from firstcause.eventstore.database import Commit, Database, Insert, move_head_sql, move_head_values, rows_of
+from firstcause.eventstore.database import (
+    Commit,
+    Database,
+    Insert,
+    Row,
+    move_head_sql,
+    move_head_values,
+    rows_of,
+)
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.tables import SCHEMA, VERSION_TABLE
 
 BUSY_TIMEOUT_S = 20
 _OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _ROWS_PER_STATEMENT = 32
+# After each statement a thread waits its turn to run Python again, so an import takes fewer and longer ones.
+_NEW_ROWS_PER_STATEMENT = 256
 _SLOWEST_BYTES_A_SECOND = 2**20
 _DRAIN_TIMEOUT_S = 5
 _WATCH_EVERY_S = 0.05
@@ -183,6 +193,9 @@ class SQLite(Database):
     def apply(self, connection: Connection, commit: Commit) -> None:
         _write(_driver(connection), [commit])
 
+    def insert_new(self, connection: Connection, rows: dict[Insert, list[Row]]) -> None:
+        _insert_all(_driver(connection), rows, _NEW_ROWS_PER_STATEMENT)
+
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         with self._turn:
             if self.closed:
@@ -273,22 +286,26 @@ def _write(connection: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     for flag, run_nos in flagged.items():
         for some in _in_few_sizes(run_nos):
             connection.execute(_raise_flag(flag, len(some)), some)
-    for insert, rows in rows_of(commits).items():
+    _insert_all(connection, rows_of(commits), _ROWS_PER_STATEMENT)
+
+
+def _insert_all(connection: sqlite3.Connection, by_table: dict[Insert, list[Row]], at_once: int) -> None:
+    for insert, rows in by_table.items():
         width = len(insert.columns) - insert.ends_with_shard
-        for some in _in_few_sizes(rows):
+        for some in _in_few_sizes(rows, at_once):
             values: list[Any] = []
             for row in some:
                 values += row[:width]
             connection.execute(_insert(insert, width, len(some)), values)
 
 
-def _in_few_sizes(items: list[Any]) -> list[list[Any]]:
+def _in_few_sizes(items: list[Any], most: int = _ROWS_PER_STATEMENT) -> list[list[Any]]:
     """In pieces whose lengths are powers of two, so that their statements stay prepared."""
     if 0 < len(items) <= 2:
         return [items]
     start, pieces = 0, []
     while left := len(items) - start:
-        size = min(1 << left.bit_length() - 1, _ROWS_PER_STATEMENT)
+        size = min(1 << left.bit_length() - 1, most)
         pieces.append(items[start : start + size])
         start += size
     return pieces

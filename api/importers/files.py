@@ -4,12 +4,13 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from itertools import chain
 from typing import Any
 
 import zstandard
 
+from firstcause.api.importers.collector import fewer_collections
 from firstcause.api.importers.folders import files_in, open_file, size_of
 from firstcause.api.importers.format import Format, Importable, Unreadable
 from firstcause.api.importers.formats import FORMAT_NAMES, FORMATS
@@ -39,7 +40,13 @@ def import_files(
     A path may be a folder, or `-` for stdin.
     `on_progress` gets the bytes done and the bytes in all, which are None if a file is a pipe.
     """
-    return save_all(store, _read_files(store, paths, on_progress))
+    with closing(save_all(store, _read_files(store, paths, on_progress))) as outcomes:
+        while True:
+            with fewer_collections():
+                outcome = next(outcomes, None)
+            if outcome is None:
+                return
+            yield outcome
 
 
 def _read_files(

@@ -39,12 +39,37 @@ class Importable(Protocol):
         """Stores all of the run or none of it. Returns its stored events, those known before included."""
 
 
+class Standalone(ABC):
+    """A run that needs nothing from the store as long as it is new, so that many can be stored at once."""
+
+    run_id: str
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """About how many events it has."""
+
+    @abstractmethod
+    def as_new(self) -> list[dict[str, Any]]:
+        """The events that `save` would store if there were no such run."""
+
+    def after_new(self, store: Any) -> None:  # noqa: B027
+        """What else `save` would do, once those events are stored."""
+
+
 @dataclass
-class ObservedRun:
+class ObservedRun(Standalone):
     """Events with ids that follow from the record, so that storing them again adds nothing."""
 
     run_id: str
     events: list[dict[str, Any]]
+
+    @property
+    def size(self) -> int:
+        return len(self.events)
+
+    def as_new(self) -> list[dict[str, Any]]:
+        return self.events
 
     def save(self, store: Any) -> Iterable[Event]:
         stored: list[Event] = store.observe(self.run_id, self.events)

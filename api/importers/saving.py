@@ -1,17 +1,20 @@
 """Stores the runs that were read, each whole or not at all, and reports each once it is durable."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from firstcause.api.importers.format import IdTaken, Importable, ObservedRun, Unreadable
+from firstcause.api.importers.format import IdTaken, Importable, Standalone, Unreadable
 from firstcause.api.importers.outcomes import TOO_DEEP, Broken, Imported, Outcome, refusal
 from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
 
-# A group is held in memory, and other writers of a SQLite file wait for it.
-_GROUP_EVENTS = 1000
-_GROUP_BYTES = 2**20
+# Two groups are in memory at a time, and other writers of a SQLite file wait while one is written.
+_GROUP_EVENTS = 2000
+_GROUP_BYTES = 2**21
 
 
 class Unsaved(NamedTuple):
@@ -22,31 +25,67 @@ class Unsaved(NamedTuple):
     """Of all files so far. None if one is a pipe, whose next record may be long in coming."""
 
 
-def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Iterator[Outcome]:
-    """In the order given. On a local store, small runs that follow each other share a transaction."""
-    group: list[Unsaved] = []
-    runs: dict[str, list[dict[str, Any]]] = {}
-    can_group = hasattr(store, "observe_new")
+class _Group(NamedTuple):
+    """Runs that follow each other, of which the new ones share a transaction."""
+
+    members: list[Unsaved]
+    runs: list[Standalone]
+
+
+def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Generator[Outcome, None, None]:
+    """In the order given. The database writes one group while the next is read, but never during a yield."""
+    with ThreadPoolExecutor(1, "firstcause-import") as writer:
+        being_written: Iterable[Outcome] = ()
+        for each in _in_groups(found) if hasattr(store, "new_runs") else found:
+            if isinstance(each, _Group):
+                new_runs = _worked_out(store, each)
+                yield from being_written
+                being_written = _once_written(store, each, writer.submit(new_runs.commit))
+            else:
+                yield from being_written
+                yield _save(store, each) if isinstance(each, Unsaved) else each
+        yield from being_written
+
+
+def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved | Outcome]:
+    group, events = _Group([], []), 0
     for each in found:
-        if can_group and isinstance(each, Unsaved) and isinstance(each.run, ObservedRun) and each.bytes_read:
-            group.append(each)
-            runs.setdefault(each.run.run_id, each.run.events)
-            size = each.bytes_read - (group[0].bytes_read or 0)
-            if sum(map(len, runs.values())) >= _GROUP_EVENTS or size >= _GROUP_BYTES:
-                yield from _save_group(store, group, runs)
-                group, runs = [], {}
+        if isinstance(each, Unsaved) and isinstance(each.run, Standalone) and each.bytes_read:
+            group.members.append(each)
+            group.runs.append(each.run)
+            events += each.run.size
+            if (
+                events >= _GROUP_EVENTS
+                or each.bytes_read - (group.members[0].bytes_read or 0) >= _GROUP_BYTES
+            ):
+                yield group
+                group, events = _Group([], []), 0
+            continue
+        if group.members:
+            yield group
+            group, events = _Group([], []), 0
+        yield each
+    if group.members:
+        yield group
+
+
+def _worked_out(store: Any, group: _Group) -> Any:
+    new_runs = store.new_runs([run.run_id for run in group.runs])
+    for run in group.runs:
+        if new_runs.lacks(run.run_id):
+            with suppress(Unreadable, Refused, RecursionError):  # `_save` meets it again, and reports it
+                new_runs.add(run.run_id, run.as_new())
+    return new_runs
+
+
+def _once_written(store: Any, group: _Group, writing: Future[dict[str, list[Record]]]) -> Iterator[Outcome]:
+    stored = writing.result()
+    for each, run in zip(group.members, group.runs, strict=True):
+        if records := stored.pop(run.run_id, None):
+            run.after_new(store)
+            yield _imported(each, records, known=0)
         else:
-            yield from _save_group(store, group, runs)
-            group, runs = [], {}
-            yield _save(store, each) if isinstance(each, Unsaved) else each
-    yield from _save_group(store, group, runs)
-
-
-def _save_group(store: Any, group: list[Unsaved], runs: dict[str, list[dict[str, Any]]]) -> Iterator[Outcome]:
-    stored = store.observe_new(runs) if group else {}
-    for each in group:
-        events = stored.pop(each.run.run_id, None)
-        yield _imported(each, events, known=0) if events else _save(store, each)
+            yield _save(store, each)
 
 
 def _save(store: Any, unsaved: Unsaved) -> Outcome:
@@ -70,7 +109,7 @@ def _last_seq(store: Any, run_id: str) -> int:
         return 0
 
 
-def _imported(unsaved: Unsaved, stored: Iterable[Event], known: int) -> Imported:
+def _imported(unsaved: Unsaved, stored: Iterable[Event | Record], known: int) -> Imported:
     """`known` is the run's last `seq` before it was saved."""
     events = errors = last_seq = 0
     parent = None

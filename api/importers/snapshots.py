@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from firstcause.api.importers.format import EffectOf, IdTaken, Unreadable, run_id_of
+from firstcause.api.importers.format import EffectOf, IdTaken, Standalone, Unreadable, run_id_of
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.stored import Event
 from firstcause.projections.drafts import present
@@ -17,7 +17,7 @@ _ENDS = ("run.completed", "run.failed", "run.cancelled")
 _TURNS = ("message.added", "model.requested", "model.responded")
 
 
-class Snapshot:
+class Snapshot(Standalone):
     def __init__(self, run_id: str, effect_of: EffectOf, agent: str | None, labels: dict[str, Any]) -> None:
         self.run_id = run_id
         self.effect_of = effect_of
@@ -49,9 +49,17 @@ class Snapshot:
         self.unanswered.pop(call_id, None)
         return {"step": self.steps_by_call.get(call_id), "tool_call_id": call_id}
 
+    @property
+    def size(self) -> int:
+        return len(self.events)
+
+    def as_new(self) -> list[dict[str, Any]]:
+        return self._lacking_in([])
+
     def save(self, store: Any) -> Iterable[Event]:
         try:
-            self._extend(store)
+            if events := self._lacking_in(stored_events(store, self.run_id)):
+                store.observe(self.run_id, events)
         except Refused as refusal:
             if refusal.code != "id_conflict":
                 raise
@@ -62,8 +70,7 @@ class Snapshot:
         stored: Iterable[Event] = store.events(self.run_id)
         return stored
 
-    def _extend(self, store: Any) -> None:
-        stored = stored_events(store, self.run_id)
+    def _lacking_in(self, stored: list[Event]) -> list[dict[str, Any]]:
         known, is_ended = {event.id for event in stored}, has_ended(stored)
         reached = max((_position(event_id) or 0 for event_id in known), default=0)
         events = [] if known else [self._start()]
@@ -74,8 +81,7 @@ class Snapshot:
                     events.append(present(id=f"{event_id}.extended", type="run.extended", at=event.get("at")))
                     is_ended = False
                 events.append(event)
-        if events:
-            store.observe(self.run_id, events)
+        return events
 
     def _start(self) -> dict[str, Any]:
         data = present(

@@ -1,23 +1,21 @@
 """Appending to a run."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-
-from sqlalchemy import select
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change
 from firstcause.api.local.children import cancel_below
 from firstcause.api.local.head import Author
 from firstcause.api.local.writer import Writer
-from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import RunHalted, RunHaltedData, ToolStarted
 from firstcause.eventstore.stored import Event
-from firstcause.eventstore.tables import runs
 from firstcause.projections.drafts import Batch, Draft, check_name, draft_all
 from firstcause.projections.run import rules
+from firstcause.projections.run.state import RunState
 from firstcause.recorder.store import AppendRequest
 
 _BEGIN_IT = ": a run begins with run.started"
@@ -41,12 +39,14 @@ class Append:
             if number is not None and type(number) is not int:
                 raise Refused("invalid_request", f"{name}: expected a whole number")
 
-    def make(self, change: Change) -> list[Event]:
-        state = change.state
+    def check_mode(self, state: RunState) -> None:
         if self.observed and (state.mode if state.seq else self.drafts[0].event.data.mode) != "observed":
             raise Refused(
                 "forbidden", f"run {self.run_id} is guarded, and imports and telemetry never write to one"
             )
+
+    def make(self, change: Change) -> list[Event]:
+        self.check_mode(change.state)
         return change.append(self.drafts, self.expected_seq, self.epoch)
 
     def look_up_and_make(self, change: Change) -> list[Event]:
@@ -127,24 +127,6 @@ def _answer_instead(store: LocalBase, refused: Append) -> None:
 def observe(store: LocalBase, run_id: str, events: Batch, expected_seq: int | None = None) -> list[Event]:
     drafts = draft_all(events)
     return Append(store.writer, store.author, run_id, drafts, expected_seq, None, observed=True).commit()
-
-
-def observe_new(store: LocalBase, events_by_run: Mapping[str, Batch]) -> dict[str, list[Event]]:
-    """Stores whole runs in one transaction. What is left out of the result needs an `observe` of its own."""
-    named = select(runs.c.run_id).where(runs.c.tenant == store.tenant, runs.c.run_id.in_(events_by_run))
-    with store.database.reading() as connection:
-        known = set(connection.scalars(named))
-    makes = {}
-    for run_id in (run_id for run_id in events_by_run if run_id not in known):
-        with suppress(Refused):  # `observe` says why
-            drafts = draft_all(events_by_run[run_id])
-            pending = Append(store.writer, store.author, run_id, drafts, None, None, observed=True)
-            if drafts and pending.starts_run:
-                makes[run_id] = pending.make
-    try:
-        return store.writer.start_together(store.author, makes) if makes else {}
-    except (Refused, Unavailable):  # such as a deadlock with an import of the same runs in another order
-        return {}
 
 
 def observe_in_batches(

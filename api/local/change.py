@@ -15,7 +15,8 @@ from firstcause.api.local.head import Author, Head
 from firstcause.api.local.resends import check_same, resent_ids
 from firstcause.eventstore import bodies, clock, codec, log, scattered
 from firstcause.eventstore.catalog import INTENTS
-from firstcause.eventstore.database import Commit
+from firstcause.eventstore.database import Commit, Insert
+from firstcause.eventstore.database import Row as Values
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import (
     DecisionRecorded,
@@ -72,7 +73,9 @@ class Change:
         self._ahead = echoes.Ahead()
         self._records: list[Record] = []
         self._known: dict[str, Record] = {}
-        self._labels: list[tuple[Any, ...]] = []
+        self._data: dict[int, Any] = {}
+        """By seq, the content of the new events, which spares decoding it again."""
+        self._labels: list[Mapping[str, Any]] = []
         self._now = max(clock.now(), head.state.updated_at)
         head.use_archive(connect)
 
@@ -91,37 +94,49 @@ class Change:
     def append(
         self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
+        return list(map(self._to_event, self.add(drafts, expected_seq, epoch)))
+
+    def add(
+        self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
+    ) -> list[Record]:
         """Resends, epoch, seq, rules: in this order a lost reply never turns a success into a conflict."""
         resent = resent_ids(drafts, self._known, self.state, epoch, self.head.salt) if self._known else set()
         if fresh := [draft for draft in drafts if draft.event.id not in resent]:
             self._check_turn(fresh, expected_seq, epoch)
             if self.state.deadline and any(draft.event.type in _FROM_PEOPLE for draft in fresh):
                 self.enforce_deadline()
-        stored: dict[int, Event] = {}
+        first = len(self._records)
+        repeated: dict[int, Record] = {}
         added: dict[str, Record] = {}
-        self._ahead = echoes.Ahead(drafts)
+        ahead = self._ahead = echoes.Ahead(drafts)
         for place, draft in enumerate(drafts):
-            self._ahead.place = place
-            if earlier := added.get(draft.event.id):
-                check_same(draft, earlier, self.head.salt)
-            elif draft.event.id in resent:
-                record = self._known[draft.event.id]
+            ahead.place = place
+            event_id = draft.event.id
+            if event_id in added:
+                check_same(draft, added[event_id], self.head.salt)
+            elif event_id in resent:
+                record = self._known[event_id]
                 classified = "sig" in record.facts
-                stored |= (
-                    self._stored(record.seq, with_next=True)
-                    if classified
-                    else {record.seq: read_event(record)}
-                )
+                for each in self._records_at(record.seq, with_next=True) if classified else [record]:
+                    repeated[each.seq] = each
+            elif isinstance(outcome := self._add(draft, epoch), SameAs):
+                repeated[outcome.seq] = self._records_at(outcome.seq)[0]
             else:
-                count = len(self._records)
-                stored |= self._add(draft, epoch)
-                if len(self._records) > count:
-                    added[draft.event.id] = self._records[count]
-        return [stored[seq] for seq in sorted(stored)]
+                added[event_id] = outcome
+        records = self._records[first:]
+        if not repeated:
+            return records
+        by_seq = repeated | {record.seq: record for record in records}
+        return [by_seq[seq] for seq in sorted(by_seq)]
+
+    def _to_event(self, record: Record) -> Event:
+        data = self._data.get(record.seq)
+        return read_event(record) if data is None else to_event(record, data)
 
     def append_own(self, event: NewEvent, facts: Mapping[str, Any] | None = None) -> Event:
         """Adds one of the events that only the store writes."""
-        return self._add(draft_own(event), None, facts=facts)[self.state.seq]
+        self._add(draft_own(event), None, facts=facts)
+        return self._to_event(self._records_at(self.state.seq)[0])
 
     def append_copy(self, original: Record, facts: dict[str, Any], text: bytes) -> None:
         """Adds another run's event to a fork's history. It has been judged, so it is not judged again."""
@@ -129,8 +144,7 @@ class Change:
         record.at = None if record.seq == 1 else original.happened_at
         record.recorded_at, record.recorded_by = self._now, self._author.name
         if record.type in run_index.LABELLING:
-            labels = codec.loads(text).get("labels", {})
-            self._labels += run_index.label_rows(self._author.tenant, self.head.run, labels)
+            self._labels.append(codec.loads(text).get("labels", {}))
         self._seal(record, text)
         evolve(self.state, upcast(record))
 
@@ -192,7 +206,8 @@ class Change:
         epoch: int | None,
         error: Record | None = None,
         facts: Mapping[str, Any] | None = None,
-    ) -> dict[int, Event]:
+    ) -> Record | SameAs:
+        """The event's record. The store's own events that follow from it are added too."""
         if draft.event.type in MAY_ECHO:
             recent = partial(self._recent, draft.event.caused_by)
             quotable = echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
@@ -208,7 +223,7 @@ class Change:
             record.facts["as_sent"] = digest(self.head.salt, draft.original.data)
         outcome = self.decider(epoch).decide(event, record)
         if isinstance(outcome, SameAs):
-            return self._stored(outcome.seq)
+            return outcome
         if event.type == "model.requested" and (state.budget or state.parent) and state.guarded:
             with self.connect() as connection:
                 record.note({"priced": check_budgets(connection, self._author.tenant, state)})
@@ -223,20 +238,20 @@ class Change:
             record.late = error.late and type(event) is ErrorClassified
             record.note({EARLY: EARLY in error.facts})
         if event.type in run_index.LABELLING and not state.erased:
-            self._labels += run_index.label_rows(self._author.tenant, self.head.run, event.data.labels)
+            self._labels.append(event.data.labels)
         if type(event) is RunStarted:
             record.facts.update(self.first_lease)
             if event.data.parent and event.data.mode == "guarded":
                 with self.connect() as connection:
                     record.note({"fork": inheriting.fork_above(connection, record.tenant, event.data.parent)})
-        erased = state.erased
+        if not state.erased:
+            self._data[record.seq] = draft.data
         self._seal(record, draft.text, draft.restricted)
         evolve(state, record)
         if state.first_early_error and (late := late_secrets_in(record, draft.data)):
             self.late_secrets.append(late)
         if self.head.leased and event.type in ("run.completed", "run.failed") and not record.late:
             self.set_lease(None)
-        stored = {record.seq: to_event(record, {} if erased else draft.data, erased=erased)}
         if outcome is not None:
             links: dict[str, Any] = {
                 name: getattr(record, name) for name in ("step", "tool_call_id", "request_id")
@@ -247,23 +262,21 @@ class Change:
                 if isinstance(outcome, WriteRepeatedData)
                 else ErrorClassified(caused_by=record.id, data=outcome, **links)
             )
-            stored |= self._add(draft_own(finding), None, record)
+            self._add(draft_own(finding), None, record)
         if state.fork_id or state.forked_to:
-            stored |= self._follow_in_a_family(record)
-        return stored
+            self._follow_in_a_family(record)
+        return record
 
-    def _follow_in_a_family(self, record: Record) -> dict[int, Event]:
+    def _follow_in_a_family(self, record: Record) -> None:
         state = self.state
         if state.forked_to:
             if record.tool_call_id is not None and record.type in NEWS_OF_A_WRITE:
                 self.late_calls[record.step or 0, record.tool_call_id] = None
-            return {}
+            return
         if state.fork_id != state.run_id and (used := inheriting.use_in(record)):
             self.for_the_fork.append(used)
-        stored: dict[int, Event] = {}
         for event, facts in self.heir.answers_after(record):
-            stored |= self._add(draft_own(event), None, facts=facts)
-        return stored
+            self._add(draft_own(event), None, facts=facts)
 
     def _check_can_run(self, approval: Record) -> None:
         if not self.state.guarded:
@@ -371,20 +384,19 @@ class Change:
         return [*records, cause] if cause else records
 
     def event_at(self, seq: int) -> Event:
-        return self._stored(seq)[seq]
+        return read_event(self._records_at(seq)[0])
 
     def all_events(self) -> list[Event]:
         """The run's events with this change's. Empty unless all of them are at hand."""
         return [read_event(each) for each in (*self.whole_log, *self._records)] if self.whole_log else []
 
-    def _stored(self, seq: int, *, with_next: bool = False) -> dict[int, Event]:
+    def _records_at(self, seq: int, *, with_next: bool = False) -> list[Record]:
         if self._records and seq >= self._records[0].seq:
-            return {seq: read_event(self._records[seq - self._records[0].seq])}
+            return [self._records[seq - self._records[0].seq]]
         if self.whole_log:
-            return {each.seq: read_event(each) for each in self.whole_log[seq - 1 : seq + with_next]}
+            return self.whole_log[seq - 1 : seq + with_next]
         with self.connect() as connection:
-            found = log.read_run(connection, self.head.run, after=seq - 1, until=seq + with_next)
-            return {record.seq: read_event(record) for record in found}
+            return list(log.read_run(connection, self.head.run, after=seq - 1, until=seq + with_next))
 
     def to_commit(self) -> Commit | None:
         """None if nothing was added."""
@@ -395,13 +407,20 @@ class Change:
         columns = dict(sorted(summary.items() - head.columns.items()))
         columns.update(self.columns, hash=head.hash)
         head.columns = summary
+        return Commit(*head.run, self._follows, state.seq, columns, self.rows(), flags=("unfed",))
+
+    def rows(self) -> dict[Insert, list[Values]]:
+        """All that it writes but the run's own row. Ask once: the head then counts on their being stored."""
+        head, state = self.head, self.state
         rows = log.rows_for(head.run.run_no, self._records, head.firsts)
-        if self._labels:
-            rows[run_index.INSERT_LABELS] = self._labels
+        if any(self._labels):
+            tenant = self._author.tenant
+            labels = (row for each in self._labels for row in run_index.label_rows(tenant, head.run, each))
+            rows[run_index.INSERT_LABELS] = list(dict.fromkeys(labels))
         if snapshots.is_due(state, head.saved_seq):
             rows.update(snapshots.take_snapshot(head.run, state))
             head.saved_seq = state.seq
-        return Commit(*head.run, self._follows, state.seq, columns, rows, flags=("unfed",))
+        return rows
 
 
 @dataclass(frozen=True)

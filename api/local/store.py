@@ -15,6 +15,7 @@ from firstcause.api.local import (
     first_causes,
     forks,
     leases,
+    new_runs,
     rebuilds,
     restores,
     runs,
@@ -44,7 +45,7 @@ class LocalStore(LocalBase):
     append = appends.append
     try_appends = appends.try_appends
     observe = appends.observe
-    observe_new = appends.observe_new
+    new_runs = new_runs.new_runs
     observe_in_batches = appends.observe_in_batches
 
     begin = claims.begin

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -181,16 +181,6 @@ class Writer:
                 head.needs_adoption = change.columns.get("needs_adoption", head.needs_adoption)
             # An observed run mostly arrives whole, and an import's memory should not grow with its runs.
             slot.head = head if commit and (row.seq or head.state.guarded) else None
-
-    def start_together(self, author: Author, makes: Mapping[str, Make]) -> dict[str, list[Event]]:
-        """Makes those of the runs that do not exist, in one transaction. A refusal of one undoes all."""
-        stored = {}
-        with self._database.writing() as connection:
-            for run_id, make in makes.items():
-                with self.also(connection, author, run_id, create=True) as locked:
-                    if not locked.row.seq:
-                        stored[run_id] = make(locked.change)
-        return stored
 
     @contextmanager
     def also(
