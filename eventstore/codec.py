@@ -204,9 +204,15 @@ class _Copier:
                 else:
                     size += len(key) + 2
                 # Most values are such text. Its copy takes no memory, so it can be counted afterwards.
-                if type(item) is str and item.isascii():
+                kind = type(item)
+                if kind is str and item.isascii():
                     size += len(item) + 2
                     copied[key] = item
+                elif kind is dict or kind is list:
+                    copied[key] = self._copy_container(item, id(item), depth)
+                elif item is None:
+                    size += 2
+                    copied[key] = None
                 else:
                     copied[key] = self.copy(item, depth)
         self.ancestors.discard(identity)
@@ -226,10 +232,10 @@ class _Copier:
 class _Measurer(_Copier):
     """Refuses what a copy would, without the memory of one."""
 
-    def copy(self, value: Any, depth: int) -> Any:
-        copied = super().copy(value, depth)
+    def _copy_container(self, value: Any, identity: int, depth: int) -> Any:
+        super()._copy_container(value, identity, depth)
         # The stand-ins differ, since they may be an object's keys.
-        return self.containers_left if type(copied) in (dict, list) else copied
+        return self.containers_left
 
 
 def _plain(value: Any) -> Any:

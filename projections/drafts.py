@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
@@ -83,8 +84,8 @@ def plain(event: Sent) -> dict[str, Any]:
         data = {**data, "error": signal_of(data["error"])}
     if data is not None:
         fields["data"] = codec.json_safe(data)
-    if fields.get("at") is not None:
-        fields["at"] = codec.json_safe(fields["at"])
+    if (at := fields.get("at")) is not None:
+        fields["at"] = at.isoformat() if type(at) is datetime else codec.json_safe(at)
     return fields
 
 
@@ -110,19 +111,20 @@ def redraft(draft: Draft, data: dict[str, Any]) -> Draft:
 
 
 def _draft(fields: dict[str, Any]) -> Draft:
-    model = _model_of(fields.get("type"))
+    kind = fields.get("type")
     try:
-        event = model.model_validate(fields)
+        # What `model_validate` calls. Passing on its options would add a third to the cost.
+        event = _model_of(kind).__pydantic_validator__.validate_python(fields)
     except ValidationError as error:
-        raise Refused("invalid_event", f"{str(fields['type'])[:80]}: {describe(error)}") from None
+        raise Refused("invalid_event", f"{str(kind)[:80]}: {describe(error)}") from None
     data = fields.get("data", {})
     text = codec.dumps(data)
     if len(text) > codec.MAX_EVENT_BYTES:
         raise codec.too_large()
-    if event.type == "model.requested" and data.get("params"):
+    if kind == "model.requested" and data.get("params"):
         data = data | {"params": redact(data["params"])}
         return Draft(event, data, codec.dumps(data))
-    if event.type not in _FAILURES:
+    if kind not in _FAILURES:
         return Draft(event, data, text)
     data, restricted = dict(data), None
     if data.get("error"):

@@ -45,7 +45,7 @@ def reports_failure(saved: Any) -> bool:
 
 def has_error(saved: dict[str, Any]) -> bool:
     """A number under this name is a measurement."""
-    return isinstance(saved.get("error"), bool | str | dict | list) and bool(saved["error"])
+    return bool(saved.get("error")) and isinstance(saved["error"], bool | str | dict | list)
 
 
 def reported_error(saved: dict[str, Any]) -> dict[str, Any]:
@@ -61,9 +61,11 @@ def reported_error(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _words(content: Any) -> str:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list) and content and all(isinstance(p, dict) and "type" in p for p in content):
         return "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
-    return "" if content in (None, []) else content if isinstance(content, str) else json.dumps(content)
+    return "" if content in (None, []) else json.dumps(content)
 
 
 def _flagged_within(value: Any, depth: int) -> str | None:
@@ -71,11 +73,8 @@ def _flagged_within(value: Any, depth: int) -> str | None:
     if depth > _MAX_NESTING:
         return None
     if isinstance(value, str):
-        return (
-            _flagged_within(_unwrapped(value), depth + 1)
-            if any(flag in value for flag in ERROR_FLAGS)
-            else None
-        )
+        names_a_flag = any(map(value.__contains__, ERROR_FLAGS))
+        return _flagged_within(_unwrapped(value), depth + 1) if names_a_flag else None
     if not isinstance(value, dict | list):
         return None
     for inner in value.values() if isinstance(value, dict) else value:

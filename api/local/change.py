@@ -94,11 +94,15 @@ class Change:
     def append(
         self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
     ) -> list[Event]:
-        return list(map(self._to_event, self.add(drafts, expected_seq, epoch)))
+        return list(map(self._to_event, self._add_all(drafts, expected_seq, epoch)))
 
-    def add(
-        self, drafts: list[Draft], expected_seq: int | None = None, epoch: int | None = None
-    ) -> list[Record]:
+    def append_quietly(self, drafts: list[Draft]) -> list[Record]:
+        """`append` for a caller who needs no content back. None is kept but what is to be stored."""
+        records = self._add_all(drafts, None, None)
+        self._data, self._ahead = {}, echoes.Ahead()
+        return records
+
+    def _add_all(self, drafts: list[Draft], expected_seq: int | None, epoch: int | None) -> list[Record]:
         """Resends, epoch, seq, rules: in this order a lost reply never turns a success into a conflict."""
         resent = resent_ids(drafts, self._known, self.state, epoch, self.head.salt) if self._known else set()
         if fresh := [draft for draft in drafts if draft.event.id not in resent]:
@@ -208,7 +212,8 @@ class Change:
         facts: Mapping[str, Any] | None = None,
     ) -> Record | SameAs:
         """The event's record. The store's own events that follow from it are added too."""
-        if draft.event.type in MAY_ECHO:
+        kind = draft.event.type
+        if kind in MAY_ECHO:
             recent = partial(self._recent, draft.event.caused_by)
             quotable = echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
             draft = echoes.unechoed(draft, quotable)
@@ -224,7 +229,7 @@ class Change:
         outcome = self.decider(epoch).decide(event, record)
         if isinstance(outcome, SameAs):
             return outcome
-        if event.type == "model.requested" and (state.budget or state.parent) and state.guarded:
+        if kind == "model.requested" and (state.budget or state.parent) and state.guarded:
             with self.connect() as connection:
                 record.note({"priced": check_budgets(connection, self._author.tenant, state)})
         elif record.facts.get("decision") == "approve":
@@ -237,7 +242,7 @@ class Change:
             record.tool, record.provider, record.model = error.tool, error.provider, error.model
             record.late = error.late and type(event) is ErrorClassified
             record.note({EARLY: EARLY in error.facts})
-        if event.type in run_index.LABELLING and not state.erased:
+        if kind in run_index.LABELLING and not state.erased:
             self._labels.append(event.data.labels)
         if type(event) is RunStarted:
             record.facts.update(self.first_lease)
@@ -250,7 +255,7 @@ class Change:
         evolve(state, record)
         if state.first_early_error and (late := late_secrets_in(record, draft.data)):
             self.late_secrets.append(late)
-        if self.head.leased and event.type in ("run.completed", "run.failed") and not record.late:
+        if self.head.leased and kind in ("run.completed", "run.failed") and not record.late:
             self.set_lease(None)
         if outcome is not None:
             links: dict[str, Any] = {

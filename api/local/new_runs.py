@@ -55,7 +55,7 @@ class NewRuns:
             pending = Append(store.writer, store.author, run_id, draft_all(events), None, None, observed=True)
             if pending.drafts and pending.starts_run:
                 pending.check_mode(change.state)
-                self._records[run_id] = change.add(pending.drafts)
+                self._records[run_id] = change.append_quietly(pending.drafts)
                 self._changes[run_id] = change
 
     def commit(self) -> dict[str, list[Record]]:

@@ -38,14 +38,14 @@ Outcome = Classification | own_events.WriteRepeatedData | SameAs | None
 class Decider(ToolEventDecider):
     def decide(self, event: sent.NewEvent, record: Record) -> Outcome:
         """Fills in the record, or raises `Refused`. Leaves the state as it is."""
-        state = self.state
-        if state.guarded and event.type in INTENTS:
+        state, kind, guarded = self.state, record.type, self.state.guarded
+        if guarded and kind in INTENTS:
             rules.check_understood(state)
-        record.late = state.guarded and state.seq > 0 and self.epoch not in (None, state.epoch)
-        describe = _DESCRIBE.get(event.type)
+        record.late = guarded and state.seq > 0 and self.epoch not in (None, state.epoch)
+        describe = _DESCRIBE.get(kind)
         if describe is None:
             return None
-        if state.forked_to and state.guarded and not record.late and event.type not in _AFTER_A_FORK:
+        if state.forked_to and guarded and not record.late and kind not in _AFTER_A_FORK:
             rules.check_not_forked(state)
         if actor := vars(event.data).get("actor"):
             record.actor = redact_text(actor)
@@ -156,11 +156,12 @@ class Decider(ToolEventDecider):
         return changed
 
     def _message_added(self, event: sent.MessageAdded, record: Record[sent.MessageAdded.Facts]) -> None:
-        record.facts["role"] = event.data.role
+        data = event.data
+        record.facts["role"] = data.role
         # What the worker itself adds to the conversation is no word of the user's on the cancellation.
-        reopens = event.data.role == "user" and self.state.cancellation is not None and self.epoch is None
-        record.note({"repeats": event.data.repeats, "reopens": reopens})
-        record.note({"by_worker": self.epoch is not None and self.state.assigned})
+        reopens = data.role == "user" and self.state.cancellation is not None and self.epoch is None
+        by_worker = self.epoch is not None and self.state.assigned
+        record.note({"repeats": data.repeats, "reopens": reopens, "by_worker": by_worker})
 
     def _history_compacted(
         self, event: sent.HistoryCompacted, record: Record[sent.HistoryCompacted.Facts]

@@ -93,7 +93,13 @@ class Conversation:
             self.add_note("x.agent", {"agent": name})
 
     def add_note(self, type: str, data: Any, call: LoggedCall | None = None) -> None:
-        self._events.append(present(type=type, data=data, at=self._at, **(call.where if call else {})))
+        self._add({"type": type, "data": data, **call.where} if call else {"type": type, "data": data})
+
+    def _add(self, event: dict[str, Any]) -> dict[str, Any]:
+        if self._at:
+            event["at"] = self._at
+        self._events.append(event)
+        return event
 
     def add_message(self, role: str, content: Any, raw: Any) -> None:
         self.note_time(raw)
@@ -111,13 +117,15 @@ class Conversation:
         """A reply in any form. `saved` is the message, which may have details and hosted calls."""
         self.note_time(saved)
         self._step += 1
-        self._ids = CallIds(MAX_NAME_LENGTH)
-        self._newest = []
-        logged = [call.as_logged(self._log(call).id) for call in calls]
-        data = {"content": text or None, "raw": raw, **present(tool_calls=logged or None, model=self._model)}
+        if self._newest:
+            self._ids, self._newest = CallIds(MAX_NAME_LENGTH), []
+        data = {"content": text or None, "raw": raw}
+        if calls:
+            data["tool_calls"] = [call.as_logged(self._log(call).id) for call in calls]
+        if self._model:
+            data["model"] = self._model
         data |= reply_details(saved)
-        self._replies.append(present(type="model.responded", step=self._step, data=data, at=self._at))
-        self._events.append(self._replies[-1])
+        self._replies.append(self._add({"type": "model.responded", "step": self._step, "data": data}))
         if text:
             self.gist.add(("model", text))
         self._ending = None if calls else self._replies[-1]
@@ -125,10 +133,10 @@ class Conversation:
         self._add_hosted(saved)
         if reports_failure(saved):
             self.fail_model(reported_error(saved))
-        if any(event["type"].endswith(".failed") for event in self._events[followed_from:]):
-            data["raw"] = redact(
-                raw
-            )  # it holds those errors too, and the store redacts only their own events
+        followers = self._events[followed_from:]
+        if followers and any(event["type"].endswith(".failed") for event in followers):
+            # It holds those errors too, and the store redacts only their own events.
+            data["raw"] = redact(raw)
 
     def detail_last_replies(self, responses: list[Any]) -> None:
         """For the responses from which the last replies came, if they are saved apart from the messages."""
@@ -141,11 +149,8 @@ class Conversation:
         """The request for the next step failed. Unless the history goes on, so did the run."""
         if details := reply_details(saved):
             request = present(model=details.get("model"))
-            self._events.append(
-                present(type="model.requested", step=self._step + 1, data=request, at=self._at)
-            )
-        self._ending = present(type="model.failed", step=self._step + 1, data={"error": error}, at=self._at)
-        self._events.append(self._ending)
+            self._add({"type": "model.requested", "step": self._step + 1, "data": request})
+        self._ending = self._add({"type": "model.failed", "step": self._step + 1, "data": {"error": error}})
         self.gist.add(("failure", error.get("message")))
 
     def fail_run(self, error: dict[str, Any]) -> None:
@@ -223,7 +228,7 @@ class Conversation:
         data["raw"] = raw
         if self.sub_agents and self.sub_agents[-1].call is call:
             data = redact(data)  # it holds the sub-agent's errors
-        self._events.append(present(type=type, **where, data=data, at=self._at))
+        self._add({"type": type, **where, "data": data})
         self._ending = None
         self.taken.result(sent_id, name or (call and call.name), error is not None)
         identity = call.identity if call else sent_id
@@ -240,11 +245,11 @@ class Conversation:
         events = [*self._events, *self._end(event_id)]
         # An event with no time of its own would get that of the import.
         at = next((event["at"] for event in events if "at" in event), None)
-        numbered = []
         for position, event in enumerate(events):
-            at = event.get("at", at)
-            numbered.append({"id": event_id(position, event["type"]), **event, **present(at=at)})
-        return numbered
+            event["id"] = event_id(position, event["type"])
+            if at:
+                at = event.setdefault("at", at)
+        return events
 
     def _end(self, event_id: Callable[[int, str], str]) -> list[dict[str, Any]]:
         match self._ending:

@@ -14,6 +14,9 @@ _MODELS = ("model_name", "model", "modelId", "model_id", "modelVersion", "model_
 _USAGES = ("usage_metadata", "usageMetadata", "usage", "totalUsage", "token_usage", "tokenUsage")
 _FINISHES = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _HOLDERS = ("response_metadata", "metadata", "response", "raw_data")
+_WAYS_IN = (*_HOLDERS, "choices", "candidates")
+_WAYS_TO_A_TIME = frozenset((*_TIMES, *_WAYS_IN))
+_WAYS_TO_A_DETAIL = frozenset((*_MODELS, *_USAGES, *_FINISHES, *_WAYS_IN))
 # A small number is an offset or a counter, and no time.
 _EARLIEST = datetime(2010, 1, 1, tzinfo=UTC)
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC)
@@ -27,6 +30,8 @@ def as_name(value: Any) -> str | None:
 
 def time_in(saved: Any) -> datetime | None:
     """ISO 8601, or seconds or milliseconds since 1970. A time with no zone is taken for UTC."""
+    if not isinstance(saved, dict) or _WAYS_TO_A_TIME.isdisjoint(saved):
+        return None
     for value in _values(_places(saved), _TIMES):
         with suppress(ValidationError):
             moment = _MOMENT.validate_python(value)
@@ -38,6 +43,8 @@ def time_in(saved: Any) -> datetime | None:
 
 def reply_details(saved: Any) -> dict[str, Any]:
     """The `model`, `usage` and `finish_reason` of a `model.responded`, as far as they are given."""
+    if not isinstance(saved, dict) or _WAYS_TO_A_DETAIL.isdisjoint(saved):
+        return {}
     places = _places(saved)
     return present(
         model=next(filter(as_name, _values(places, _MODELS)), None),
@@ -46,9 +53,7 @@ def reply_details(saved: Any) -> dict[str, Any]:
     )
 
 
-def _places(saved: Any) -> list[dict[str, Any]]:
-    if not isinstance(saved, dict):
-        return []
+def _places(saved: dict[str, Any]) -> list[dict[str, Any]]:
     places = [saved, *(saved[key] for key in _HOLDERS if isinstance(saved.get(key), dict))]
     match saved:
         case {"choices": [dict(first), *_]} | {"candidates": [dict(first), *_]}:

@@ -7,7 +7,7 @@ from typing import Any
 from firstcause.api.importers.histories.details import reply_details
 from firstcause.api.importers.histories.langchain import fields_of
 from firstcause.api.importers.histories.readers import is_message
-from firstcause.api.importers.histories.unread import Path
+from firstcause.api.importers.histories.unread import CONTAINERS, Path
 from firstcause.api.importers.histories.vercel import message_of_step
 from firstcause.projections.providers.raw import said_in
 from firstcause.projections.providers.sent import SentHistory
@@ -16,6 +16,7 @@ _MAX_DEPTH = 8
 # A log of one exchange keeps the request and the answer apart.
 _REQUESTS = ("input", "inputs", "prompt", "query", "request", "body", "messages", "contents")
 _ANSWERS = ("output", "outputs", "completion", "response")
+_KEYS_OF_AN_ANSWER = frozenset((*_ANSWERS, "steps"))
 HALVES = frozenset((*_REQUESTS, *_ANSWERS))
 _OWN_TO_A_MESSAGE = ("content", "parts", "artifact")
 
@@ -66,7 +67,7 @@ def _within(value: Any, path: Path, holder: dict[str, Any]) -> Iterator[Found]:
         return
     elif isinstance(value, list):
         for number, item in enumerate(value):
-            if isinstance(item, dict | list):
+            if isinstance(item, CONTAINERS):
                 yield from _within(item, (*path, number), holder)
     elif isinstance(value, dict):
         yield from _in_holder(value, path)
@@ -79,12 +80,13 @@ def _in_holder(holder: dict[str, Any], path: Path) -> Iterator[Found]:
                 yield from _within(value, (*path, key), holder)
         return
     used: tuple[str, ...] = ()
-    if exchange := _exchange_in(holder, path):
+    if not _KEYS_OF_AN_ANSWER.isdisjoint(holder) and (exchange := _exchange_in(holder, path)):
         found, used = exchange
         yield from found
     for key, value in holder.items():
-        if key not in used and isinstance(value, dict | list):
-            yield from _within(value, (*path, key), holder)
+        if key not in used:
+            if isinstance(value, CONTAINERS):
+                yield from _within(value, (*path, key), holder)
         elif isinstance(value, dict):  # a half may hold further histories
             joined = {id(message) for each in found for message in each.history.messages}
             inner = _within(value, (*path, key), holder)

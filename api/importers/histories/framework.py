@@ -23,10 +23,6 @@ class Framework(ABC):
         """Whether it is of this format and of no provider's. Never raises."""
 
     @classmethod
-    def fits(cls, history: SentHistory) -> bool:
-        return any(map(cls.is_message, history.objects))
-
-    @classmethod
     def session_id(cls, history: SentHistory, fields: Saved) -> str | None:
         """For a session that only grows: the id of its run, which is the same however long it is."""
         return None

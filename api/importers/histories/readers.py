@@ -18,11 +18,14 @@ _FRAMEWORKS: tuple[type[Framework], ...] = (Adk, StrandsSession, LangChain, Verc
 _CONTENT_FIELDS = frozenset(
     {"content", "parts", "tool_calls", "toolCalls", "function_call", "toolInvocations"}
 )
+# A message of any format has one of these. Most other objects have none, and no reader need look at them.
+_MARKS_OF_A_MESSAGE = frozenset({"role", "type", "parts", "lc", "author", "message_id"})
+_FIELDS_OF_PLAIN_TEXT = frozenset({"role", "content", "name", "tool_call_id"})
 _SYSTEM_FIELDS = ("system", "system_prompt", "systemPrompt")
 
 
 def is_message(item: Any) -> bool:
-    if not isinstance(item, dict):
+    if not isinstance(item, dict) or _MARKS_OF_A_MESSAGE.isdisjoint(item):
         return False
     # Vercel's part of this type has a text, and the Responses API's item has none.
     if item.get("type") == "reasoning" and "text" in item:
@@ -35,9 +38,15 @@ def has_content(message: dict[str, Any]) -> bool:
     return "role" not in message or not _CONTENT_FIELDS.isdisjoint(message)
 
 
+def _is_plain_text(message: dict[str, Any]) -> bool:
+    """Every format can spell it so, and it shows none."""
+    return type(message.get("content")) is str and _FIELDS_OF_PLAIN_TEXT.issuperset(message)
+
+
 def read_history(history: SentHistory, fields: dict[str, Any], conversation: Conversation) -> str:
     """Returns the history's format. `fields` are those beside it, which may hold its system prompt."""
-    framework = next((each for each in _FRAMEWORKS if each.fits(history)), None)
+    telling = [message for message in history.objects if not _is_plain_text(message)]
+    framework = next((each for each in _FRAMEWORKS if any(map(each.is_message, telling))), None)
     provider = providers.provider_of_history(history)
     prompts = [provider.system_in(fields), *(fields.get(name) for name in _SYSTEM_FIELDS)]
     if framework is Vercel:

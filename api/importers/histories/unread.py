@@ -5,7 +5,6 @@ it also notices those of a format that nothing reads, and those in a place where
 """
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -17,6 +16,9 @@ from firstcause.eventstore.codec import parse
 from firstcause.eventstore.errors import Refused
 
 Path = tuple[str | int, ...]
+CONTAINERS = (dict, list)
+_Unread = tuple[Path, str]
+"""Where it is within a value, and what."""
 _Kind = Literal["call", "result", "skipped"]
 
 # These match a key or a type in lower case, less its punctuation.
@@ -68,11 +70,12 @@ class Taken:
 
 
 def _marks(*values: Any) -> set[str]:
-    return {str(value) for value in values if value not in (None, "")}
+    return {str(value) for value in values if value is not None and value != ""}
 
 
 def check_all_taken(record: Any, taken: Taken) -> None:
-    for path, what in _unread(record, (), None, taken):
+    if found := _unread(record, None, taken):
+        path, what = found
         raise Unreadable(f"{path_text(path)} is {what} in a form or a place that import does not read")
 
 
@@ -99,43 +102,50 @@ def _kind_in(word: Any) -> _Kind | None:
     return _kind_of(word) if isinstance(word, str) and len(word) <= _MOST_KEY_LENGTH else None
 
 
-def _unread(value: Any, path: Path, by_key: _Kind | None, taken: Taken) -> Iterator[tuple[Path, str]]:
-    if isinstance(value, list):
-        for number, item in enumerate(value):
-            if isinstance(item, dict | list):
-                yield from _unread(item, (*path, number), by_key, taken)
-    elif isinstance(value, str):
-        with suppress(ValueError, Refused):
-            yield from _unread(parse(value), path, by_key, taken)
-    elif isinstance(value, dict):
+def _unread(value: Any, by_key: _Kind | None, taken: Taken) -> _Unread | None:
+    """The first."""
+    if isinstance(value, dict):
         kind = _call_or_result(value, by_key)
         if kind is None:
-            yield from _unread_within(value, path, taken)
+            return _unread_within(value, taken)
         # Inside a call or a result everything is kept, as its arguments or its content.
-        elif what := _missing(value, kind, taken):
-            yield path, what
+        what = _missing(value, kind, taken)
+        return ((), what) if what else None
+    if isinstance(value, list):
+        for number, item in enumerate(value):
+            if isinstance(item, CONTAINERS) and (found := _unread(item, by_key, taken)):
+                return (number, *found[0]), found[1]
+    elif isinstance(value, str):
+        with suppress(ValueError, Refused):
+            return _unread(parse(value), by_key, taken)
+    return None
 
 
-def _unread_within(holder: dict[str, Any], path: Path, taken: Taken) -> Iterator[tuple[Path, str]]:
+def _unread_within(holder: dict[str, Any], taken: Taken) -> _Unread | None:
     for key, value in holder.items():
-        # A program may save JSON as a string. What a person or a model said is only text.
-        is_json = isinstance(value, str) and key not in _SAID and value.startswith(("[{", '{"'))
-        if (is_json or isinstance(value, dict | list)) and (by_key := _kind_in(key)) != "skipped":
-            yield from _unread(value, (*path, key), by_key, taken)
+        if isinstance(value, str):
+            # A program may save JSON as a string. What a person or a model said is only text.
+            if key in _SAID or not value.startswith(("[{", '{"')):
+                continue
+        elif not isinstance(value, CONTAINERS):
+            continue
+        if (by_key := _kind_in(key)) != "skipped" and (found := _unread(value, by_key, taken)):
+            return (key, *found[0]), found[1]
+    return None
 
 
 def _call_or_result(value: dict[str, Any], by_key: _Kind | None) -> _Kind | None:
-    kind = value.get("type") or value.get("part_kind")
-    is_one_result = "tool_call_id" in value or isinstance(value.get("content"), str)
-    if value.get("role") in ("tool", "function") and is_one_result:
-        return "result"
     if "role" in value:
-        return None
-    found = _kind_in(kind) or by_key
+        is_one_result = "tool_call_id" in value or isinstance(value.get("content"), str)
+        return "result" if is_one_result and value["role"] in ("tool", "function") else None
+    kind = value.get("type") or value.get("part_kind")
+    found = (_kind_in(kind) if kind else None) or by_key
     if found is None and ("toolCallId" in value or isinstance(value.get("function"), dict)):
         found = "call"
+    if found is None:
+        return None
     made = _made(value)
-    has_id = any(value.get(key) for key in _IDS)
+    has_id = any(map(value.get, _IDS))
     if found == "call":
         has_arguments = "arguments" in made or (made is value and not _ARGUMENTS.isdisjoint(made))
         return found if has_arguments and (has_id or _name_in(made)) else None
@@ -152,10 +162,10 @@ def _name_in(value: dict[str, Any]) -> str:
 
 
 def _missing(value: dict[str, Any], kind: _Kind, taken: Taken) -> str | None:
-    marks = _marks(*(value.get(key) for key in _IDS)) or {_name_in(_made(value))}
+    marks = _marks(*map(value.get, _IDS)) or {_name_in(_made(value))}
     if kind == "call":
         return "a tool call" if marks.isdisjoint(taken.calls) else None
-    if "role" in value and not any(value.get(key) for key in _IDS[:-2]):
+    if "role" in value and not any(map(value.get, _IDS[:-2])):
         marks.add("")  # its `id` may be that of the message
     if marks.isdisjoint(taken.results):
         return "a tool's result"
