@@ -162,12 +162,12 @@ class PostgreSQL(Database):
             postgres_writes.apply(session, commit, ends_transaction=True)
 
     def insert_new(self, connection: Connection, rows: dict[Insert, list[Row]]) -> None:
-        driver: Any = connection.connection.driver_connection
-        for insert, its_rows in rows.items():
-            statement = f"COPY {SCHEMA}.{insert.table} ({', '.join(insert.columns)}) FROM STDIN"
-            with driver.cursor() as cursor, cursor.copy(statement) as copy:
-                for row in its_rows:
-                    copy.write_row(row)
+        with _session_of(connection) as session, session.cursor() as cursor:
+            for insert, its_rows in rows.items():
+                columns = ", ".join(insert.columns)
+                with cursor.copy(f"COPY {SCHEMA}.{insert.table} ({columns}) FROM STDIN") as copy:
+                    for row in its_rows:
+                        copy.write_row(row)
 
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         if self.closed:

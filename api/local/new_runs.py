@@ -55,8 +55,9 @@ class NewRuns:
             pending = Append(store.writer, store.author, run_id, draft_all(events), None, None, observed=True)
             if pending.drafts and pending.starts_run:
                 pending.check_mode(change.state)
-                self._records[run_id] = change.append_quietly(pending.drafts)
-                self._changes[run_id] = change
+                records = change.append_quietly(pending.drafts)
+                if not change.needs_the_lock:
+                    self._changes[run_id], self._records[run_id] = change, records
 
     def commit(self) -> dict[str, list[Record]]:
         """The events of each run that is now durable. One that another writer has begun is left out."""
