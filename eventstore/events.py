@@ -418,6 +418,9 @@ class RunStarted(NewEvent):
         fork: str | None
         """The fork whose known writes bind it: this run itself, or the one at the top."""
         forked_from: str
+        family: str
+        generation: int
+        """Of a fork: the first run of its family, and how many forks that has had with this one."""
         system: bool
         """Its data has the fork's own `system` prompt."""
 

@@ -40,7 +40,8 @@ runs = Table(
     *columns(
         BigInteger, "spent_steps", "spent_tokens", "spent_usd", "budget_steps", "budget_tokens", "budget_usd"
     ),
-    *columns(Text, "forked_from", "forked_to", "fork_id"),
+    *columns(Text, "forked_from", "forked_to", "fork_id", "family_id"),
+    Column("generation", Integer),
     *columns(LargeBinary, "hash", "salt"),
     *columns(Boolean, "needs_person", "erased", "legal_hold", "needs_adoption", "unfed", "interrupted"),
     Column("unexplained", Boolean),  # unused since format 0002
@@ -99,6 +100,7 @@ restores = Table(
     Column("run_id", Text),
     Column("seq", Integer),
     Column("was_open", Boolean),
+    Column("children", LargeBinary),  # their ids, as JSON
 )
 
 feed = Table(

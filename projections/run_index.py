@@ -38,9 +38,16 @@ from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunQuery, RunSummary
 from firstcause.projections.tables import first_causes, labels, requested_calls
 
-SINCE_FORMAT_0002 = {"ready_at", "interrupted", "asked_at", "forked_from", "forked_to", "fork_id"} | {
-    f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")
-}
+SINCE_FORMAT_0002 = {
+    "ready_at",
+    "interrupted",
+    "asked_at",
+    "forked_from",
+    "forked_to",
+    "fork_id",
+    "family_id",
+    "generation",
+} | {f"{kind}_{measure}" for kind in ("spent", "budget") for measure in ("steps", "tokens", "usd")}
 """A row that was last written before lacks these, and has a null `spent_steps` to show it."""
 _UNTIMED = ("labels", "category", "tool")
 _RUNS_AT_ONCE = 200
@@ -83,6 +90,8 @@ def run_columns(state: RunState) -> dict[str, Any]:
         "forked_from": state.forked_from,
         "forked_to": state.forked_to,
         "fork_id": state.fork_id,
+        "family_id": state.family_id,
+        "generation": state.generation,
         "erased": state.erased,
         "legal_hold": state.legal_hold,
         "ready_at": None if state.is_run_by_a_call else ready_at(state),

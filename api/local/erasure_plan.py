@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 
+from firstcause.api.local.base import LocalBase
+from firstcause.api.local.families import next_fork
 from firstcause.api.pages import each_item
-from firstcause.api.store import Store, runs_below
+from firstcause.api.store import runs_below
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
@@ -51,7 +53,7 @@ def _above(run: RunSummary) -> str | None:
 class Plan:
     """The chosen runs, their descendants and the forks that hold copies of them, in that order."""
 
-    def __init__(self, store: Store, request: EraseRequest) -> None:
+    def __init__(self, store: LocalBase, request: EraseRequest) -> None:
         self._store = store
         self._named = request.run_id
         self._only = None if request.only is None else set(request.only)
@@ -93,22 +95,30 @@ class Plan:
     def _forks_after(self, run: RunSummary) -> Iterator[RunSummary]:
         """Each has a copy of the run's history, or of its writes."""
         seen = {run.run_id}
-        while run.forked_to and run.forked_to not in seen and (fork := self._find(run.forked_to)):
+        while (fork := self._next_fork(run)) and fork.run_id not in seen:
             seen.add(fork.run_id)
             yield (run := fork)
 
+    def _next_fork(self, run: RunSummary) -> RunSummary | None:
+        # A run that was restored from before its fork needs adoption, unless it is erased.
+        if not (run.forked_to or run.needs_adoption or run.erased):
+            return None
+        with self._store.database.reading() as connection:
+            fork = next_fork(connection, self._store.run_row(connection, run.run_id))
+        return self._find(fork.run_id) if fork else None
+
     def _spared_by_a_fork(self, run: RunSummary) -> SparedRun | None:
         """To call a run erased while a copy stays would be a false assurance."""
-        if run.forked_to is None:
+        if (first := self._next_fork(run)) is None:
             return None
-        if run.forked_to not in self._kept_by_forks:
+        if first.run_id not in self._kept_by_forks:
             holders = (
                 each
                 for fork in self._forks_after(run)
                 for each in (fork, *runs_below(self._store, fork.run_id))
             )
-            self._kept_by_forks[run.forked_to] = next(filter(None, map(why_spared, holders)), None)
-        if kept := self._kept_by_forks[run.forked_to]:
+            self._kept_by_forks[first.run_id] = next(filter(None, map(why_spared, holders)), None)
+        if kept := self._kept_by_forks[first.run_id]:
             detail = f"its fork {kept.run_id} has a copy, and {kept.detail}"
             return SparedRun(run_id=run.run_id, why=kept.why, detail=detail)
         return None

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.erasure_plan import Plan, spared_for_its_write, why_spared
+from firstcause.api.local.families import next_fork
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
@@ -71,7 +72,7 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
         if spared := (
             why_spared(change.state)
             or (locked.row.needs_person and spared_for_its_write(state_view(change.state)))
-            or _spared_by_its_fork(store, locked)
+            or _spared_by_its_fork(locked)
         ):
             return spared
         if locked.row.seq != row.seq:
@@ -84,14 +85,13 @@ def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun |
     return run
 
 
-def _spared_by_its_fork(store: LocalBase, locked: Locked) -> SparedRun | None:
+def _spared_by_its_fork(locked: Locked) -> SparedRun | None:
     """A run goes only after its fork, which may have been made, or spared, since the plan was."""
-    fork_id = locked.change.state.forked_to
-    named = {"tenant": store.tenant, "run_id": fork_id}
-    fork = locked.connection.execute(store.writer.find_run, named).first() if fork_id else None
+    row = locked.row
+    fork = next_fork(locked.connection, row) if row.forked_to or row.needs_adoption else None
     if fork is None or fork.erased:
         return None
-    detail = f"its fork {fork_id} has a copy, and was not erased"
+    detail = f"its fork {fork.run_id} has a copy, and was not erased"
     return SparedRun(run_id=locked.row.run_id, why="legal_hold" if fork.legal_hold else "open", detail=detail)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from firstcause.api.local import known_children
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.digest_keys import keys_of
 from firstcause.api.pages import each_item
@@ -73,6 +74,7 @@ def _write_run(store: LocalBase, run_id: str, spool: IO[bytes], query: ExportQue
                 withhold_credentials=query.withhold_credentials,
                 withhold_content=withhold_key and record.seq == 1,
                 digest_keys=keys_of(connection, store.tenant) if starts_a_proxys_run else (),
+                children=known_children.to_export(connection, row) if record.seq == 1 else None,
             )
             spool.write(line.encode())
     return row.seq, row.hash.hex()

@@ -81,23 +81,23 @@ class ForkHistory:
         if self._events >= _EVENTS_AT_ONCE or self._bytes >= _BYTES_AT_ONCE:
             self.save()
 
-    def copy(self, until: int, system: Any) -> None:
+    def copy(self, until: int, system: Any, family_id: str, generation: int) -> None:
         """Each event keeps its seq and id, since facts and frameworks refer to them."""
         chain = Chain(self._store.tenant, self._source.run_id, exported_until=MAX_SEQ)
         try:
             for record in records_of(self._connection, self._source, 0, until):
                 chain.add(record)  # a fork must not give fresh hashes to a forgery
                 if record.seq == 1:
-                    self._start(record, system)
+                    self._start(record, system, {"family": family_id, "generation": generation})
                 else:
                     self._copy(record, is_replaced=system is not None and self._is_the_prompt(record))
             chain.finish()
         except Damaged as damage:
             raise Refused("incompatible_store", f"{damage}: run firstcause verify") from None
 
-    def _start(self, started: Record, system: Any) -> None:
+    def _start(self, started: Record, system: Any, place: dict[str, Any]) -> None:
         data = read_event(started).data | ({} if system is None else {"system": system})
-        facts = started.facts | {"fork": self._head.run.run_id, "forked_from": self._source.run_id}
+        facts = started.facts | place | {"fork": self._head.run.run_id, "forked_from": self._source.run_id}
         if len(text := codec.dumps(data)) > codec.MAX_EVENT_BYTES:
             raise codec.too_large()
         self.change.append_copy(started, facts | ({} if system is None else {"system": True}), text)

@@ -6,10 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
+from firstcause.api.local import known_children
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
+from firstcause.api.local.families import family_of, next_fork, row_of, rows_below
 from firstcause.api.local.fork_history import ForkHistory, check_takes_a_prompt, fork_point
-from firstcause.api.local.known_writes import RunWrites, Write, records_of, rows_below
+from firstcause.api.local.known_writes import RunWrites, Write, records_of
 from firstcause.eventstore import clock
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import RunCancelled, RunCancelledData, ToolSpec
@@ -37,7 +39,7 @@ def fork_run(store: LocalBase, run_id: str, request: ForkRequest) -> Fork:
             if made := _made_before(store, connection, run_id, request):
                 return made
             _check_source(connection, source, request)
-            live = _live_run(store, connection, source)
+            live = _live_run(connection, source)
             below = rows_below(connection, store.tenant, live.run_id)
         try:
             with store.database.writing() as connection:
@@ -50,13 +52,9 @@ def _key(row: Row[Any]) -> RunKey:
     return RunKey(row.run_no, row.run_id)
 
 
-def _find(store: LocalBase, connection: Connection, run_id: str) -> Row[Any] | None:
-    return connection.execute(store.writer.find_run, {"tenant": store.tenant, "run_id": run_id}).first()
-
-
 def _made_before(store: LocalBase, connection: Connection, run_id: str, request: ForkRequest) -> Fork | None:
     """The fork that this same request has made, if only its reply was lost."""
-    if (row := _find(store, connection, request.new_id)) is None:
+    if (row := row_of(connection, store.tenant, request.new_id)) is None:
         return None
     if forked := _if_made_by(connection, row, run_id, request):
         return Fork(run_id=row.run_id, forked_from=run_id, before_step=forked.facts["before_step"])
@@ -89,16 +87,15 @@ def _check_source(connection: Connection, source: Row[Any], request: ForkRequest
         check_takes_a_prompt(connection, _key(source))
 
 
-def _live_run(store: LocalBase, connection: Connection, source: Row[Any]) -> Row[Any]:
-    """The newest run of the family. Each closed run names the next."""
+def _live_run(connection: Connection, source: Row[Any]) -> Row[Any]:
+    """The newest run of the family, which knows the writes of all the others."""
     row, seen = source, {source.run_id}
-    while fork_id := row.forked_to:
-        following = _find(store, connection, fork_id)
-        if following is None or following.erased or fork_id in seen:
-            detail = f"the fork {fork_id} of run {source.run_id} is erased or missing"
-            raise Refused("not_resumable", f"{detail}, so a new fork could repeat its writes")
+    while (following := next_fork(connection, row)) and following.run_id not in seen:
         row = following
-        seen.add(fork_id)
+        seen.add(row.run_id)
+    if row.forked_to or row.erased:
+        detail = f"the fork {row.forked_to or row.run_id} of run {source.run_id} is erased or missing"
+        raise Refused("not_resumable", f"{detail}, so a new fork could repeat its writes")
     return row
 
 
@@ -111,8 +108,8 @@ def _fork(
     request: ForkRequest,
 ) -> Fork:
     with ExitStack() as changes:
-        # One run at a time, and the newest first, as every other transaction locks them.
-        names = [*(row.run_id for row in sorted(below, key=lambda row: -row.run_no)), live_id]
+        # A child before its parent, as every other transaction locks them. A restored child may be the older.
+        names = [*(row.run_id for row in reversed(below)), live_id]
         locked = {
             name: changes.enter_context(store.writer.also(connection, store.author, name)) for name in names
         }
@@ -125,6 +122,7 @@ def _fork(
             raise _Grown
         for each in tree:
             _check_has_stopped(each, below)
+        _check_no_child_is_missing(tree)
         with store.writer.also(connection, store.author, request.new_id, create=True) as fork:
             if fork.row.seq:
                 raise Refused("id_conflict", f"new_id: run {request.new_id} already exists")
@@ -159,6 +157,15 @@ def _check_has_stopped(locked: Locked, below: Sequence[Row[Any]]) -> None:
             raise Refused("outcome_unknown", detail, {"run_id": state.run_id, "calls": [named]})
 
 
+def _check_no_child_is_missing(tree: Sequence[Locked]) -> None:
+    top = tree[0]
+    if known_children.listed(top.connection, top.row) is None:
+        detail = f"run {top.row.run_id} was restored from an export that does not name its child runs"
+        raise Refused("not_resumable", f"{detail}: once those are restored too, an admin must adopt it")
+    for each in tree:
+        known_children.check_none_is_missing(each.connection, each.row)
+
+
 def _has_children(below: Sequence[Row[Any]], run_id: str, key: tuple[int, str]) -> bool:
     return any(
         (row.parent_id, row.parent_call_id) == (run_id, key[1]) and row.parent_step in (None, key[0])
@@ -175,7 +182,7 @@ def _fill(
     step = state.step if request.before_step is None else request.before_step
     point = fork_point(connection, _key(source), state, step)
     history = ForkHistory(store, fork, _key(source))
-    history.copy(point, request.system)
+    history.copy(point, request.system, family_of(source), (live.state.generation or 0) + 1)
     history.carry_over(_key(source), point, state)
     if live.state.run_id != source.run_id:
         history.carry_over(live.head.run, 0, live.state)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, select
 
+from firstcause.api.local.budgets import runs_above
 from firstcause.api.local.head import Author, Head
 from firstcause.eventstore import log, scattered
 from firstcause.eventstore.errors import Refused
@@ -36,7 +37,7 @@ from firstcause.recorder.defaults import without_defaults
 _NAMED = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
 # No shared lock: the same change may go on to lock the parent for writing, and two siblings would deadlock.
 _PARENT = select(runs.c.fork_id, runs.c.forked_to).where(*_NAMED).with_for_update()
-_FORK = select(runs.c.run_no, runs.c.seq, runs.c.salt).where(*_NAMED).with_for_update()
+_LOCKED = select(runs.c.run_no, runs.c.seq, runs.c.salt).where(*_NAMED).with_for_update()
 
 Answer = tuple[NewEvent, dict[str, Any]]
 """An event of the store's own, with its facts."""
@@ -254,7 +255,7 @@ class Heir:
         fork, key, stored_seq = head.run, head.salt, head.state.seq - len(self.unsaved)
         with self.connect() as connection:
             if fork_id != head.run.run_id:
-                row = connection.execute(_FORK, {"run_id": fork_id, "tenant": self.author.tenant}).first()
+                row = self._lock_up_to(connection, fork_id)
                 if row is None or not row.salt:
                     detail = f"run {head.run.run_id} is below the fork {fork_id}, which is erased or missing"
                     raise Refused("not_resumable", f"{detail}, so no write is known to be safe")
@@ -272,6 +273,15 @@ class Heir:
                 known.seq = record.seq
                 known.add(record)
         return known, fork, key
+
+    def _lock_up_to(self, connection: Connection, fork_id: str) -> Row[Any, Any, Any] | None:
+        """The runs in between come first, since the change may yet wake one, and each locks the fork too."""
+        tenant, state = self.author.tenant, self.head.state
+        is_own_child = (state.parent or {}).get("run_id") == fork_id
+        for above in () if is_own_child else runs_above(connection, tenant, state):
+            if above.run_id != fork_id:
+                connection.execute(_LOCKED, {"run_id": above.run_id, "tenant": tenant}).all()
+        return connection.execute(_LOCKED, {"run_id": fork_id, "tenant": tenant}).first()
 
 
 def _can_be_answered(state: RunState, call: Call) -> bool:

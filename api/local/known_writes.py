@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection
 
 from firstcause.api.local.change import Change
 from firstcause.api.local.inheriting import as_compared, fingerprints, forms_of
@@ -15,7 +15,6 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import WriteKnown, WriteKnownData
 from firstcause.eventstore.records import COPIED, Record, read_event
 from firstcause.eventstore.stored import Event
-from firstcause.eventstore.tables import runs
 from firstcause.projections.causes.failures import arguments_in
 from firstcause.projections.run import rules
 from firstcause.projections.run.calls import Call, CallKey
@@ -23,24 +22,9 @@ from firstcause.projections.run.decide_tool_events import ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 
-_PARENTS_AT_ONCE = 500
 _RECORDS_AT_ONCE = 20
 _KEPT_OF_A_LARGE_RESULT = 64 * 1024
 _ACTING = ("tool.started", "tool.succeeded", "tool.failed", "receipt.checked", "decision.recorded")
-
-
-def rows_below(connection: Connection, tenant: str, run_id: str) -> list[Row[Any]]:
-    """Each parent before its children, and always in the same order."""
-    found: dict[str, Row[Any]] = {}
-    unread = [run_id]
-    while unread:
-        parents, unread = unread[:_PARENTS_AT_ONCE], unread[_PARENTS_AT_ONCE:]
-        below = select(runs).where(runs.c.tenant == tenant, runs.c.parent_id.in_(parents))
-        for row in connection.execute(below.order_by(runs.c.run_no)):
-            if row.run_id not in found and row.run_id != run_id:
-                found[row.run_id] = row
-                unread.append(row.run_id)
-    return list(found.values())
 
 
 def records_of(connection: Connection, run: RunKey, after: int, until: int) -> Iterator[Record]:

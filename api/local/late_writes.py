@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from firstcause.api.local.change import Locked
-from firstcause.api.local.known_writes import RunWrites, Write, rows_below
+from firstcause.api.local.families import rows_below
+from firstcause.api.local.known_writes import RunWrites, Write
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import WriteRepeated, WriteRepeatedData

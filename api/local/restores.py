@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
+from firstcause.api.local import families, known_children
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.digest_keys import restore_keys
@@ -17,7 +18,7 @@ from firstcause.eventstore.events import RunStartedData
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import RunAdopted
 from firstcause.eventstore.records import MAX_SEQ, Record
-from firstcause.eventstore.tables import restores
+from firstcause.eventstore.tables import restores, runs
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.proof import lines
 from firstcause.projections.proof.chain import MALFORMED, Damaged
@@ -44,12 +45,51 @@ def restore(store: LocalBase, run_lines: Iterable[str | bytes]) -> Restored:
             raise Refused("forbidden", detail)
         with store.writer.locked(store.author, record.run_id, create=True) as locked:
             _take_keys(locked, first.get("digest_keys") or ())
-            restored, erased_now = _restore(store, locked, itertools.chain([first], values))
+            restored, erased_now = _restore(
+                store, locked, itertools.chain([first], values), first.get("children")
+            )
     except Damaged as damage:
         raise Refused("invalid_event", str(damage), damage.problem.model_dump()) from None
+    # Also if nothing was added, so that a second try finishes a first.
+    if restored.run_id in _hold_back_the_replaced(store, restored.run_id):
+        restored = restored.model_copy(update={"needs_adoption": True})
     if erased_now:
         upkeep.scrub_files(store.database)
     return restored
+
+
+def _hold_back_the_replaced(store: LocalBase, run_id: str) -> list[str]:
+    """Keeps work from the runs that are older than a fork of theirs, and returns their ids.
+
+    No event closes them, since their newer exports could then never be restored. Each is locked by itself,
+    after the restore, since a run is locked before its fork.
+    """
+    with store.database.snapshot() as connection:
+        found = families.left_open(connection, store.run_row(connection, run_id))
+        names = [row.run_id for row in found if not (row.needs_adoption or row.erased)]
+    for name in names:
+        with store.writer.locked(store.author, name) as locked:
+            connection, row = locked.connection, locked.row
+            if not row.forked_to:
+                _note_restore(locked, row.seq, known_children.listed(connection, row), was_open=True)
+                this = (runs.c.run_id == name, runs.c.run_no == row.run_no)
+                connection.execute(runs.update().where(*this).values(needs_adoption=True))
+    return names
+
+
+def _note_restore(locked: Locked, seq: int, children: list[str] | None, *, was_open: bool) -> None:
+    run = locked.change.head.run
+    noted = {
+        "seq": seq,
+        "was_open": was_open,
+        "children": None if children is None else codec.dumps(children),
+    }
+    locked.connection.execute(restores.delete().where(*_restore_of(run)))
+    locked.connection.execute(restores.insert(), run._asdict() | noted)
+
+
+def _restore_of(run: RunKey) -> tuple[ColumnElement[bool], ...]:
+    return restores.c.run_id == run.run_id, restores.c.run_no == run.run_no
 
 
 def _take_keys(locked: Locked, keys: Any) -> None:
@@ -61,7 +101,9 @@ def _take_keys(locked: Locked, keys: Any) -> None:
         raise Refused("invalid_event", f"{detail}: restore from an admin's export")
 
 
-def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[Restored, bool]:
+def _restore(
+    store: LocalBase, locked: Locked, values: Iterable[Any], children: list[str] | None
+) -> tuple[Restored, bool]:
     connection, row, run = locked.connection, locked.row, locked.change.head.run
     refold = Refold(store.tenant, run, restored_seq=MAX_SEQ)
     reader = lines.RunLines(refold.chain)
@@ -88,12 +130,7 @@ def _restore(store: LocalBase, locked: Locked, values: Iterable[Any]) -> tuple[R
     if erased_now := bool(row.seq and state.erased and not row.erased):
         remove_content(connection, store.tenant, run, until=row.seq)
     refold.save(store.database, connection, row.hash)
-    connection.execute(
-        restores.delete().where(restores.c.run_id == run.run_id, restores.c.run_no == run.run_no)
-    )
-    connection.execute(
-        restores.insert(), {**run._asdict(), "seq": state.seq, "was_open": refold.needs_adoption}
-    )
+    _note_restore(locked, state.seq, children, was_open=refold.needs_adoption)
     added = state.seq - row.seq
     return Restored(
         run_id=run.run_id, seq=state.seq, added=added, needs_adoption=refold.needs_adoption
@@ -104,10 +141,25 @@ def adopt(store: LocalBase, run_id: str, *, reason: str, actor: str | None = Non
     data = admin_data(reason, actor or store.author.name)
     store.run(run_id)
     with store.writer.locked(store.author, run_id) as locked:
-        if locked.row.needs_adoption:
-            locked.change.append_own(RunAdopted(data=data))
-            locked.change.columns["needs_adoption"] = False
+        connection, row, change = locked.connection, locked.row, locked.change
+        lacks_a_list = change.state.guarded and known_children.listed(connection, row) is None
+        if row.needs_adoption:
+            _check_can_go_on(locked)
+        if row.needs_adoption or lacks_a_list:
+            change.append_own(RunAdopted(data=data))
+            change.columns["needs_adoption"] = False
+        if lacks_a_list:  # the admin vouches that its children are here
+            vouched = restores.update().where(*_restore_of(change.head.run)).values(children=codec.dumps([]))
+            connection.execute(vouched)
     return store.run(run_id)
+
+
+def _check_can_go_on(locked: Locked) -> None:
+    if fork := families.next_fork(locked.connection, locked.row):
+        raise rules.forked(locked.row.run_id, fork.run_id)
+    # Such a call may start its child run again, from nothing.
+    if any(call.attempts for call in locked.change.state.calls.open()):
+        known_children.check_none_is_missing(locked.connection, locked.row)
 
 
 def _may_have_gone_on(state: RunState) -> bool:

@@ -173,6 +173,19 @@ def upgrade() -> None:
         _shard_like_runs(connection, "search_terms")
     _add_usage(connection, sqlite)
     _add_what_proxies_need(sqlite)
+    _add_what_restored_families_need(sqlite)
+
+
+def _add_what_restored_families_need(sqlite: bool) -> None:
+    words = SQLITE | {"bytes": "BLOB"} if sqlite else POSTGRESQL | {"bytes": "BYTEA"}
+    for statement in (
+        "ALTER TABLE {s}runs ADD COLUMN family_id {text}",
+        "ALTER TABLE {s}runs ADD COLUMN generation INTEGER",
+        """CREATE INDEX runs_of_a_family ON {s}runs (tenant, family_id, generation)
+            WHERE family_id IS NOT NULL""",
+        "ALTER TABLE {s}restores ADD COLUMN children {bytes}",
+    ):
+        op.execute(statement.format(**words))
 
 
 def _add_what_proxies_need(sqlite: bool) -> None:

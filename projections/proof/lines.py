@@ -73,6 +73,7 @@ class _EventLine(_Part):
     withheld: Literal["credential"] | None = None
     restricted: _Part | None = None
     digest_keys: list[Digest] | Literal["withheld"] | None = None
+    children: list[Name] | None = None
     hash: Digest
     run_length: Position
 
@@ -111,8 +112,9 @@ def to_line(
     withhold_credentials: bool,
     withhold_content: bool = False,
     digest_keys: Sequence[str] = (),
+    children: list[str] | None = None,
 ) -> str:
-    """`digest_keys` are those from which the run's id may have been made. No hash covers them."""
+    """No hash covers `children` or `digest_keys`, from which the run's id may have been made."""
     fields = dict(zip(ENVELOPE, envelope_of(record), strict=True))
     fields["at"] = None if record.at is None else _time_text(record.at)
     fields["recorded_at"] = _time_text(record.recorded_at)
@@ -124,6 +126,8 @@ def to_line(
     fields |= content
     if record.restricted is not None:
         fields["restricted"] = (_part_of if restricted else _digest_of)(record.restricted)
+    if children is not None:
+        fields["children"] = children
     if digest_keys:
         fields["digest_keys"] = "withheld" if withhold_credentials else list(digest_keys)
     return as_line({**fields, "hash": record.hash.hex(), "run_length": run_length})

@@ -131,6 +131,7 @@ def _run_started(state: RunState, event: Record[events.RunStarted.Facts]) -> Non
     state.parent = event.facts.get("parent")
     state.for_workers = not event.facts.get("not_for_workers")
     state.forked_from, state.fork_id = event.facts.get("forked_from"), event.facts.get("fork")
+    state.family_id, state.generation = event.facts.get("family"), event.facts.get("generation")
     state.system_seq = event.seq if event.facts.get("system") else 0
     _take_over(state, event.facts)
 

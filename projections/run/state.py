@@ -129,6 +129,9 @@ class RunState:
     """The fork that has taken its place. It is then closed for good."""
     fork_id: str | None = None
     """The fork whose known writes bind it: this run itself, or the one at the top."""
+    family_id: str | None = None
+    generation: int | None = None
+    """Of a fork: the first run of its family, and how many forks that has had with this one."""
     fork_seq: int = 0
     """Where its copied history ends."""
 
