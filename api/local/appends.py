@@ -148,4 +148,4 @@ def observe_in_batches(
                 append.expected_seq = None
             on_batch(append.look_up_and_make(change))
             if commit := change.to_commit():
-                store.database.apply(locked.connection, commit)
+                store.writer.apply(locked.connection, change, commit)

@@ -73,7 +73,7 @@ class ForkHistory:
 
     def save(self) -> None:
         if commit := self.change.to_commit():
-            self._store.database.apply(self._connection, commit)
+            self._store.writer.apply(self._connection, self.change, commit)
         self.change, self._events, self._bytes = self._new_change(), 0, 0
 
     def _added(self, size: int) -> None:

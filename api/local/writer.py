@@ -172,7 +172,7 @@ class Writer:
                 yield Locked(change, connection, row)
                 commit = change.to_commit()
                 if commit and change.needs_the_lock:
-                    self._apply(connection, change, commit)
+                    self.apply(connection, change, commit)
                     self._reach_other_runs(connection, author, change)
                 elif commit:
                     self._database.apply_last(connection, commit)
@@ -192,9 +192,10 @@ class Writer:
         change = _begin_change(author, connection, row)
         yield Locked(change, connection, row)
         if commit := change.to_commit():
-            self._apply(connection, change, commit)
+            self.apply(connection, change, commit)
 
-    def _apply(self, connection: Connection, change: Change, commit: Commit) -> None:
+    def apply(self, connection: Connection, change: Change, commit: Commit) -> None:
+        """Stores a change under its run's lock, and masks the errors that quote its arguments."""
         self._database.apply(connection, commit)
         if change.late_secrets:
             first_seq = change.state.first_early_error

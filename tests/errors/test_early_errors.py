@@ -7,7 +7,9 @@ import pytest
 
 import firstcause
 from firstcause.api.feed import FeedQuery
+from firstcause.api.local.appends import observe_in_batches
 from firstcause.eventstore import bodies, codec
+from firstcause.projections.drafts import draft_all
 from tests.support import tampering, traces
 from tests.support.console import Person
 from tests.support.service import Service
@@ -65,6 +67,12 @@ def test_it_is_in_no_view_once_the_arguments_have_come(sqlite_store, story, toge
     assert error_of(store) == MASKED
     assert [hit.run_id for hit in store.search("cannot bind")][:1] == ["run"]
     assert store.verify().ok
+
+
+def test_arguments_count_that_are_in_a_later_batch_of_one_import(sqlite_store):
+    batches = map(draft_all, [[OBSERVED, FAILURE], [ARGUMENTS]])
+    observe_in_batches(sqlite_store, "run", batches, None, lambda _: None)
+    assert (error_of(sqlite_store), sqlite_store.verify().ok) == (MASKED, True)
 
 
 def test_each_call_adds_its_secrets_and_no_hash_changes(db, store):
