@@ -55,7 +55,8 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._all = select(tokens, database.now.label("now"))
-        self._by_digest = self._all.where(tokens.c.digest.in_(bindparam("digests", expanding=True)))
+        self._one = self._all.where(tokens.c.digest == bindparam("digest"))
+        self._several = self._all.where(tokens.c.digest.in_(bindparam("digests", expanding=True)))
 
     def create(
         self, role: Role, tenant: str, *, name: str | None = None, expires_at: datetime | None = None
@@ -90,7 +91,10 @@ class Tokens:
 
     def find_all(self, digests: Collection[bytes]) -> dict[bytes, Token]:
         with self._database.reading() as connection:
-            rows = connection.execute(self._by_digest, {"digests": list(digests)})
+            if len(digests) == 1:  # as for most requests, and a list has its statement rewritten each time
+                rows = connection.execute(self._one, {"digest": next(iter(digests))})
+            else:
+                rows = connection.execute(self._several, {"digests": list(digests)})
             return {row.digest: _described(row) for row in rows}
 
     def check(self, digest: bytes) -> Token:

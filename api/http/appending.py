@@ -22,7 +22,8 @@ from firstcause.api.http.authentication import digest_in
 from firstcause.api.http.bodies import parse_json, read_body
 from firstcause.api.http.requests import request_model
 from firstcause.api.http.rounds import Rounds
-from firstcause.api.http.routing import Handler, PathName, Permitted, new_router, serves
+from firstcause.api.http.routes.operations import endpoint_for
+from firstcause.api.http.routing import Handler, PathName, new_router, serves
 from firstcause.api.local.appends import Append, commit_together
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import operation_of
@@ -134,7 +135,7 @@ def _reply(body: bytes) -> Response:
 
 
 class _LargeAppendRoute(APIRoute):
-    """For the appends that no round takes. It reads them as a round does, so the answers are the same."""
+    """For the appends that no round takes. Its endpoint only describes the route to FastAPI."""
 
     def get_route_handler(self) -> Handler:
         async def handle(request: Request) -> Response:
@@ -148,9 +149,4 @@ class _LargeAppendRoute(APIRoute):
 
 
 router = new_router()
-
-
-# FastAPI describes the route by this signature.
-@serves(router, Store.append, route_class_override=_LargeAppendRoute)
-def append(caller: Permitted, run_id: PathName, batch: _Batch) -> list[Event]:
-    return caller.append(run_id, batch.events, batch.expected_seq, batch.epoch)
+serves(router, Store.append, route_class_override=_LargeAppendRoute)(endpoint_for(_APPEND))

@@ -1,10 +1,8 @@
 """Requests to one server: the token, resending, and its answers as values or errors."""
 
-import functools
 import os
 import random
 import re
-import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
@@ -13,6 +11,7 @@ import httpx
 import tenacity
 
 from firstcause.api.operations import TIMEOUT_S
+from firstcause.api.remote.clients import Clients
 from firstcause.api.scratch import scratch_file
 from firstcause.eventstore import codec
 from firstcause.eventstore.confinement import check_reachable
@@ -80,16 +79,11 @@ class Connection:
 
     def _connect(self) -> None:
         self._process = os.getpid()
-        self._client = httpx.Client(
-            headers=self._headers,
-            follow_redirects=False,
-            verify=self.url.startswith("https") or _trusting_nobody(),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30),
-        )
+        self._clients = Clients(self.url, self._headers)
 
     def close(self) -> None:
         self._closed = True
-        self._client.close()
+        self._clients.close()
 
     def get(self, path: str, params: Mapping[str, Any], *, timeout_s: float | None = TIMEOUT_S) -> Any:
         return self._json(self._send("GET", path, params, None, timeout_s=timeout_s))
@@ -135,7 +129,7 @@ class Connection:
         timeout = httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S)
         headers = content.headers if isinstance(content, _Upload) else None
         try:
-            request = self._client.build_request(
+            request = self._clients.build_request(
                 method, self.url + path, params=params, content=content, headers=headers, timeout=timeout
             )
         except (httpx.InvalidURL, UnicodeError):
@@ -164,7 +158,7 @@ class Connection:
         if self._closed:
             raise Refused("invalid_request", "the store is closed")
         try:
-            reply = self._client.send(request, stream=stream)
+            reply = self._clients.send(request, stream=stream)
             if reply.is_success:
                 return reply
             reply.read()
@@ -198,12 +192,6 @@ class Connection:
 
 def _reason(error: httpx.RequestError) -> str:
     return str(error) or type(error).__name__
-
-
-@functools.cache
-def _trusting_nobody() -> ssl.SSLContext:
-    """Spares a plain HTTP client the time that it takes to load every authority's certificate."""
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _checked_url(url: str) -> str:

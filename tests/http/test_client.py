@@ -1,12 +1,14 @@
 import itertools
 import os
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import firstcause
 from firstcause import Unavailable
-from firstcause.api.remote import connection
+from firstcause.api.remote import clients, connection
 from firstcause.recorder.store import Claim, LeaseTerms
 from tests.support.proxy import answering, losing_replies
 from tests.support.story import (
@@ -145,6 +147,31 @@ def test_a_forked_child_has_connections_of_its_own():
         os.waitpid(child, 0)
         store.release("run", 1)
     assert ports[0] == ports[2] != ports[1]
+
+
+def test_after_a_burst_one_connection_is_used_and_the_others_are_closed_in_time(monkeypatch):
+    handlers, together = [], threading.Barrier(4, timeout=60)
+
+    def respond(request):
+        request.protocol_version, request.close_connection = "HTTP/1.1", False
+        handlers.append((threading.current_thread(), request.headers["Cookie"]))
+        if len(handlers) <= 4:
+            together.wait()
+        return 200, {"Set-Cookie": "node=7; Path=/"}, b"{}"
+
+    with answering(respond) as url, firstcause.open(url, token=TOKEN) as store:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(store.release, "abcd", [1] * 4))
+        for _ in range(3):
+            store.release("run", 1)
+        burst = {thread for thread, _ in handlers[:4]}
+        ((reused, cookie),) = set(handlers[4:])
+        assert len(burst) == 4 and reused in burst and cookie == "node=7"
+        monkeypatch.setattr(clients, "_IDLE_S", 0)
+        store.release("run", 1)
+        for thread in burst:  # each ends with its connection
+            thread.join(60)
+            assert not thread.is_alive()
 
 
 def test_causes_across_runs_are_the_same_as_the_local_ones(service):

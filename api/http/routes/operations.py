@@ -1,9 +1,11 @@
 """The routes that follow from their operations' declarations alone."""
 
 from collections.abc import Iterable
+from functools import partial
 from inspect import Parameter, Signature, getdoc
 from typing import Annotated, Any
 
+from anyio import to_thread
 from fastapi import APIRouter, Query
 
 from firstcause.api.access.caller import Caller
@@ -15,18 +17,22 @@ from firstcause.api.operations import Operation
 def router_for(operations: Iterable[Operation]) -> APIRouter:
     router = new_router()
     for operation in operations:
-        serves(router, operation.method, description=_description(operation))(_endpoint(operation))
+        serves(router, operation.method, description=_description(operation))(endpoint_for(operation))
     return router
 
 
-def _endpoint(operation: Operation) -> Any:
+def endpoint_for(operation: Operation) -> Any:
     spread = [each.name for each in operation.in_request if each.kind is each.VAR_POSITIONAL]
 
-    def endpoint(caller: Caller, request_: Any = None, **arguments: Any) -> Any:
+    def perform(caller: Caller, request_: Any = None, **arguments: Any) -> Any:
         if request_ is not None:
             arguments |= arguments_in(request_, operation)
         positional = [value for name in spread for value in arguments.pop(name)]
         return caller.perform(operation, *positional, **arguments)
+
+    # FastAPI would run `perform` on a thread itself, but then take a second trip to one with the result.
+    async def endpoint(**given: Any) -> Any:
+        return await to_thread.run_sync(partial(perform, **given))
 
     # FastAPI reads what a route takes and answers from its endpoint's signature.
     parameters = [
