@@ -9,6 +9,8 @@ Taking a run
   `render(History(turns), format)` gives them in a provider's form.
 - Keep what only your framework knows in events named `x.<framework>.*`, as plain JSON so that masking can
   read them. `log.of_type` gives them back.
+- Set `adapter.sends_own_instructions` to False if the framework sends the system prompt that the log has. A
+  fork can then replace that prompt.
 
 Model calls
 - `ModelCall` and `AsyncModelCall` record one request. Call `responded` before any of its tools run. If a
