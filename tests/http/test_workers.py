@@ -191,26 +191,44 @@ def test_a_process_that_dies_is_replaced_and_a_killed_parent_leaves_nothing(tmp_
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+BODY = b'{"events": [{"type": "run.started"}]}'
+
+
+def address_of(server):
+    return "127.0.0.1", httpx.URL(server.url).port
+
+
+@contextmanager
+def unfinished_append(server):
+    """A connection on which the server waits for `BODY`."""
+    with socket.create_connection(address_of(server), 60) as slow:
+        slow.sendall(
+            f"POST /v1/runs/run/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
+            f"Expect: 100-continue\r\nContent-Length: {len(BODY)}\r\n\r\n".encode()
+        )
+        assert slow.recv(100).startswith(b"HTTP/1.1 100")
+        yield slow
+
+
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
-def test_a_signal_ends_the_tails_and_finishes_the_other_requests(tmp_path, send, number):
-    body = b'{"events": [{"type": "run.started"}]}'
-    with two_workers(str(tmp_path / "store.db"), tmp_path) as server:
-        workers, address = workers_of(server), ("127.0.0.1", httpx.URL(server.url).port)
-        with (
-            http_client(server.url, server.token) as client,
-            client.stream("GET", "/v1/tail") as tail,
-            socket.create_connection(address, 60) as slow,
-        ):
-            slow.sendall(
-                f"POST /v1/runs/run/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
-                f"Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n".encode()
-            )
-            assert slow.recv(100).startswith(b"HTTP/1.1 100")
+def test_a_signal_lets_requests_finish_and_a_second_does_not(tmp_path, send, number):
+    with (
+        two_workers(str(tmp_path / "store.db"), tmp_path) as server,
+        http_client(server.url, server.token) as client,
+        client.stream("GET", "/v1/tail") as tail,
+        unfinished_append(server) as slow,
+        unfinished_append(server) as stuck,
+    ):
+        workers = workers_of(server)
+        send(server.pid, number)
+        assert tail.read() == b": open\n\n"
+        until(lambda: not is_listening(address_of(server)))
+        slow.sendall(BODY)
+        assert slow.recv(100).startswith(b"HTTP/1.1 200")
+        if number == signal.SIGINT:
             send(server.pid, number)
-            assert tail.read() == b": open\n\n"
-            until(lambda: not is_listening(address))
-            slow.sendall(body)
-            assert slow.recv(100).startswith(b"HTTP/1.1 200")
+            assert stuck.recv(100) == b""
+        stuck.close()
         assert server.wait(60) == 0 and not any(map(is_running, workers))
     assert (tmp_path / "log").read_text() == "" and list((tmp_path / "tmp").iterdir()) == []
 
@@ -218,6 +236,22 @@ def test_a_signal_ends_the_tails_and_finishes_the_other_requests(tmp_path, send,
 def is_listening(address):
     with socket.socket() as probe:
         return probe.connect_ex(address) == 0
+
+
+def test_a_replacement_that_cannot_start_is_tried_again_while_the_other_serves(tmp_path):
+    db = tmp_path / "store.db"
+    with two_workers(str(db), tmp_path) as server, lasting_client(server.url, server.token) as client:
+        doomed, spared = workers_of(server)
+        connect_to(server, spared, client)
+        db.rename(tmp_path / "away")
+        os.kill(doomed, signal.SIGKILL)
+        until(lambda: "there is no store" in (tmp_path / "log").read_text())
+        assert client.get("/v1/token").status_code == 200
+        (tmp_path / "away").rename(db)
+        until(lambda: len(workers_of(server)) == 2)
+        (new,) = set(workers_of(server)) - {spared}
+        with lasting_client(server.url, server.token) as other:
+            assert connect_to(server, new, other).get("/v1/token").status_code == 200
 
 
 def test_every_process_serves_tls(tmp_path):
