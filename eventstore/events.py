@@ -37,6 +37,7 @@ OnError = Literal["fail-run", "return-to-model"]
 Writes = Literal["add", "overwrite"]
 HaltReason = Literal["steps", "tokens", "usd", "unknown_price", "turn_steps", "repeated_failure", "crashes"]
 AppendPermission = Literal["write", "decide", "intervene"]
+OWN_INSTRUCTIONS = "Its framework sends instructions of its own, so no fork can be given `system`."
 
 
 def new_event_id() -> str:
@@ -112,6 +113,7 @@ class RunStartedData(Frozen):
     for_workers: bool = Field(
         default=True, description="If false, it is never ready, so no `Worker` takes it."
     )
+    own_instructions: bool = Field(default=False, description=OWN_INSTRUCTIONS)
 
 
 class RunLabelledData(Frozen):
@@ -310,6 +312,7 @@ class TakeoverFacts(BudgetFacts, total=False):
     format: int
     epoch: int
     worker: str | None
+    own_instructions: bool
 
 
 class ToolNamingFacts(TypedDict, total=False):

@@ -29,6 +29,7 @@ class RunResumedData(Frozen):
     assigned: bool = False
     after_crash: bool = False
     after_progress_below: bool = False
+    own_instructions: bool = False
 
 
 class RunParkedData(Frozen):

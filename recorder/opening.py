@@ -79,6 +79,7 @@ class Opener:
             options = stand_in.admit(run_id, options)
         self.store, self.run_id, self.options = store, run_id, options
         self.takes_queued = True
+        self.own_instructions = False
         self.journal = Journal(store, run_id, options.get("outage_s", OUTAGE_S), options.get("on_event"))
         self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent, _open_child)
         if stand_in:
@@ -98,7 +99,7 @@ class Opener:
 
     def start(self) -> HeldRun:
         given = {name: self.options.get(name) for name in ("agent", "labels", "parent", "budget")}
-        given |= {"tools": self.specs, "deadline": self.deadline}
+        given |= {"tools": self.specs, "deadline": self.deadline, "own_instructions": self.own_instructions}
         events = [{"type": "run.started", "data": {name: value for name, value in given.items() if value}}]
         if (system := self.options.get("system")) is not None:
             events.append(message_event(system, "system"))
@@ -135,6 +136,7 @@ class Opener:
             if_ready=self.is_job,
             shares_worker=bool(self.assignment and not self.assignment.is_alone),
             takes_queued=self.takes_queued,
+            own_instructions=self.own_instructions,
         )
         give_up_at = time.monotonic() + self.options.get("wait_s", 0)
         while True:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import (
+    OWN_INSTRUCTIONS,
     Budget,
     Count,
     DecisionRecordedData,
@@ -82,6 +83,7 @@ class Claim(LeaseTerms):
     shares_worker: bool = Field(
         default=False, description="With `if_ready`: refuse a run that must have a worker to itself."
     )
+    own_instructions: bool = Field(default=False, description=OWN_INSTRUCTIONS)
     takes_queued: bool = Field(default=True, description="Add the queued message whose turn has come.")
     expected_seq: Count | None = Field(default=None, description="Refuse unless the run ends at this seq.")
     start: CallStart | None = Field(default=None, description="A call to start at the new epoch.")

@@ -135,6 +135,7 @@ def _take(
     budget = None if state.budget else claim.budget
     more = present(budget=budget, assigned=claim.if_ready or None, after_crash=after_crash or None)
     more |= present(after_progress_below=is_cleared or None, all_tools=all_tools or None)
+    more |= present(own_instructions=claim.own_instructions or None)
     data = RunResumedData(
         epoch=state.epoch + 1, worker=claim.worker, deadline=deadline, tools=changed, **more
     )

@@ -3,56 +3,18 @@
 from contextlib import nullcontext
 from typing import Any
 
-from sqlalchemy import Connection
-
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change, Locked
-from firstcause.api.local.known_writes import Write, records_of
+from firstcause.api.local.known_writes import Write, record_at, records_of
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, read_event
 from firstcause.projections.proof.chain import Chain, Damaged
-from firstcause.projections.run.evolve import counts
 from firstcause.projections.run.state import RunState
 
 _EVENTS_AT_ONCE = 200
 _BYTES_AT_ONCE = 4 * 2**20
-_OWN_INSTRUCTIONS = ("x.langgraph.", "x.pydantic_ai.")
-
-
-def fork_point(connection: Connection, run: RunKey, state: RunState, step: int) -> int:
-    """The last seq before the step's last request, so that the model is sent what it was sent then."""
-    point, end = None, state.seq
-    for record in log.read_run(connection, run, content=False):
-        if record.type == "run.superseded":
-            end = record.seq - 1
-            break
-        if record.step is None or record.step < step or not counts(record):
-            continue
-        if record.type == "model.requested" and record.step == step:
-            point = record.seq - 1
-        elif record.type in ("model.requested", "model.responded") or record.tool_call_id:
-            return point or record.seq - 1
-    last = state.step_to_request if state.wants_model else state.step
-    if point is None and step > last:
-        raise Refused("invalid_request", f"before_step: run {run.run_id} has the steps 0 to {last}")
-    return point or end
-
-
-def check_takes_a_prompt(connection: Connection, run: RunKey) -> None:
-    """Most frameworks send the instructions that their agent has, whatever the log says."""
-    for record in log.read_run(connection, run, content=False):
-        has_own = record.type.startswith(_OWN_INSTRUCTIONS)
-        if record.type == "model.requested":
-            [request] = records_of(connection, run, record.seq - 1, record.seq)
-            context = read_event(request).data.get("context")
-            has_own = isinstance(context, dict) and context.keys() == {"agent"}  # the OpenAI Agents SDK
-        if has_own:
-            detail = f"system: the framework of run {run.run_id} sends its agent's own instructions"
-            raise Refused("invalid_request", f"{detail}: change them in your code, and fork without `system`")
-        if record.type == "model.requested":
-            return
 
 
 class ForkHistory:
@@ -124,7 +86,7 @@ class ForkHistory:
         waiting = {seq for seq, _ in state.queued}
         for envelope in log.read_run(self._connection, run, after=after, content=False):
             if envelope.type == "run.labelled" or envelope.seq in waiting:
-                [record] = records_of(self._connection, run, envelope.seq - 1, envelope.seq)
+                record = record_at(self._connection, run, envelope.seq)
                 ids = [record.id, record.facts.get("message_id", record.id)]
                 self.save()
                 if not self.change.look_up(ids):

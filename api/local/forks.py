@@ -10,8 +10,9 @@ from firstcause.api.local import known_children
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.families import family_of, next_fork, row_of, rows_below
-from firstcause.api.local.fork_history import ForkHistory, check_takes_a_prompt, fork_point
-from firstcause.api.local.known_writes import RunWrites, Write, records_of
+from firstcause.api.local.fork_history import ForkHistory
+from firstcause.api.local.fork_points import check_takes_a_prompt, fork_point
+from firstcause.api.local.known_writes import RunWrites, Write, record_at
 from firstcause.eventstore import clock
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import RunCancelled, RunCancelledData, ToolSpec
@@ -66,7 +67,7 @@ def _if_made_by(connection: Connection, row: Row[Any], run_id: str, request: For
     if row.forked_from != run_id or row.erased:
         return None
     seq = snapshots.read_state(connection, _key(row)).fork_seq
-    [forked] = records_of(connection, _key(row), seq - 1, seq)
+    forked = record_at(connection, _key(row), seq)
     return forked if forked.facts["request"] == _digest_of(request, row.salt) else None
 
 
@@ -210,7 +211,7 @@ def _signature(request: ForkRequest) -> dict[str, Any]:
 def _declarations(connection: Connection, run: RunKey, state: RunState) -> Iterator[ToolSpec]:
     """The newest, so that going back loosens no guard."""
     for seq in sorted(set(state.declared_at.values())):
-        [record] = records_of(connection, run, seq - 1, seq)
+        record = record_at(connection, run, seq)
         for tool in read_event(record).data.get("tools", ()):
             if state.declared_at.get(tool["name"]) == seq:
                 yield ToolSpec.model_validate(tool | state.tools[tool["name"]])

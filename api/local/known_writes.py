@@ -33,6 +33,11 @@ def records_of(connection: Connection, run: RunKey, after: int, until: int) -> I
         yield from log.read_run(connection, run, after=start, until=min(start + _RECORDS_AT_ONCE, until))
 
 
+def record_at(connection: Connection, run: RunKey, seq: int) -> Record:
+    [record] = log.read_run(connection, run, after=seq - 1, until=seq)
+    return record
+
+
 @dataclass
 class Write:
     facts: WriteKnown.Facts
@@ -82,8 +87,7 @@ class RunWrites:
             self._newest[record.type, key] = record.seq
 
     def _read(self, seq: int) -> Event:
-        [record] = records_of(self._connection, self._run, seq - 1, seq)
-        return read_event(record)
+        return read_event(record_at(self._connection, self._run, seq))
 
     def _newest_data(self, kind: str, call: Call) -> dict[str, Any]:
         seq = self._newest.get((kind, call.key))
@@ -92,7 +96,7 @@ class RunWrites:
     def known(self) -> Iterator[Write]:
         """Those of the runs before it, if it is a fork."""
         for seq in self._known_seqs.values():
-            [record] = records_of(self._connection, self._run, seq - 1, seq)
+            record = record_at(self._connection, self._run, seq)
             facts: Any = record.facts
             yield Write(facts, read_event(record).data, record.happened_at)
 

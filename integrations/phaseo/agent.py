@@ -57,6 +57,7 @@ class RecordedAgent(Agent):
     ) -> None:
         super().__init__(plain.definition)
         self._adapter = Adapter(store, approver, **options)
+        self._adapter.sends_own_instructions = False
 
     def run(
         self, *, input: Any, run_id: str | None = None, message_id: str | None = None, **options: Any

@@ -60,7 +60,7 @@ class Decider(ToolEventDecider):
             {"deadline": _micros(data.deadline), "parent": data.parent.model_dump() if data.parent else None}
         )
         record.note({"format": data.mode == "guarded" and _FORMAT, "budget": limits_of(data.budget)})
-        record.note({"not_for_workers": not data.for_workers})
+        record.note({"not_for_workers": not data.for_workers, "own_instructions": data.own_instructions})
         if data.mode == "guarded" and data.tools:
             record.facts["wording"] = self.wording_of(data.tools)
 
@@ -76,7 +76,9 @@ class Decider(ToolEventDecider):
         )
         record.note({"deadline": self._next_deadline(data.deadline, record), "after_crash": data.after_crash})
         record.note({"budget": limits_of(data.budget), "assigned": data.assigned})
-        record.note({"after_progress_below": data.after_progress_below})
+        record.note(
+            {"after_progress_below": data.after_progress_below, "own_instructions": data.own_instructions}
+        )
         if data.all_tools:
             record.facts["wording"] = self.wording_of(data.tools)
 

@@ -24,6 +24,8 @@ class Adapter:
 
     can_be_replayed = False
     """Set by an integration that takes `AsyncModelCall.recorded`, and runs no tool but through `guard`."""
+    sends_own_instructions = True
+    """Cleared by an integration that sends the log's system prompt. Only then can a fork be given another."""
 
     def __init__(
         self, store: AnyStore, approver: AnyStore | None = None, **options: Unpack[StartOptions]

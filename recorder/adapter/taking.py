@@ -90,6 +90,7 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     said = {"message": invocation.message, "message_id": invocation.message_id} if delivers else {}
     opener = Opener(adapter.store, run_id, options | said)
     opener.takes_queued = False  # a framework must be given its message
+    opener.own_instructions = adapter.sends_own_instructions
     opener.with_message = _before_the_message(invocation, log)
     try:
         run = Run(opener.start_or_resume((), take_over=False, delivers=True))

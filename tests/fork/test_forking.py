@@ -8,6 +8,7 @@ import pytest
 
 import firstcause
 from firstcause import Budget, Failed, Refused, Worker
+from firstcause.adapter import Adapter, Invocation, take_run
 from firstcause.api.local import forks
 from tests.support.agents import Model, ServiceError
 from tests.support.forking import Till, asks, refund
@@ -50,6 +51,19 @@ def test_a_new_system_prompt_takes_the_place_of_the_old_also_in_a_fork_of_the_fo
     ):
         assert messages[0] == {"role": "system", "content": "Be brief."}
         assert "Be kind." not in str(messages)
+
+
+@pytest.mark.parametrize("begun_by", ["the integration", "send"])
+def test_an_integration_of_any_name_refuses_a_prompt_unless_it_sends_the_logs(store, begun_by):
+    for run_id, has_own in (("own", True), ("logs", False)):
+        adapter = Adapter(store)
+        if not has_own:
+            adapter.sends_own_instructions = False
+        if begun_by == "send":
+            store.send(run_id, "Hello.", agent="tiny", message_id="m1")
+        take_run(adapter, run_id, Invocation(agent="tiny", message="Hello.", message_id="m1")).let_go()
+    assert "own instructions" in refusal(store.fork, "own", system="Be brief.").detail
+    assert store.fork("logs", system="Be brief.").forked_from == "logs"
 
 
 def test_the_source_is_closed_for_good_and_each_refusal_names_the_fork(store):
