@@ -108,7 +108,7 @@ class _Driver:
             return Ended(error=self.cancellation, began=False)
         match step:
             case Invoke():
-                task = asyncio.create_task(_caught(_invoke, step), context=step.context)
+                task = asyncio.create_task(_invoked(step), context=step.context)
                 return await self._watch(task, step.until, patient=step.writes)
             case Consume():
                 return await self._watch(asyncio.create_task(_caught(_consume, step)), step.until)
@@ -176,11 +176,18 @@ async def _caught(function: Callable[[Any], Awaitable[Any]], argument: Any) -> E
         return Ended(error=error)
 
 
-async def _invoke(step: Invoke) -> Any:
+async def _invoked(step: Invoke) -> Ended:
+    try:
+        return await _invoke(step)
+    except BaseException as error:
+        return Ended(error=error)
+
+
+async def _invoke(step: Invoke) -> Ended:
     if step.unless and step.unless():
         raise PutOff
     if inspect.iscoroutinefunction(step.function):
-        return await step.function()
+        return Ended(await step.function(), was_awaited=True)
     thread = on_a_thread(step.function)
     waiting = _Driver()
     # A thread cannot be stopped, so a write on one is in flight until it returns.
@@ -188,7 +195,7 @@ async def _invoke(step: Invoke) -> Any:
         if await waiting.is_cancelled_during(thread) and not step.writes:
             raise asyncio.CancelledError
     value = thread.result().result()
-    return await value if inspect.isawaitable(value) else value
+    return Ended(await value, was_awaited=True) if inspect.isawaitable(value) else Ended(value)
 
 
 async def _consume(step: Consume) -> None:
@@ -198,7 +205,7 @@ async def _consume(step: Consume) -> None:
             stream = await stack.enter_async_context(stream)
         elif hasattr(stream, "aclose"):
             stack.push_async_callback(stream.aclose)
-        if hasattr(stream, "__aiter__"):
+        if hasattr(stream, "__aiter__") and (step.was_awaited or not hasattr(step.stream, "__iter__")):
             step.opened(stream)
         else:
             pump = Pump(step)

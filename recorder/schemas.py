@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.classification import signal_of
+from firstcause.recorder.threads import uncounted
 
 _MOST_PROBLEMS = 20
 
@@ -44,7 +45,7 @@ class Schema:
 
     def check(self, value: Any) -> Any:
         try:
-            return self._check(value)
+            return uncounted(self._check, value)
         except ValidationError as error:
             signal = signal_of(error)
         raise Mismatch(signal.message or "not valid", signal.fields)

@@ -62,6 +62,8 @@ class Consume:
     opened: Callable[[Any], None]
     each: Callable[[Any], Any]
     until: Until
+    was_awaited: bool = False
+    """Some streams, as LiteLLM's, offer both ways of reading and honour only that of their call."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class Ended:
     interruption: BaseException | None = None
     """What interrupted the wait for a write, held back so that its outcome is recorded first."""
     still_running: "Future[Ended] | None" = None
+    was_awaited: bool = False
 
     def result(self) -> Any:
         if self.error is not None:

@@ -50,6 +50,24 @@ def _serve(inbox: Inbox) -> None:
         _idle.append(inbox)
 
 
+class _Serving(threading.local):
+    pool: "Pool | None" = None
+
+
+_serving = _Serving()
+
+
+def uncounted(function: Callable[[Any], Result], argument: Any) -> Result:
+    """Calls the user's code, which may block for any time. Meanwhile this thread takes up no pool's room."""
+    if (pool := _serving.pool) is None:
+        return function(argument)
+    try:
+        pool.resize(+1)
+        return function(argument)
+    finally:
+        pool.resize(-1)
+
+
 class Pool(Executor):
     """At most `size` of these threads at a time.
 
@@ -66,17 +84,28 @@ class Pool(Executor):
     ) -> Future[Result]:
         future: Future[Result] = Future()
         with self._lock:
-            if self._room:
-                start(self._work_off_the_line, lambda _: None)
-                self._room -= 1
+            self._add_a_thread()
             self._line.append(partial(_fulfil, future, partial(function, *args, **keywords)))
         return future
 
+    def resize(self, by: int) -> None:
+        with self._lock:
+            self._room += by
+            if by > 0 and self._line:
+                self._add_a_thread()
+
+    def _add_a_thread(self) -> None:
+        if self._room > 0:
+            start(self._work_off_the_line, lambda _: None)
+            self._room -= 1
+
     def _work_off_the_line(self) -> None:
+        _serving.pool = self
         while True:
             with self._lock:
-                if not self._line:
+                if self._room < 0 or not self._line:
                     self._room += 1
+                    _serving.pool = None
                     return
                 work = self._line.popleft()
             work()

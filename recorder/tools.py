@@ -26,6 +26,7 @@ from firstcause.projections.run.digests import key_arguments
 from firstcause.recorder.committer import before_blocking
 from firstcause.recorder.defaults import without_defaults
 from firstcause.recorder.schemas import Mismatch, Schema, arguments_in, parameters_of, schema_of_signature
+from firstcause.recorder.threads import uncounted
 
 _OPERATION_ID = "operation_id"
 
@@ -145,7 +146,7 @@ class Tool:
             return bool(self._asks)
         before_blocking()
         # A copy, since what the rule does to its arguments must reach neither the log nor the tool.
-        return bool(self._asks(codec.json_safe(arguments_in(arguments))))
+        return bool(uncounted(self._asks, codec.json_safe(arguments_in(arguments))))
 
     def keywords(self, arguments: Any) -> dict[str, Any]:
         """The arguments as the function takes them. Raises `Mismatch`."""

@@ -286,7 +286,7 @@ def _receive(
             text = gathered.add(chunk)
             return on_text(text) if text and on_text else None
 
-        ended = yield Consume(response, gathered.opened, each, held.stopping)
+        ended = yield Consume(response, gathered.opened, each, held.stopping, ended.was_awaited)
         return gathered.reply(), replace(ended, value=gathered.is_complete)
     except ProviderError as error:
         return gathered.reply(), Ended(error=error)

@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, field_validator
 
 import firstcause
 from firstcause import Tool
-from firstcause.recorder import awaiting
+from firstcause.recorder import awaiting, keeper
 from firstcause.recorder.committer import Committer, before_blocking
 from firstcause.recorder.keeper import POLL_S
 from firstcause.recorder.steps import Offer
@@ -119,6 +120,27 @@ def test_users_code_that_blocks_in_one_run_holds_up_no_other(quick, blocker):
 
     assert set(together(quick, tools_of, steps=1, before_a_reply=note).values()) == {"done"}
     assert sorted(finished) == sorted(RUNS) and finished[-1] == RUNS[0]
+
+
+@pytest.mark.parametrize("blocker", ["validator", "approval rule"])
+def test_more_of_it_can_block_at_once_than_the_store_has_threads(tmp_path, monkeypatch, blocker):
+    monkeypatch.setattr(keeper, "_WORKING_THREADS", 3)
+    arrived, everyone_is_here = [], threading.Event()
+
+    def block(*_):
+        arrived.append(threading.get_ident())
+        if len(set(arrived)) == len(RUNS):
+            everyone_is_here.set()
+        everyone_is_here.wait(5)
+
+    class Slow(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda cents: block() or cents)]
+
+    slow = {"schema": Slow} if blocker == "validator" else {"needs_approval": block}
+    with firstcause.open(tmp_path / "runs.db") as store:
+        ended = together(store, lambda _: [Tool(lambda cents: "paid", name="pay", **slow)], steps=1)
+    assert set(ended.values()) == {"done"}
+    assert len(set(arrived[: len(RUNS)])) == len(RUNS)
 
 
 def test_a_task_that_is_cancelled_while_its_result_is_being_stored_keeps_the_result(quick, monkeypatch):

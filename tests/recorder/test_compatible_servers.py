@@ -1,11 +1,12 @@
 """OpenAI's SDK against a server that answers as LiteLLM, OpenRouter, Mistral and others do."""
 
+import asyncio
 import json
 import re
 
 import pytest
 
-from firstcause import Tool
+from firstcause import AsyncStore, Tool
 from tests.support.agents import Bank, call
 from tests.support.clients import openai_client
 from tests.support.provider_rules import check
@@ -152,3 +153,37 @@ def test_a_credential_among_the_keywords_is_not_recorded(quick):
     with quick.start("r", message="Hi.") as run:
         run.loop(lambda **request: request["api_key"], max_tokens=5, **secrets)
     assert next(quick.events("r", type="model.requested", exact=True)).data["params"] == {"max_tokens": 5}
+
+
+class EitherWay:
+    """Like LiteLLM's stream, it has both protocols, and passes each on to the stream that it wraps."""
+
+    def __init__(self, wrapped):
+        self.wrapped = wrapped
+
+    def __iter__(self):
+        return iter(self.wrapped)
+
+    def __aiter__(self):
+        return aiter(self.wrapped)
+
+
+def completion(**_):
+    return EitherWay(["Hel", "lo."])
+
+
+async def acompletion(**_):
+    async def chunks():
+        for chunk in ("Hel", "lo."):
+            yield chunk
+
+    return EitherWay(chunks())
+
+
+@pytest.mark.parametrize("create", [completion, acompletion, lambda **_: acompletion()])
+def test_under_asyncio_a_stream_is_read_in_the_way_that_it_was_asked_for(quick, create):
+    async def answer():
+        async with AsyncStore(quick).start("r", message="Hello.") as run:
+            return await run.loop(create)
+
+    assert asyncio.run(answer()) == "Hello."
