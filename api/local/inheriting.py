@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from firstcause.api.local.budgets import runs_above
 from firstcause.api.local.head import Author, Head
+from firstcause.api.local.write_forms import fingerprints, forms_of
 from firstcause.eventstore import log, scattered
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import (
@@ -32,7 +33,6 @@ from firstcause.projections.run.inheritance import Inheritance, Verdict, Wish, r
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import EarlierWrite
 from firstcause.projections.snapshots import Connect
-from firstcause.recorder.defaults import without_defaults
 
 _NAMED = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
 # No shared lock: the same change may go on to lock the parent for writing, and two siblings would deadlock.
@@ -53,28 +53,6 @@ def fork_above(connection: Connection, tenant: str, parent: Parent) -> str | Non
 
 def use_in(record: Record) -> dict[str, Any]:
     return {name: record.facts[name] for name in ("uses", "overrides") if name in record.facts}
-
-
-def forms_of(state: RunState, tool: str, arguments: Any, event_at: Callable[[int], Event]) -> list[Any]:
-    """The other forms of a call's arguments by which it is the same write: its key, and without defaults."""
-    key, seq = state.spec(tool).get("key"), state.declared_at.get(tool)
-    forms = [digests.key_arguments(arguments, key)]
-    declared = event_at(seq).data.get("tools", ()) if seq else ()
-    schema = next((each.get("schema") for each in reversed(declared) if each["name"] == tool), None)
-    if isinstance(forms[0], dict):
-        forms.append(without_defaults(forms[0], schema or {}))
-    return forms
-
-
-def as_compared(state: RunState, tool: str, compared_as: dict[str, Any] | None) -> list[Any]:
-    """What a start says of its own. A recorder gives a call's place there if no other call can equal it."""
-    if compared_as is None or compared_as.keys() == {"step", "tool_call_id"}:
-        return []
-    return [digests.key_arguments(compared_as, state.spec(tool).get("key"))]
-
-
-def fingerprints(key: bytes, tool: str | None, forms: Sequence[Any]) -> list[str]:
-    return sorted({digests.call_fingerprint(key, tool, form) for form in forms})
 
 
 class _Judged(NamedTuple):
@@ -160,17 +138,8 @@ class Heir:
         call = self.head.state.find(call_id, step)
         if call is None or call.tool is None or call.effect == "read":
             return []
-        return fingerprints(
-            self._inheritance()[2], call.tool, self._forms(call.tool, self._arguments_of(call))
-        )
-
-    def _forms(self, tool: str, arguments: Any, compared_as: dict[str, Any] | None = None) -> list[Any]:
-        state = self.head.state
-        return [
-            arguments,
-            *forms_of(state, tool, arguments, self.event_at),
-            *as_compared(state, tool, compared_as),
-        ]
+        forms = forms_of(self.head.state, call.tool, self._arguments_of(call), None, self.event_at)
+        return fingerprints(self._inheritance()[2], call.tool, forms)
 
     def _answer(
         self, judged: _Judged, call: Call | None, call_id: str, step: int | None, naming: dict[str, Any]
@@ -232,7 +201,7 @@ class Heir:
         effect = call.effect if call and call.tool == tool else state.effect_of(tool)
         if effect == "read" or state.phase != "running" or (call and not _can_be_answered(state, call)):
             return None
-        forms = self._forms(tool, arguments, compared_as)
+        forms = forms_of(state, tool, arguments, compared_as, self.event_at)
         known, fork, key = self._inheritance()
         claims = (state.calls.last_claim(each) for each in fingerprints(self.head.salt, tool, forms))
         was_made = any(each and each.attempts and each.claimed_seq > state.fork_seq for each in claims)

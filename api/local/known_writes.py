@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection
 
 from firstcause.api.local.change import Change
-from firstcause.api.local.inheriting import as_compared, fingerprints, forms_of
+from firstcause.api.local.write_forms import fingerprints, forms_of
 from firstcause.eventstore import codec, log
 from firstcause.eventstore.clock import to_time
 from firstcause.eventstore.log import RunKey
@@ -133,8 +133,8 @@ class RunWrites:
 
     def _content_of(self, call: Call) -> dict[str, Any]:
         tool, arguments = call.tool or "", arguments_in(self._event_at(call.named_seq), call.id)
-        forms = forms_of(self.state, tool, arguments, self._event_at)
-        forms += as_compared(self.state, tool, self._newest_data("tool.started", call).get("compared_as"))
+        compared_as = self._newest_data("tool.started", call).get("compared_as")
+        forms = forms_of(self.state, tool, arguments, compared_as, self._event_at)
         others = {codec.canonical(form): form for form in forms if form != arguments}
         data = {"arguments": arguments, "compared_as": list(others.values())}
         if call.settled not in ("succeeded", "supplied") or call.answer_seq is None:
