@@ -93,7 +93,15 @@ def _replay(
     effects = {
         name: script.state.effect_of(name) for name in script.state.tools if not policy.effect_of(name)
     }
-    entries: dict[str, Any] = dict(policy) | {"tools": policy.tools | effects}
+    writes = {
+        name: guards["writes"]
+        for name, guards in script.state.tools.items()
+        if "writes" in guards and "writes" not in policy.undoing_of(name)
+    }
+    entries: dict[str, Any] = dict(policy) | {
+        "tools": policy.tools | effects,
+        "writes": policy.writes | writes,
+    }
     with ScratchStore.empty(RecordedPolicy(**entries)) as scratch:
         player = (LivePlayer if options.get("live") else RecordedPlayer)(script, scratch, agent, wait_for)
         scratch.stand_in = player

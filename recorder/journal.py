@@ -22,6 +22,7 @@ from firstcause.recorder.outcomes import Unrecorded
 from firstcause.recorder.replica import Replica
 from firstcause.recorder.steps import Offer, Plan, Result
 from firstcause.recorder.store import AppendRequest, RunStore, SharingStore
+from firstcause.recorder.threads import uncounted
 
 logger = logging.getLogger("firstcause.recorder")
 
@@ -326,7 +327,7 @@ class Journal:
         logger.info("run %r: %d %s", self.run_id, event.seq, event.type, extra=ids)
         if self.hook:
             try:
-                self.hook(event.model_copy(update={"data": mask(codec.json_safe(event.data))}))
+                uncounted(self.hook, event.model_copy(update={"data": mask(codec.json_safe(event.data))}))
             except Exception as error:
                 logger.warning("run %r: on_event raised %s", self.run_id, type(error).__name__, extra=ids)
 

@@ -6,7 +6,7 @@ import pytest
 
 import firstcause
 from firstcause import Failed, Paused, Policy, Refused, Reply, Tool
-from tests.support.agents import ServiceError
+from tests.support.agents import Model, ServiceError
 from tests.support.forking import Till, asks, refund
 
 
@@ -339,3 +339,13 @@ def test_a_late_result_leaves_no_digest_of_its_arguments_in_an_erased_fork(till,
     report()
     [known] = store.events("f", type="write.known")
     assert (known.data, known.facts["fps"]) == ({}, [])
+
+
+def test_a_replay_of_an_export_knows_what_the_policy_said_of_a_tools_writes(tmp_path):
+    tools = [Tool(lambda plan: "moved", name="move_to", effect="idempotent_write")]
+    model = Model(*(asks("move_to", plan=plan) for plan in ("basic", "pro", "basic")))
+    with firstcause.open(tmp_path / "runs.db", policy=Policy(writes={"move_*": "overwrite"})) as store:
+        with store.start("r", tools=tools, message="Go back.") as run:
+            run.loop(model)
+        (tmp_path / "r.jsonl").write_text("".join(store.export("r")))
+    assert firstcause.replay(tmp_path / "r.jsonl", "r", lambda run: run.loop(model), tools=tools).matches

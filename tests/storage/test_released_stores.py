@@ -106,6 +106,19 @@ def test_its_file_or_dump_opens_whole_and_the_index_of_causes_catches_up(paused,
 
 
 @pytest.mark.undistributed
+def test_its_runs_fork_with_a_new_prompt_only_where_that_would_be_sent(paused_db):
+    takes_one = set()
+    with firstcause.open(paused_db) as store:
+        for way in drive.WAYS:
+            try:
+                store.fork(f"refund_{way}-{next(iter(drive.PAUSES))}", 0, system="Be brief.")
+                takes_one.add(way)
+            except firstcause.Refused as refusal:
+                assert "own instructions" in refusal.detail
+    assert takes_one == {"plain", "phaseo"}
+
+
+@pytest.mark.undistributed
 @pytest.mark.parametrize("way", drive.WAYS)
 def test_its_own_examples_finish_their_paused_runs_and_pay_once(release, paused, paused_db, way, tmp_path):
     def payments(how):
