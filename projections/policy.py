@@ -110,6 +110,8 @@ class Policy(Frozen):
     attempts: `max_attempts` by category.
     tool_attempts: `max_attempts` by tool, which comes before the category's.
     tools: The effects of tools, by name or pattern. Imports use them too.
+    writes: Each tool's `writes`, by name or pattern, if the tool does not declare it.
+    undone_by: Each tool's `undone_by`, in the same way.
     rules: Your own classifications. The first that matches decides.
     prices: Your own prices of models.
     mcp: The settings of each MCP proxy, by its name.
