@@ -23,6 +23,7 @@ PARTS = (
     "long_run",
     "disk",
     "growth",
+    "features",
     "large",
     "usage",
     "search",
@@ -70,6 +71,8 @@ def main() -> None:
         with Places() as places:
             measure = importlib.import_module(f"benchmarks.parts.{part}").measure
             figures = measure(Setting(places, databases, given.scale, given.peer))
+        if figures.details:
+            print(page.table(figures.details), end="\n\n")
         print(page.table(figures.table), report.targets(figures.targets), sep="\n\n", flush=True)
         print(f"Took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
         if in_full:

@@ -53,6 +53,8 @@ class Table(BaseModel):
 
 class Figures(BaseModel):
     table: Table
+    details: Table | None = None
+    """Printed and kept, but too long for the page."""
     targets: list[Target] = []
     machine: str = ""
 

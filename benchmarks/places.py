@@ -1,5 +1,6 @@
 """Where stores are kept while they are measured, and how much room they take."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,6 +31,19 @@ class Places(ExitStack):
         else:
             self._server = self._server or self.enter_context(Postgres(durable=True))
             with scratch_database(self._server.url) as url:
+                yield url
+
+    @contextmanager
+    def copy(self, target: str) -> Iterator[str]:
+        """Of a closed store that `empty` gave."""
+        if database_of(target) == SQLITE:
+            with self.empty(SQLITE) as file:
+                shutil.copytree(Path(target).parent, Path(file).parent, dirs_exist_ok=True)
+                yield file
+        else:
+            with scratch_database(self._server.url, template=Path(target).name) as url:
+                with psycopg.connect(url, autocommit=True) as connection:
+                    connection.execute("ANALYZE")  # as autovacuum would in time
                 yield url
 
 

@@ -45,7 +45,7 @@ def publish(new: Parts, order: Sequence[str]) -> None:
 
     known = last_figures() | new
     parts = {name: known[name] for name in order if name in known}
-    LAST.write_bytes(_PARTS.dump_json(parts, indent=1) + b"\n")
+    LAST.write_bytes(_PARTS.dump_json(parts, indent=1, exclude_none=True) + b"\n")
     PAGE.write_text(current_page(), encoding="utf-8")
     if parts.keys() >= page.CHARTED:
         draw(parts["writers"].table, parts["long_run"].table, CHART)

@@ -3,8 +3,9 @@ from contextlib import closing
 from benchmarks import page, report, work
 from benchmarks.__main__ import PARTS
 from benchmarks.contenders.ours import Firstcause
-from benchmarks.figures import Figures, Table, Target
-from benchmarks.places import SQLITE
+from benchmarks.figures import Figures, Setting, Table, Target
+from benchmarks.parts import features
+from benchmarks.places import SQLITE, Places
 from docs import markers
 
 
@@ -49,3 +50,14 @@ def test_the_measured_work_is_a_guarded_run_that_gives_back_every_result(tmp_pat
         state, messages = ours.store.state("run"), ours.store.transcript("run")["messages"]
     assert (state.mode, state.seq) == ("guarded", 3 + 4 * len(steps))
     assert [message["content"] for message in messages[2::2]] == [step.result for step in steps]
+
+
+def test_each_feature_is_timed_through_each_interface_that_offers_it():
+    with Places() as places:
+        figures = features.measure(Setting(places, [SQLITE], scale=0.01, only=[]))
+    timed = {name.removeprefix("fork: ") for name in figures.details.rows if name.startswith("fork: ")}
+    assert timed == {"library", "async", "HTTP", "command line", "console"}
+    assert {tuple(row) for row in figures.details.rows.values()} == {("SQLite, small", "SQLite, large")}
+    assert {tuple(row) for row in figures.table.rows.values()} == {
+        (SQLITE, "Growth", "Slowest other interface")
+    }

@@ -66,14 +66,14 @@ def unprivileged() -> dict[str, Any]:
 
 
 @contextmanager
-def scratch_database(server_url: str) -> Iterator[str]:
+def scratch_database(server_url: str, template: str = "template0") -> Iterator[str]:
     """The URL of a new database on that server, dropped afterwards. The URL's own database is untouched."""
     name = f"firstcause_test_{uuid.uuid4().hex}"
     url = urlsplit(server_url)
     # libpq lets a dbname parameter override the path.
     query = urlencode([pair for pair in parse_qsl(url.query) if pair[0] != "dbname"], quote_via=quote)
     with psycopg.connect(server_url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE template0")
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     try:
         yield f"postgresql://{url.netloc}/{name}" + (f"?{query}" if query else "")
     finally:
