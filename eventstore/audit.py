@@ -1,5 +1,6 @@
 """Answers audit queries, each from one index and in that index's order, so a page costs the same anywhere."""
 
+import functools
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,10 @@ _LAST_KEY = 2**63 - 1
 _MOST_BLOCKS = 256
 _REQUESTS_AT_ONCE = 200
 _QUICKER_TO_SCAN = 4 * BLOCK
+_SHAPES_KEPT = 256
+_OF_TENANT = events.c.tenant == bindparam("tenant")
+_OF_RUN = events.c.run_id == bindparam("run_id")
+_KEYS = select(events.c.event_key)
 _KEYED = log.RECORDS.add_columns(events.c.event_key)
 _RUN = select(runs.c.run_no, runs.c.seq).where(
     runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant")
@@ -84,24 +89,44 @@ def _place_of(connection: Connection, tenant: str, query: EventQuery, cursor: st
     raise bad_cursor()
 
 
-def _matching(source: Select[Any], tenant: str, query: EventQuery, index: str | None) -> Select[Any]:
+class _Shape(NamedTuple):
+    """Which conditions a query has. Building a statement takes longer than running it, so each is kept."""
+
+    filters: tuple[str, ...]
+    in_run: bool
+    since: bool
+    until: bool
+    recorded: bool
+
+    @classmethod
+    def of(cls, query: EventQuery) -> "_Shape":
+        filters = tuple(name for name in _FILTERS if getattr(query, name) is not None)
+        return cls(filters, query.run_id is not None, bool(query.since), bool(query.until), query.recorded)
+
+
+def _parameters(tenant: str, query: EventQuery) -> dict[str, Any]:
+    """For the statements of the query's shape."""
+    times = {name: to_micros(time) for name in ("since", "until") if (time := getattr(query, name))}
+    return {"tenant": tenant, **{name: getattr(query, name) for name in ("run_id", *_FILTERS)}, **times}
+
+
+def _matching(source: Select[Any], shape: _Shape, index: str | None) -> Select[Any]:
     def column(name: str) -> ColumnElement[Any]:
         return events.c[name] if name == index else unindexed(events.c[name])
 
-    conditions = [column(name) == value for name in _FILTERS if (value := getattr(query, name)) is not None]
-    conditions += _within(unindexed(events.c.recorded_at if query.recorded else HAPPENED_AT), query)
-    if query.run_id is None:
-        conditions.append(IS_ORIGINAL)
+    conditions = [column(name) == bindparam(name) for name in shape.filters]
+    conditions += _within(unindexed(events.c.recorded_at if shape.recorded else HAPPENED_AT), shape)
+    conditions.append(_OF_RUN if shape.in_run else IS_ORIGINAL)
     if index:
-        conditions.append(events.c.tenant == tenant)
+        conditions.append(_OF_TENANT)
     return source.where(*conditions)
 
 
-def _within(time: ColumnElement[int], query: EventQuery) -> Iterator[ColumnElement[bool]]:
-    if query.since:
-        yield time >= to_micros(query.since)
-    if query.until:
-        yield time < to_micros(query.until)
+def _within(time: ColumnElement[int], shape: _Shape) -> Iterator[ColumnElement[bool]]:
+    if shape.since:
+        yield time >= bindparam("since")
+    if shape.until:
+        yield time < bindparam("until")
 
 
 def _best_index(query: EventQuery) -> str | None:
@@ -125,9 +150,8 @@ def _in_run(
         index = None
     keys = range(start + 1, event_key(run.run_no + 1, 0))
     if query.last and after is None:
-        source, wanted = select(events.c.event_key), query.last + 1
-        newest = _by_key(connection, source, tenant, query, index, keys, wanted, backwards=True)
-        also = _requested(connection, source, tenant, query, keys, requests)
+        newest = _by_key(connection, _KEYS, tenant, query, index, keys, query.last + 1, backwards=True)
+        also = _requested(connection, _KEYS, tenant, query, keys, requests)
         found = sorted((row.event_key for row in itertools.chain(newest, also)), reverse=True)
         if len(found) > query.last:
             keys = range(found[query.last] + 1, keys.stop)
@@ -137,18 +161,18 @@ def _in_run(
 def _by_time(
     connection: Connection, tenant: str, query: EventQuery, place: tuple[int, int] | None, limit: int
 ) -> list[Record]:
-    untimed = query.model_copy(update={"since": None, "until": None})
-    matching = _matching(log.RECORDS, tenant, untimed, None).where(events.c.tenant == tenant)
+    shape = _Shape.of(query)
+    matching = _matching(log.RECORDS, shape._replace(since=False, until=False), None).where(_OF_TENANT)
 
     def walk(time: ColumnElement[int], *conditions: ColumnElement[bool]) -> list[Row[Any]]:
         order = (time.label("time"), events.c.event_key)
         found = matching.add_columns(*order).where(*conditions)
-        found = found.where(*_within(time, query.model_copy(update={"since": None}) if place else query))
+        found = found.where(*_within(time, shape._replace(since=False) if place else shape))
         if place:
             # SQLite seeks in the index of an expression only by a plain comparison.
             key, since = map(literal, place)
             found = found.where(time >= since, tuple_(time, events.c.event_key) > tuple_(since, key))
-        return list(connection.execute(found.order_by(*order).limit(limit)))
+        return list(connection.execute(found.order_by(*order).limit(limit), _parameters(tenant, query)))
 
     if query.recorded:
         # Only an event with a time of its own is in both indexes, so that the others pay for one.
@@ -173,32 +197,23 @@ def _by_key(
 ) -> Iterator[Row[Any]]:
     """The first `limit` matches among these keys, in order."""
 
-    def in_order(column: ColumnElement[Any]) -> ColumnElement[Any]:
-        return column.desc() if backwards else column
+    def rows_of(statement: Select[Any], **more: int) -> Sequence[Row[Any]]:
+        among = {"first": keys.start, "last": keys.stop - 1, "limit": limit}
+        return connection.execute(statement, _parameters(tenant, query) | among | more).all()
 
-    key = events.c.event_key
-    of_run = [] if query.run_id is None else [events.c.run_id == query.run_id]
     if index is None or index not in firsts.COLUMNS:
-        found = _matching(source, tenant, query, index).where(*of_run, key.between(keys.start, keys.stop - 1))
-        yield from connection.execute(found.order_by(in_order(key)).limit(limit)).all()
+        yield from rows_of(_among_keys(source, _Shape.of(query), index, backwards))
         return
-    entries = (*of_run, events.c.tenant == tenant, firsts.first_with(index, getattr(query, index)))
-    matching = _matching(source, tenant, query, None).where(*of_run)
+    nearest_entries, in_blocks = _through_blocks(source, _Shape.of(query), index, backwards)
     # Enough blocks if the value is that of every fourth event. More each time that they were not.
     count = min(4 * limit // BLOCK + 2, _MOST_BLOCKS)
     while keys and limit:
-        ahead = key.between(keys.start - keys.start % BLOCK, keys.stop - 1)
-        nearest = connection.scalars(
-            select(key).where(*entries, ahead).order_by(in_order(key)).limit(count)
-        ).all()
+        entries = rows_of(nearest_entries, first=keys.start - keys.start % BLOCK, limit=count)
+        nearest = [entry.event_key for entry in entries]
         if not nearest:
             return
         first, last = min(nearest), max(nearest)
-        starts = select(events.c.run_id, (key - key % BLOCK).label("start")).distinct()
-        blocks = starts.where(*entries, key.between(first, last)).subquery()
-        inside = (events.c.run_id == blocks.c.run_id, key.between(blocks.c.start, blocks.c.start + BLOCK - 1))
-        found = matching.where(*inside, unindexed(key).between(keys.start, keys.stop - 1))
-        rows = connection.execute(found.order_by(in_order(unindexed(key))).limit(limit)).all()
+        rows = rows_of(in_blocks, first_entry=first, last_entry=last)
         yield from rows
         if len(nearest) < count:
             return
@@ -208,6 +223,32 @@ def _by_key(
             else range(last - last % BLOCK + BLOCK, keys.stop)
         )
         limit, count = limit - len(rows), min(4 * count, _MOST_BLOCKS)
+
+
+def _first_by(found: Select[Any], key: ColumnElement[int], backwards: bool) -> Select[Any]:
+    found = found.where(key.between(bindparam("first"), bindparam("last")))
+    return found.order_by(key.desc() if backwards else key).limit(bindparam("limit"))
+
+
+@functools.lru_cache(_SHAPES_KEPT)
+def _among_keys(source: Select[Any], shape: _Shape, index: str | None, backwards: bool) -> Select[Any]:
+    return _first_by(_matching(source, shape, index), events.c.event_key, backwards)
+
+
+@functools.lru_cache(_SHAPES_KEPT)
+def _through_blocks(
+    source: Select[Any], shape: _Shape, index: str, backwards: bool
+) -> tuple[Select[Any], Select[Any]]:
+    """The index's nearest entries, and the matches in the blocks from `first_entry` to `last_entry`."""
+    key = events.c.event_key
+    entries = [*([_OF_RUN] if shape.in_run else []), _OF_TENANT, firsts.first_with(index, bindparam(index))]
+    starts = select(events.c.run_id, (key - key % BLOCK).label("start")).distinct()
+    blocks = starts.where(*entries, key.between(bindparam("first_entry"), bindparam("last_entry"))).subquery()
+    inside = (events.c.run_id == blocks.c.run_id, key.between(blocks.c.start, blocks.c.start + BLOCK - 1))
+    return (
+        _first_by(_KEYS.where(*entries), key, backwards),
+        _first_by(_matching(source, shape, None).where(*inside), unindexed(key), backwards),
+    )
 
 
 def _run_by_run(connection: Connection, tenant: str, after: int, limit: int) -> list[Record]:
@@ -236,9 +277,10 @@ def _requested(
     within = [request for request in requests if request.event_key in keys]
     for start in range(0, len(within), _REQUESTS_AT_ONCE):
         some_keys, run_ids = zip(*within[start : start + _REQUESTS_AT_ONCE], strict=True)
-        found = _matching(source, tenant, query.model_copy(update={"tool_call_id": None, "tool": None}), None)
+        rest = query.model_copy(update={"tool_call_id": None, "tool": None})
+        found = _matching(source, _Shape.of(rest), None)
         found = found.where(events.c.run_id.in_(run_ids), events.c.event_key.in_(some_keys))
-        yield from connection.execute(found.order_by(events.c.event_key)).all()
+        yield from connection.execute(found.order_by(events.c.event_key), _parameters(tenant, rest)).all()
 
 
 def _fetch(
