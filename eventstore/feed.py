@@ -198,11 +198,10 @@ _RANGES = (
     .order_by(feed.c.position)
     .limit(RUNS_AT_ONCE)
 )
-_RUNS_RANGE_AT = (
-    select(*feed.c["position", "first_seq", "last_seq"])
-    .where(feed.c.run_no == bindparam("run_no"), feed.c.position <= bindparam("last"))
-    .order_by(_NEWEST)
-    .limit(1)
+_RANGES_OF_RUNS = (
+    select(*feed.c["position", "run_no", "first_seq", "last_seq"])
+    .where(feed.c.run_no.in_(bindparam("run_nos", expanding=True)), feed.c.position <= bindparam("last"))
+    .order_by(feed.c.run_no, feed.c.position)
 )
 
 
@@ -237,10 +236,11 @@ def all_after(connection: Connection, tenant: str, position: int) -> list[Stretc
     return _joined(found)
 
 
-def seq_at(connection: Connection, run: RunKey, position: int) -> int:
-    """How many of the run's events stand at this position or before it."""
-    row = connection.execute(_RUNS_RANGE_AT, {"run_no": run.run_no, "last": position}).first()
-    return _last_seq_until(row, position) if row else 0
+def up_to(connection: Connection, of_runs: Sequence[RunKey], position: int) -> list[Stretch]:
+    """Each run's events that stand at this position or before it. A stretch of none ends at 0."""
+    rows = connection.execute(_RANGES_OF_RUNS, {"run_nos": [run.run_no for run in of_runs], "last": position})
+    last_seqs = {row.run_no: _last_seq_until(row, position) for row in rows}
+    return [Stretch(run, 1, last_seqs.get(run.run_no, 0)) for run in of_runs]
 
 
 def runs_of(stretches: Sequence[Stretch]) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, exists, func, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.verification import runs_after
+from firstcause.api.local.verification import RUNS_AT_ONCE, runs_after
 from firstcause.api.store import OnProgress
 from firstcause.eventstore.block_index import first_with
 from firstcause.eventstore.log import RunKey
@@ -16,8 +16,6 @@ from firstcause.projections.proof.chain import Damaged, Findings
 from firstcause.projections.proof.views import Rebuilt
 from firstcause.projections.refold import Inspection
 
-_AT_ONCE = 1000
-
 
 def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
     findings = Findings()
@@ -26,14 +24,25 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
         total, newest = connection.execute(extent).one()
     mended = 0
     wrong_indexes: set[str] = set()
-    for run, has_row in _runs_to_rebuild(store, newest):
-        try:
-            mended += _rebuild_run(store, run, wrong_indexes, has_row=has_row)
-            findings.runs += 1
-        except Damaged as damage:
-            findings.add(damage.problem)
-        if on_progress:
-            on_progress(findings.runs, max(total, findings.runs))
+    for some, has_rows in _runs_to_rebuild(store, newest):
+        rebuilt: list[RunKey] = []
+        wrong: set[str | None] = set()
+        for run in some:
+            try:
+                if _rebuild_run(store, run, has_row=has_rows):
+                    wrong.add(run.run_id)
+                rebuilt.append(run)
+                findings.runs += 1
+            except Damaged as damage:
+                findings.add(damage.problem)
+            if on_progress:
+                on_progress(findings.runs, max(total, findings.runs))
+        # Outside the runs' locks, so that no writer waits for it.
+        with store.database.snapshot() as connection:
+            for index_name, problem in upkeep.check_runs(connection, store.tenant, rebuilt):
+                wrong_indexes.add(index_name)
+                wrong.add(problem.run_id)
+        mended += len(wrong)
     return Rebuilt(
         runs=findings.runs,
         mended=mended,
@@ -43,13 +52,13 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
     )
 
 
-def _runs_to_rebuild(store: LocalBase, newest: int | None) -> Iterator[tuple[RunKey, bool]]:
-    """Each run, and whether it still has its row."""
+def _runs_to_rebuild(store: LocalBase, newest: int | None) -> Iterator[tuple[list[RunKey], bool]]:
+    """A few runs at a time, and whether they still have their rows."""
     after = None
     while newest is not None and (after is None or after < newest):
         with store.database.reading() as connection:
-            some = runs_after(connection, store.tenant, after, _AT_ONCE)
-        yield from ((run, True) for run in some)
+            some = runs_after(connection, store.tenant, after, RUNS_AT_ONCE)
+        yield some, True
         after = some[-1].run_no if some else newest
     key = 0
     while True:
@@ -57,15 +66,12 @@ def _runs_to_rebuild(store: LocalBase, newest: int | None) -> Iterator[tuple[Run
             lost = _without_a_row(connection, store.tenant, key)
         if not lost:
             return
-        yield from ((run, False) for run in lost.values())
+        yield list(lost.values()), False
         key = max(lost)
 
 
-def _rebuild_run(store: LocalBase, run: RunKey, wrong_indexes: set[str], *, has_row: bool) -> bool:
-    """Whether anything was wrong. Adds to `wrong_indexes` those that are wrong about the run.
-
-    Locks by itself: a writer would load what may be damaged.
-    """
+def _rebuild_run(store: LocalBase, run: RunKey, *, has_row: bool) -> bool:
+    """Whether anything was wrong. Locks by itself: a writer would load what may be damaged."""
     this = (runs.c.run_id == run.run_id, runs.c.run_no == run.run_no, runs.c.tenant == store.tenant)
     with store.database.writing() as connection:
         connection.execute(select(runs.c.run_no).where(*this).with_for_update()).all()
@@ -77,13 +83,11 @@ def _rebuild_run(store: LocalBase, run: RunKey, wrong_indexes: set[str], *, has_
         if not connection.execute(runs.update().where(*this).values(hash=NO_HASH)).rowcount:
             raise Damaged(run.run_id, 1, "another run's row has taken this run's id or number")
         inspection.refold.save(store.database, connection, NO_HASH)
-        problems = upkeep.check_run(connection, store.tenant, run)
-    wrong_indexes.update(problems)
     if inspection.disagreement:
         # A change that adds nothing makes this process forget the state that it had loaded.
         with store.writer.locked(store.author, run.run_id):
             pass
-    return bool(inspection.disagreement or problems)
+    return inspection.disagreement is not None
 
 
 def _without_a_row(connection: Connection, tenant: str, after_key: int) -> dict[int, RunKey]:
@@ -91,5 +95,5 @@ def _without_a_row(connection: Connection, tenant: str, after_key: int) -> dict[
     starts = select(events.c.event_key, events.c.run_no, events.c.run_id).where(
         events.c.tenant == tenant, first_with("type", "run.started"), events.c.event_key > after_key, ~has_row
     )
-    found = connection.execute(starts.order_by(events.c.event_key).limit(_AT_ONCE))
+    found = connection.execute(starts.order_by(events.c.event_key).limit(RUNS_AT_ONCE))
     return {key: RunKey(run_no, run_id) for key, run_no, run_id in found}

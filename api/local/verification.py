@@ -23,7 +23,7 @@ from firstcause.projections.proof.seals import SealCheck, make_seal
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem, Seal, Verification
 from firstcause.projections.refold import Inspection
 
-_RUNS_AT_ONCE = 50
+RUNS_AT_ONCE = 50
 _HEADS_AT_ONCE = 2000
 
 
@@ -56,9 +56,10 @@ def _verify(store: LocalBase, sealed: SealCheck | None) -> Iterator[Verification
         yield findings.report(done=False)
         # Short snapshots: each run is seen at one moment, and no checkpoint or vacuum waits for long.
         with store.database.snapshot() as connection:
-            some = runs_after(connection, store.tenant, after, _RUNS_AT_ONCE)
-            for run in some:
-                _verify_run(store, connection, run, findings, sealed)
+            some = runs_after(connection, store.tenant, after, RUNS_AT_ONCE)
+            sound = [run for run in some if _verify_run(store, connection, run, findings, sealed)]
+            for _, problem in upkeep.check_runs(connection, store.tenant, sound):
+                findings.add(problem)
         after = some[-1].run_no if some else newest
     with store.database.snapshot() as connection:
         for run_id, seq, placed in connection.execute(_strays(store.tenant)):
@@ -82,21 +83,21 @@ def _find_nearest(store: LocalBase, heads: Iterable[Head]) -> list[Head]:
 
 def _verify_run(
     store: LocalBase, connection: Connection, run: RunKey, findings: Findings, sealed: SealCheck | None
-) -> None:
+) -> bool:
+    """Whether its log and its row are sound, so that the indexes can be compared with them."""
     if not isinstance(run.run_id, str):
         findings.add(Problem(kind="log", run_id=str(run.run_id), detail="the run's id is not text"))
-        return
+        return False
     inspection = Inspection(connection, store.tenant, run)
     try:
         inspection.check(sealed.see if sealed else None)
-        if inspection.disagreement:
-            findings.add(inspection.disagreement)
-        else:
-            for problem in upkeep.check_run(connection, store.tenant, run).values():
-                findings.add(problem)
+        problem = inspection.disagreement
     except Damaged as damage:
-        findings.add(damage.problem)
+        problem = damage.problem
+    if problem:
+        findings.add(problem)
     findings.count(inspection.refold.chain)
+    return problem is None
 
 
 def seal(store: LocalBase, *run_ids: str) -> Seal:

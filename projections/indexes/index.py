@@ -34,8 +34,8 @@ class Index(Generic[Entry]):
     clear: Callable[[Connection, str], None]
     """Removes all of the tenant's rows, for a rebuild."""
 
-    check_run: Callable[[Connection, str, RunKey, int], Problem | None]
-    """Compares a run's entries with its log, given the `seq` up to which the index has consumed the run."""
+    check_runs: Callable[[Connection, str, Sequence[Stretch]], Iterator[Problem]]
+    """Compares runs' entries with their logs. Each stretch is all that the index has consumed of its run."""
 
     check_totals: Callable[[Connection, str], Iterator[Problem]]
     """Finds the faults that no one run shows."""

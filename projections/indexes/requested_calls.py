@@ -5,7 +5,7 @@ if the call starts later, so that what is saved never has to change.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, exists, or_, select
 
@@ -119,20 +119,23 @@ def _clear(connection: Connection, tenant: str) -> None:
     connection.execute(requested_calls.delete().where(requested_calls.c.tenant == tenant))
 
 
-def _check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
-    stored = select(*requested_calls.c[Entry._fields]).where(*_of_run(tenant, run))
-    saved = set(map(Entry._make, connection.execute(stored)))
-    due, allowed = _requests(connection, [Stretch(run, 1, consumed_seq)]) if consumed_seq else ([], [])
-    if saved.difference(allowed) == set(due):
-        return None
-    detail = f"{_IN_WORDS} does not agree with the log: run firstcause rebuild"
-    return Problem(kind="projection", run_id=run.run_id, detail=detail)
-
-
-def _of_run(tenant: str, run: RunKey) -> list[ColumnElement[Any]]:
+def _check_runs(connection: Connection, tenant: str, consumed: Sequence[Stretch]) -> Iterator[Problem]:
     call = requested_calls.c
-    keys = call.event_key.between(event_key(run.run_no, 0), event_key(run.run_no, MAX_SEQ))
-    return [call.run_id == run.run_id, keys, unindexed(call.tenant) == tenant]
+    stored = select(*call[Entry._fields]).where(
+        unindexed(call.tenant) == tenant, or_(*(_of_run(stretch.run) for stretch in consumed))
+    )
+    saved = set(map(Entry._make, connection.execute(stored)))
+    due, allowed = _requests(connection, [stretch for stretch in consumed if stretch.last_seq])
+    wrong = {entry.run_id for entry in saved.difference(allowed).symmetric_difference(due)}
+    detail = f"{_IN_WORDS} does not agree with the log: run firstcause rebuild"
+    for run, _, _ in consumed:
+        if run.run_id in wrong:
+            yield Problem(kind="projection", run_id=run.run_id, detail=detail)
+
+
+def _of_run(run: RunKey) -> ColumnElement[bool]:
+    keys = requested_calls.c.event_key.between(event_key(run.run_no, 0), event_key(run.run_no, MAX_SEQ))
+    return (requested_calls.c.run_id == run.run_id) & keys
 
 
 def _check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
@@ -145,6 +148,6 @@ INDEX = Index(
     save=_save,
     forget=_forget,
     clear=_clear,
-    check_run=_check_run,
+    check_runs=_check_runs,
     check_totals=_check_totals,
 )

@@ -1,16 +1,17 @@
 """What erasure, `verify` and `rebuild` do to every index."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
 from firstcause.eventstore import feed
 from firstcause.eventstore.database import Database
+from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.scrub import scrub
 from firstcause.projections.indexes import checkpoints
-from firstcause.projections.indexes.consumer import catch_up
+from firstcause.projections.indexes.consumer import EVENTS_AT_ONCE, catch_up
 from firstcause.projections.indexes.index import Index
 from firstcause.projections.indexes.registry import INDEXES
 from firstcause.projections.proof.views import Problem
@@ -28,14 +29,23 @@ def scrub_files(database: Database, *, vacuum: bool = True) -> str | None:
     return scrub(database, [index.scrub for index in INDEXES if index.scrub], vacuum=vacuum)
 
 
-def check_run(connection: Connection, tenant: str, run: RunKey) -> dict[str, Problem]:
-    """By the name of each index that is wrong about a run whose log and row have been checked."""
-    problems = {}
-    for index in INDEXES:
-        consumed_seq = feed.seq_at(connection, run, checkpoints.position(connection, tenant, index.name))
-        if problem := index.check_run(connection, tenant, run, consumed_seq):
-            problems[index.name] = problem
-    return problems
+def check_runs(connection: Connection, tenant: str, runs: Sequence[RunKey]) -> Iterator[tuple[str, Problem]]:
+    """Of a few runs whose logs and rows have been checked. Gives each problem with its index's name."""
+    for index in INDEXES if runs else ():
+        consumed = feed.up_to(connection, runs, checkpoints.position(connection, tenant, index.name))
+        for some in _in_batches(consumed):
+            yield from ((index.name, problem) for problem in index.check_runs(connection, tenant, some))
+
+
+def _in_batches(stretches: Sequence[Stretch]) -> Iterator[list[Stretch]]:
+    """No more events at once than the consumer holds, unless one run has more."""
+    batch: list[Stretch] = []
+    for stretch in stretches:
+        if batch and sum(each.last_seq for each in (*batch, stretch)) > EVENTS_AT_ONCE:
+            yield batch
+            batch = []
+        batch.append(stretch)
+    yield batch
 
 
 def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:

@@ -44,7 +44,7 @@ def index(saved, monkeypatch):
         save=lambda connection, tenant, entries: saved.extend(entries),
         forget=forget,
         clear=lambda *_: saved.clear(),
-        check_run=lambda *_: None,
+        check_runs=lambda *_: iter(()),
         check_totals=lambda *_: iter(()),
     )
     monkeypatch.setattr("firstcause.projections.indexes.upkeep.INDEXES", [*registry.INDEXES, index])

@@ -1,40 +1,34 @@
 """Finds where the index of causes disagrees with the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Select, Table, bindparam, exists, func, literal_column, select, true
 
-from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.tables import runs
 from firstcause.projections.indexes import counts
-from firstcause.projections.indexes.first_causes.entries import RUNS, SPANS, read_entry
+from firstcause.projections.indexes.first_causes.entries import SPANS, read
 from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
 _ADVICE = "does not agree with the log: run firstcause rebuild"
 
 
-def _of_run(table: Table) -> list[Any]:
-    return [table.c.run_id == bindparam("run_id"), table.c.run_no == bindparam("run_no")]
-
-
-_RUN = RUNS.where(*_of_run(runs))
 # Compared in the database, since a SQLite column may hold what cannot be read.
 _HAS_ENTRY = select(first_causes.c.run_no).where(
-    *_of_run(first_causes),
+    first_causes.c.run_id == bindparam("run_id"),
+    first_causes.c.run_no == bindparam("run_no"),
     *(column.is_not_distinct_from(bindparam(column.name)) for column in first_causes.c),
 )
 
 
-def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
-    row = connection.execute(_RUN, run._asdict()).first()
-    # The entry of a run with newer events is replaced before any query reads it.
-    if row is None or row.seq > consumed_seq:
-        return None
-    if connection.execute(_HAS_ENTRY, {"tenant": tenant, **read_entry(connection, row)._asdict()}).first():
-        return None
-    return Problem(kind="projection", run_id=run.run_id, detail=f"its entry in the index of causes {_ADVICE}")
+def check_runs(connection: Connection, tenant: str, consumed: Sequence[Stretch]) -> Iterator[Problem]:
+    # `read` leaves out a run with newer events. Its entry is replaced before any query reads it.
+    for entry in read(connection, tenant, consumed):
+        if not connection.execute(_HAS_ENTRY, {"tenant": tenant, **entry._asdict()}).first():
+            detail = f"its entry in the index of causes {_ADVICE}"
+            yield Problem(kind="projection", run_id=entry.run_id, detail=detail)
 
 
 def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:

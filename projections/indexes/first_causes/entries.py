@@ -47,18 +47,18 @@ class Change(NamedTuple):
     new: Entry | None
 
 
-RUNS = select(*runs.c["run_no", "run_id", "seq", "errors", "agent", "started_at"])
+_RUNS = select(*runs.c["run_no", "run_id", "seq", "errors", "agent", "started_at"])
 ENTRIES = select(*(first_causes.c[name] for name in Entry._fields))
 
 
 def read(connection: Connection, tenant: str, stretches: Sequence[Stretch]) -> list[Entry]:
     """An entry is made from the whole run, so a run that goes on after its stretch is left to a later one."""
     last_seqs = {stretch.run.run_no: stretch.last_seq for stretch in stretches}
-    rows = connection.execute(RUNS.where(*runs_of(stretches))).all()
-    return [read_entry(connection, run) for run in rows if run.seq <= last_seqs[run.run_no]]
+    rows = connection.execute(_RUNS.where(*runs_of(stretches))).all()
+    return [_entry_of(connection, run) for run in rows if run.seq <= last_seqs[run.run_no]]
 
 
-def read_entry(connection: Connection, run: Row[Any]) -> Entry:
+def _entry_of(connection: Connection, run: Row[Any]) -> Entry:
     """From the run's own events alone, so that a child run's appends never touch its parent's row."""
     entry = Entry(run.run_no, run.run_id, run.agent or "", run.started_at)
     if not run.errors:

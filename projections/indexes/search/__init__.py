@@ -12,7 +12,7 @@ INDEX = Index(
     save=entries.save,
     forget=entries.forget,
     clear=entries.clear,
-    check_run=entries.check_run,
+    check_runs=entries.check_runs,
     check_totals=entries.check_totals,
     scrub=in_sqlite.refill,
 )

@@ -1,5 +1,6 @@
 """Works out each event's entry in the index of words, and keeps the stored ones in step with the log."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -63,10 +64,13 @@ def clear(connection: Connection, tenant: str) -> None:
     storage(connection, tenant).clear()
 
 
-def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
-    if storage(connection, tenant).of_run(run) == read(connection, tenant, [Stretch(run, 1, consumed_seq)]):
-        return None
-    return Problem(kind="projection", run_id=run.run_id, detail=_DISAGREES)
+def check_runs(connection: Connection, tenant: str, consumed: Sequence[Stretch]) -> Iterator[Problem]:
+    due: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in read(connection, tenant, consumed):
+        due[entry.run_id].append(entry)
+    for run, _, _ in consumed:
+        if storage(connection, tenant).of_run(run) != due[run.run_id]:
+            yield Problem(kind="projection", run_id=run.run_id, detail=_DISAGREES)
 
 
 def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:

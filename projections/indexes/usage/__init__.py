@@ -9,6 +9,6 @@ INDEX = Index(
     save=entries.save,
     forget=entries.forget,
     clear=entries.clear,
-    check_run=checks.check_run,
+    check_runs=checks.check_runs,
     check_totals=checks.check_totals,
 )

@@ -1,7 +1,7 @@
 """Finds where the index of usage disagrees with the log."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, func, select, tuple_
@@ -14,6 +14,7 @@ from firstcause.projections.indexes.usage.labels import NO_LABELS, Family, all_r
 from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import Problem
 from firstcause.projections.tables import charges, usage_counts, usage_labels
+from firstcause.projections.usage.charges import Charge
 from firstcause.projections.usage.totals import SUMS
 
 _ADVICE = "not agree with the log: run firstcause rebuild"
@@ -22,22 +23,27 @@ _KEY = [usage_counts.c[name] for name in ("label_key", "span", "start", "label",
 _DESCRIBING = [column.name for column in usage_counts.c if column.name not in (*SUMS, "tenant")]
 
 
-def check_run(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> Problem | None:
+def check_runs(connection: Connection, tenant: str, consumed: Sequence[Stretch]) -> Iterator[Problem]:
     # A row that is there before its time is found once the index has reached the run.
-    if not consumed_seq or _agrees(connection, tenant, run, consumed_seq):
-        return None
-    return Problem(
-        kind="projection", run_id=run.run_id, detail=f"its entries in the index of usage do {_ADVICE}"
-    )
-
-
-def _agrees(connection: Connection, tenant: str, run: RunKey, consumed_seq: int) -> bool:
-    found = entries.read(connection, tenant, [Stretch(run, 1, consumed_seq)])
-    entry = found[0] if found else entries.Entry(run, True, None, NO_LABELS, [])
-    if set(entry.charges) != set(entries.stored_charges(connection, [run])):
-        return False
-    family = Family(connection, tenant, [run.run_id])
+    reached = [stretch for stretch in consumed if stretch.last_seq]
+    keys = [stretch.run for stretch in reached]
+    if not keys:
+        return
+    due = {entry.run: entry for entry in entries.read(connection, tenant, reached)}
+    stored: defaultdict[RunKey, set[Charge]] = defaultdict(set)
+    for charge in entries.stored_charges(connection, keys):
+        stored[RunKey(charge.run_no, charge.run_id)].add(charge)
+    family = Family(connection, tenant, [run.run_id for run in keys])
     family.load_runs_above()
+    for run in keys:
+        entry = due.get(run) or entries.Entry(run, True, None, NO_LABELS, [])
+        if set(entry.charges) != stored[run] or not _has_right_labels(family, entry):
+            detail = f"its entries in the index of usage do {_ADVICE}"
+            yield Problem(kind="projection", run_id=run.run_id, detail=detail)
+
+
+def _has_right_labels(family: Family, entry: entries.Entry) -> bool:
+    run = entry.run
     if row := family.runs.get(run.run_id):
         return row == (run, entry.parent_id, entry.labels, family.due(run.run_id))
     return not (entry.labels or entry.parent_id)
