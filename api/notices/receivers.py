@@ -3,10 +3,12 @@
 import base64
 import logging
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Protocol
 
 import httpx
@@ -51,6 +53,11 @@ class WebhookReceiver:
             raise Refused("invalid_request", f"{name} is not a valid http(s) URL")
         self._url, self._signers = parsed, _signers(secret)
 
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """Loading the trusted certificates takes far longer than sending a notice."""
+        return httpx.create_ssl_context()
+
     def send(self, notice: Notice) -> None:
         body, now = notice.model_dump_json(), datetime.now(UTC)
         headers = {
@@ -70,6 +77,7 @@ class WebhookReceiver:
                     headers=headers,
                     timeout=_TIMEOUT_S,
                     follow_redirects=False,
+                    verify=self._tls,
                 ) as answer,
             ):
                 status, wait = answer.status_code, answer.headers.get("retry-after", "")

@@ -93,7 +93,8 @@ def _ids_in(value: Any, name: str = "", path: str = "") -> Iterator[tuple[str, s
     elif _is_an_id(value, name):
         yield path, str(value)
     elif isinstance(value, str):
-        tokens = (token for token in _TOKEN.findall(value) if _is_an_id(token, ""))
+        # An id has a digit, which rules most words out at once.
+        tokens = (token for token in filter(_DIGIT.search, _TOKEN.findall(value)) if _is_an_id(token, ""))
         yield from ((f"{path}#{place}", token) for place, token in enumerate(tokens))
 
 

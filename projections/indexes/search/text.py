@@ -30,7 +30,8 @@ _JSON_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)(?:"|\\?\Z)', re.DOTALL)
 _LOOKS_LIKE_PYTHON = re.compile(r"""[^"]*?[{\[(=]'""")
 _PYTHONS_ESCAPE = re.compile(r"\\([\\nrt])")
 _DEEPEST_JSON = 4
-_ATTACHMENT = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{400,}")
+_SHORTEST_ATTACHMENT = 400
+_ATTACHMENT = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SHORTEST_ATTACHMENT},}}")
 _WHITESPACE = re.compile(r"\s+")
 _BEFORE, _LONGEST_MATCH, _AFTER = 60, 300, 100
 
@@ -47,7 +48,7 @@ def text_of(record: Record) -> str:
         parts = [_flat(mask(data))]
     else:
         parts = list(_fields(mask({name: data[name] for name in _FIELDS if data.get(name) is not None})))
-    return _ATTACHMENT.sub("…", "\n".join(filter(None, parts)))
+    return _without_attachments("\n".join(filter(None, parts)))
 
 
 def snippet_of(text: str, start: int, end: int) -> tuple[str, tuple[int, int]]:
@@ -57,6 +58,14 @@ def snippet_of(text: str, start: int, end: int) -> tuple[str, tuple[int, int]]:
     after = text[end : end + _AFTER].rstrip() + "…" * (end + _AFTER < len(text))
     before, found, after = (_WHITESPACE.sub(" ", part) for part in (before, text[start:end], after))
     return before + found + after, (len(before), len(before) + len(found))
+
+
+def _without_attachments(text: str) -> str:
+    # An attachment covers at least one of these pieces whole. Looking for a space is many times quicker.
+    half = _SHORTEST_ATTACHMENT // 2
+    if all(" " in text[start : start + half] for start in range(0, len(text) - half + 1, half)):
+        return text
+    return _ATTACHMENT.sub("…", text)
 
 
 def _fields(data: dict[str, Any]) -> Iterator[str]:
