@@ -21,6 +21,8 @@ _OUTAGE_S = 60
 class FeedQuery(EventFilter):
     """Which events to follow."""
 
+    content: bool = Field(default=True, description="If false, events come without it, which is quicker.")
+
 
 class FeedEvent(Event):
     cursor: str = Field(description="Give it as `after` to go on with the event that follows.")

@@ -43,5 +43,7 @@ def restore_keys(connection: Connection, tenant: str, keys: Sequence[str]) -> No
 
 def _add(connection: Connection, tenant: str, secret: bytes, *, is_own: bool) -> None:
     """Does nothing if the tenant has that key, or would have two of its own."""
-    new = insert_into(connection, digest_keys).values(tenant=tenant, secret=secret, is_own=is_own)
+    new = insert_into(connection.dialect.name, digest_keys).values(
+        tenant=tenant, secret=secret, is_own=is_own
+    )
     connection.execute(new.on_conflict_do_nothing())

@@ -1,14 +1,15 @@
 """The live feed."""
 
 import re
+from typing import Any
 
 from firstcause.api.feed import NOW, FeedEvent, FeedPage, FeedQuery
 from firstcause.api.local.base import LocalBase
 from firstcause.api.pages import PAGE
-from firstcause.eventstore import feed
+from firstcause.eventstore import bodies, feed
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import check_limit
-from firstcause.eventstore.records import content_of, to_event
+from firstcause.eventstore.records import Record, content_of, to_event
 from firstcause.projections.secrets.redaction import mask
 
 _PAGE_BYTES = 4 * 2**20
@@ -27,17 +28,21 @@ def feed_page(store: LocalBase, query: FeedQuery, after: str | None = None, limi
     if place == end:
         return FeedPage(items=[], next=str(end), caught_up=True)
     with store.database.reading() as connection:
-        filters = query.model_dump(exclude_none=True)
+        filters = query.model_dump(exclude={"content"}, exclude_none=True)
         found, reached = feed.read(connection, store.tenant, filters, place, end, limit)
     items, room = [], _PAGE_BYTES
     for position, record in found:
-        data, size = content_of(record)
+        data, size = content_of(record) if query.content else _without_content(record)
         event = to_event(record, mask(data), erased=size is None)
         items.append(FeedEvent(**vars(event), cursor=str(position)))
         if (room := room - (size or 0)) < 0:
             reached = position
             break
     return FeedPage(items=items, next=str(reached), caught_up=current and reached == end)
+
+
+def _without_content(record: Record) -> tuple[Any, int | None]:
+    return {}, None if bodies.salt_of(record.content) is None else 0
 
 
 def _position(cursor: str | None, end: int) -> int:

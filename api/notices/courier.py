@@ -126,7 +126,7 @@ class Courier:
             place = checkpoint.place()
             assert place is not None
             try:
-                page = self._store.feed_page(FeedQuery(), place.cursor)
+                page = self._store.feed_page(FeedQuery(content=False), place.cursor)
             except Refused as refusal:
                 if refusal.code != "invalid_request":
                     raise

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, literal_column
@@ -44,10 +45,10 @@ def start_of(time: ColumnElement[int], span: int) -> ColumnElement[Any]:
     return time - (time % width + width) % width
 
 
-def insert_into(connection: Connection, table: Table) -> Any:
+def insert_into(dialect: str, table: Table) -> Any:
     """An insert that takes `ON CONFLICT`."""
     # By name, so that a SQLite store never loads the other dialect.
-    return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    return importlib.import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
 
 
 def add(
@@ -66,9 +67,18 @@ def add(
     ]
     if not values:
         return
-    insert = insert_into(connection, table)
-    sums = {name: table.c[name] + insert.excluded[name] for name in counts}
-    connection.execute(insert.on_conflict_do_update(index_elements=["tenant", *key], set_=sums), values)
+    upsert, drop_if_empty = _statements(connection.dialect.name, table, tuple(key), tuple(counts))
+    connection.execute(upsert, values)
     if lowered := [row for row in values if any(row[name] < 0 for name in counts)]:
-        same_key = (table.c[name] == bindparam(name) for name in ("tenant", *key))
-        connection.execute(table.delete().where(*same_key, *(table.c[name] == 0 for name in counts)), lowered)
+        connection.execute(drop_if_empty, lowered)
+
+
+@cache
+def _statements(dialect: str, table: Table, key: tuple[str, ...], counts: tuple[str, ...]) -> tuple[Any, Any]:
+    insert = insert_into(dialect, table)
+    sums = {name: table.c[name] + insert.excluded[name] for name in counts}
+    same_key = (table.c[name] == bindparam(name) for name in ("tenant", *key))
+    return (
+        insert.on_conflict_do_update(index_elements=["tenant", *key], set_=sums),
+        table.delete().where(*same_key, *(table.c[name] == 0 for name in counts)),
+    )

@@ -23,6 +23,8 @@ _CUT = "…[cut]"
 # Line breaks and tabs would start one too, and are escaped first.
 _FORMULA = re.compile(r"(?:^|(?<=[;,]))(?=[\s\"\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _FORMULA_IN_JSON = re.compile(r";(?=[\s\"\u200b\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+# Most cells are such names, which need no escape.
+_NAME = re.compile("[A-Za-z0-9][A-Za-z0-9_.-]*")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -44,7 +46,7 @@ def _joined(cells: Iterable[str]) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return _FORMULA.sub("'", _CONTROL.sub(_escaped, value))
+        return value if _NAME.fullmatch(value) else _FORMULA.sub("'", _CONTROL.sub(_escaped, value))
     if isinstance(value, datetime):
         return value.isoformat(timespec="microseconds").replace("+00:00", "Z")
     return "" if value is None else str(value).lower()

@@ -47,6 +47,17 @@ def test_a_tail_gives_the_same_events_as_a_query_and_masks_them(store):
     assert KEY not in str(fed) and "secret.py" not in str(fed)
 
 
+def test_a_tail_without_content_gives_the_same_envelopes(store):
+    store.append("a", [run_started(), said("Refund A-1."), event("run.cancelled")])
+    store.append("b", [run_started(), said("Refund B-2.")])
+    store.erase("a", reason="asked")
+    bare, whole = history(store, content=False), history(store)
+    assert [each.model_dump(exclude={"data"}) for each in bare] == [
+        each.model_dump(exclude={"data"}) for each in whole
+    ]
+    assert "B-2" in str(whole) and "B-2" not in str(bare)
+
+
 def test_a_tail_goes_on_from_the_cursor_of_any_event(store):
     for run in "ab":
         store.append(run, [run_started(), *notes(3)])

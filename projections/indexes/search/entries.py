@@ -56,7 +56,7 @@ def forget(connection: Connection, tenant: str, run: RunKey) -> None:
     """The content is gone by now, so reading the events again leaves their ids alone."""
     stored = storage(connection, tenant)
     if entries := stored.of_run(run):
-        stored.remove(run)
+        stored.remove(run, entries)
         save(connection, tenant, read(connection, tenant, [Stretch(run, 1, entries[-1].event_key & MAX_SEQ)]))
 
 

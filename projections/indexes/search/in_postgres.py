@@ -97,11 +97,11 @@ class InPostgres(Storage):
         rows = self._connection.execute(found.limit(at_once)).all()
         return to_matches(rows, has_more=len(rows) == at_once)
 
-    def remove(self, run: RunKey) -> None:
-        uses = Counter(each for entry in self.of_run(run) for each in unpacked(entry.digests))
+    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
+        uses = Counter(each for entry in entries for each in unpacked(entry.digests))
         self._add_uses({digest: -count for digest, count in uses.items()})
         self._connection.execute(search_aliases.delete().where(*self._rows_of(uses), _aliases.uses <= 0))
-        super().remove(run)
+        super().remove(run, entries)
 
     def clear(self) -> None:
         super().clear()

@@ -57,9 +57,9 @@ class InSQLite(Storage):
         first = sorted(rows, reverse=backwards)[: storage.KEYS_AT_ONCE]
         return to_matches(first, has_more=len(first) == storage.KEYS_AT_ONCE)
 
-    def remove(self, run: RunKey) -> None:
-        _tell_fts5(self._connection, _REMOVE_WORDS, self._within_fts5(self.of_run(run)))
-        super().remove(run)
+    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
+        _tell_fts5(self._connection, _REMOVE_WORDS, self._within_fts5(entries))
+        super().remove(run, entries)
 
     def clear(self) -> None:
         super().clear()

@@ -67,7 +67,8 @@ class Storage(ABC):
     def is_whole(self) -> bool:
         """Whether what else a search reads agrees with the rows of `search_terms`."""
 
-    def remove(self, run: RunKey) -> None:
+    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
+        """`entries` are what `of_run` gave."""
         self._connection.execute(search_terms.delete().where(*Span.of_run(run).holds(_stored.event_key)))
 
     def clear(self) -> None:

@@ -3,10 +3,10 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from firstcause.eventstore import codec, scattered
 from firstcause.eventstore.clock import DAY, MINUTE
@@ -34,6 +34,10 @@ from firstcause.projections.usage.totals import SUMS, Kind, lot_of
 # Each divides the one before it. Listed prices change at midnight, or with the time of day on a half hour.
 SPANS = (counts.WIDEST_SPAN, DAY, 30 * MINUTE, MINUTE)
 CHARGES = select(*(charges.c[name] for name in Charge._fields))
+_OF_RUNS = CHARGES.where(
+    charges.c.run_id.in_(bindparam("ids", expanding=True)),
+    charges.c.run_no.in_(bindparam("numbers", expanding=True)),
+)
 _RUNS = select(*runs.c["run_no", "agent", "parent_id"])
 _KEY = ("label_key", "span", "start", "label", "kind")
 
@@ -118,14 +122,13 @@ def _relabel(connection: Connection, family: Family, run_ids: set[str], begun: s
 def stored_charges(connection: Connection, of_runs: Sequence[RunKey]) -> Iterator[Charge]:
     for start in range(0, len(of_runs), RUNS_AT_ONCE):
         numbers, ids = zip(*of_runs[start : start + RUNS_AT_ONCE], strict=True)
-        theirs = CHARGES.where(charges.c.run_id.in_(ids), charges.c.run_no.in_(numbers))
-        yield from map(Charge._make, connection.execute(theirs).all())
+        yield from map(Charge._make, connection.execute(_OF_RUNS, {"ids": ids, "numbers": numbers}).all())
 
 
 def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
     _apply(connection, tenant, changes_for(connection, tenant, entries))
     if new := [{"tenant": tenant, **charge._asdict()} for entry in entries for charge in entry.charges]:
-        connection.execute(counts.insert_into(connection, charges).on_conflict_do_nothing(), new)
+        connection.execute(counts.insert_into(connection.dialect.name, charges).on_conflict_do_nothing(), new)
 
 
 def forget(connection: Connection, tenant: str, run: RunKey) -> None:
@@ -143,11 +146,16 @@ def clear(connection: Connection, tenant: str) -> None:
 
 def _apply(connection: Connection, tenant: str, changes: Changes) -> None:
     if changes.rows:
-        insert = counts.insert_into(connection, usage_labels)
-        newer = {name: insert.excluded[name] for name in ("own", "counted")}
-        replace = insert.on_conflict_do_update(index_elements=["run_id", "tenant"], set_=newer)
-        connection.execute(replace, [to_row(tenant, row) for row in changes.rows])
+        rows = [to_row(tenant, row) for row in changes.rows]
+        connection.execute(_replace_labels(connection.dialect.name), rows)
     counts.add(connection, usage_counts, tenant, _KEY, SUMS, list(rows_of(changes.postings)))
+
+
+@cache
+def _replace_labels(dialect: str) -> Any:
+    insert = counts.insert_into(dialect, usage_labels)
+    newer = {name: insert.excluded[name] for name in ("own", "counted")}
+    return insert.on_conflict_do_update(index_elements=["run_id", "tenant"], set_=newer)
 
 
 def rows_of(postings: Iterable[Posting]) -> Iterator[tuple[dict[str, Any], Counter[str]]]:

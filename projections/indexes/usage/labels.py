@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, select
+from sqlalchemy import Connection, Select, bindparam, select
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.log import RunKey
@@ -19,6 +19,12 @@ from firstcause.projections.tables import usage_labels
 
 _LONGEST_TEXT = 256
 _IDS_A_STATEMENT = 500
+_BY_RUN, _BY_PARENT = (
+    select(usage_labels).where(
+        usage_labels.c.tenant == bindparam("tenant"), column.in_(bindparam("ids", expanding=True))
+    )
+    for column in usage_labels.c["run_id", "parent_id"]
+)
 
 
 class Label(NamedTuple):
@@ -86,7 +92,7 @@ class Family:
         self._connection = connection
         self._tenant = tenant
         self._looked_for = set(run_ids)
-        self.runs = {each.run.run_id: each for each in self._rows(usage_labels.c.run_id, run_ids)}
+        self.runs = {each.run.run_id: each for each in self._rows(_BY_RUN, run_ids)}
 
     def counted(self, run_id: str) -> Labels:
         return self.runs[run_id].counted if run_id in self.runs else NO_LABELS
@@ -94,7 +100,7 @@ class Family:
     def with_runs_below(self, run_ids: Collection[str]) -> set[str]:
         found, parents = set(run_ids), set(run_ids)
         while parents:
-            children = {each.run.run_id: each for each in self._rows(usage_labels.c.parent_id, parents)}
+            children = {each.run.run_id: each for each in self._rows(_BY_PARENT, parents)}
             self.runs = children | self.runs
             parents = children.keys() - found
             found |= parents
@@ -103,7 +109,7 @@ class Family:
     def load_runs_above(self) -> None:
         while wanted := self._missing_parents():
             self._looked_for |= wanted
-            self.runs |= {each.run.run_id: each for each in self._rows(usage_labels.c.run_id, wanted)}
+            self.runs |= {each.run.run_id: each for each in self._rows(_BY_RUN, wanted)}
 
     def due(self, run_id: str) -> Labels:
         """Needs the runs above."""
@@ -119,14 +125,11 @@ class Family:
         parents = {each.parent_id for each in self.runs.values() if each.parent_id}
         return parents - self.runs.keys() - self._looked_for
 
-    def _rows(self, column: Column[str], run_ids: Iterable[str]) -> Iterator[Labelled]:
+    def _rows(self, statement: Select[Any], run_ids: Iterable[str]) -> Iterator[Labelled]:
         ids = sorted(run_ids)
         for start in range(0, len(ids), _IDS_A_STATEMENT):
-            wanted = (
-                usage_labels.c.tenant == self._tenant,
-                column.in_(ids[start : start + _IDS_A_STATEMENT]),
-            )
-            for row in self._connection.execute(select(usage_labels).where(*wanted)).all():
+            wanted = {"tenant": self._tenant, "ids": ids[start : start + _IDS_A_STATEMENT]}
+            for row in self._connection.execute(statement, wanted).all():
                 yield Labelled(
                     RunKey(row.run_no, row.run_id), row.parent_id, *map(_read, (row.own, row.counted))
                 )
