@@ -17,7 +17,7 @@ from benchmarks.features.interfaces import INTERFACES, LIBRARY, Action
 from benchmarks.figures import Figures, Setting, Table, seconds, settle_heap
 from firstcause.api.local.store import LocalStore
 
-STEPS, RUNS, GROWTH = 40, 20, 10
+STEPS, RUNS, GROWTH = 25, 10, 10
 """Of the small inputs: the steps of the run that a feature works on, or else the runs in the store."""
 _ENOUGH_S = 0.25
 _SIZES = {"small": 1, "large": GROWTH}
