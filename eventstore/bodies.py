@@ -13,6 +13,7 @@ import zstandard
 SALT_BYTES = 16
 _PLAIN, _ZSTD, _WITHHELD, _MASKED = b"\x00", b"\x01", b"\x02", b"\x03"
 _END_OF_COPY = b"\x00"  # which JSON never holds
+_HEADER_BYTES = 1 + SALT_BYTES
 _WORTH_COMPRESSING = 100
 
 Coder = Callable[[bytes], bytes]
@@ -43,7 +44,15 @@ DICTIONARY = (
 )
 
 
-def _pooled(make: Callable[[zstandard.ZstdCompressionDict], Coder]) -> Coder:
+def _known() -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def _compressor() -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=3, dict_data=_known())
+
+
+def _pooled(make: Callable[[], Coder]) -> Coder:
     """A context serves one thread at a time. The last one used is next, while its tables are still cached."""
     idle: list[Coder] = []
 
@@ -51,7 +60,7 @@ def _pooled(make: Callable[[zstandard.ZstdCompressionDict], Coder]) -> Coder:
         try:
             coder = idle.pop()
         except IndexError:
-            coder = make(zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT))
+            coder = make()
         result = coder(source)
         idle.append(coder)
         return result
@@ -59,8 +68,8 @@ def _pooled(make: Callable[[zstandard.ZstdCompressionDict], Coder]) -> Coder:
     return code
 
 
-_compress = _pooled(lambda known: zstandard.ZstdCompressor(level=3, dict_data=known).compress)
-_decompress = _pooled(lambda known: zstandard.ZstdDecompressor(dict_data=known).decompress)
+_compress = _pooled(lambda: _compressor().compress)
+_decompress = _pooled(lambda: zstandard.ZstdDecompressor(dict_data=_known()).decompress)
 
 
 class Body(NamedTuple):
@@ -68,13 +77,39 @@ class Body(NamedTuple):
     digest: bytes
 
 
-def new_body(text: bytes, salt: bytes | None = None) -> Body:
-    """The salt keeps a digest from confirming a guess at content that is gone."""
-    salt = salt or os.urandom(SALT_BYTES)
-    digest = hashlib.sha256(salt + text).digest()
-    if len(text) >= _WORTH_COMPRESSING and len(packed := _compress(text)) < len(text):
-        return Body(_ZSTD + salt + packed, digest)
-    return Body(_PLAIN + salt + text, digest)
+def new_salts(count: int) -> list[bytes]:
+    """A salt keeps a digest from confirming a guess at content that is gone."""
+    random = os.urandom(count * SALT_BYTES)
+    return [random[start : start + SALT_BYTES] for start in range(0, len(random), SALT_BYTES)]
+
+
+def new_body(text: bytes, salt: bytes | None = None, *, compress: bool = True) -> Body:
+    salted = (salt or os.urandom(SALT_BYTES)) + text
+    stored = _PLAIN + salted
+    if compress and len(text) >= _WORTH_COMPRESSING:
+        stored = _smaller(stored, _compress(text))
+    return Body(stored, hashlib.sha256(salted).digest())
+
+
+def compress_all(plain: list[bytes]) -> list[bytes]:
+    """Bodies that were made with `compress=False`, as they would be without. Other threads run meanwhile."""
+    # A withheld body is too short to be among them.
+    places = [place for place, each in enumerate(plain) if len(each) - _HEADER_BYTES >= _WORTH_COMPRESSING]
+    texts = [plain[place][_HEADER_BYTES:] for place in places]
+    if texts and "multi_compress_to_buffer" in zstandard.backend_features:
+        frames = _compressor().multi_compress_to_buffer([*texts])
+        packed = [frames[number].tobytes() for number in range(len(texts))]
+    else:
+        packed = list(map(_compress, texts))
+    stored = list(plain)
+    for place, its_text in zip(places, packed, strict=True):
+        stored[place] = _smaller(plain[place], its_text)
+    return stored
+
+
+def _smaller(plain: bytes, packed_text: bytes) -> bytes:
+    is_smaller = _HEADER_BYTES + len(packed_text) < len(plain)
+    return _ZSTD + plain[1:_HEADER_BYTES] + packed_text if is_smaller else plain
 
 
 def withheld(digest: bytes) -> Body:
@@ -100,12 +135,12 @@ def as_written(stored: bytes) -> bytes:
 
 def salt_of(stored: bytes) -> bytes | None:
     stored = as_written(stored)
-    return None if stored[:1] == _WITHHELD else stored[1 : 1 + SALT_BYTES]
+    return None if stored[:1] == _WITHHELD else stored[1:_HEADER_BYTES]
 
 
 def text_of(stored: bytes) -> bytes | None:
     """The JSON or its masked copy, or None where it is withheld. Raises ValueError for a damaged body."""
-    form, rest = stored[:1], stored[1 + SALT_BYTES :]
+    form, rest = stored[:1], stored[_HEADER_BYTES:]
     if form == _PLAIN:
         return rest
     if form == _WITHHELD:
@@ -123,4 +158,4 @@ def text_of(stored: bytes) -> bytes | None:
 def digest_of(stored: bytes) -> bytes:
     stored = as_written(stored)
     text = text_of(stored)
-    return stored[1:] if text is None else hashlib.sha256(stored[1 : 1 + SALT_BYTES] + text).digest()
+    return stored[1:] if text is None else hashlib.sha256(stored[1:_HEADER_BYTES] + text).digest()

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import gc
 import json
 import math
 import pathlib
@@ -49,7 +50,7 @@ def dumps(value: Any) -> bytes:
 
 def loads(text: bytes) -> Any:
     """Reads what `dumps` wrote, exactly."""
-    if _LONG_NUMBER in text.translate(_DIGITS_AS_ZERO):
+    if _may_hold_a_long_number(text):
         return json.loads(text)
     return orjson.loads(text)
 
@@ -64,6 +65,30 @@ def parse(text: bytes | str, *, any_density: bool = False) -> Any:
         return json.loads(text)
     except RecursionError:
         raise _too_deep() from None
+
+
+def parse_safe(text: str) -> Any:
+    """`json_safe(parse(text))`, and for most texts without the copy: orjson reads nothing that is unsafe."""
+    if len(text) <= _CONTAINERS_IN_ANY_TEXT:
+        try:
+            encoded = text.encode()
+            if not _may_hold_a_long_number(encoded) and _is_shallow(value := orjson.loads(encoded)):
+                return value
+        except ValueError:
+            pass
+    return json_safe(parse(text))
+
+
+def _may_hold_a_long_number(text: bytes) -> bool:
+    return _LONG_NUMBER in text.translate(_DIGITS_AS_ZERO)
+
+
+def _is_shallow(parsed: Any) -> bool:
+    level, depth = [parsed], 0
+    while level and depth < MAX_DEPTH:
+        # The items of all the lists and dicts of one level, in one call.
+        level, depth = gc.get_referents(*level), depth + 1
+    return not level
 
 
 def most_containers(length: int) -> int:
@@ -88,12 +113,10 @@ def canonical(value: Any) -> bytes:
 
 
 def _in_order(value: Any) -> Any:
-    if type(value) is str:
-        return value
     if isinstance(value, dict):
-        return {key: _in_order(value[key]) for key in sorted(value)}
+        return {key: item if type(item := value[key]) is str else _in_order(item) for key in sorted(value)}
     if isinstance(value, list):
-        return [_in_order(item) for item in value]
+        return [item if type(item) is str else _in_order(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -296,7 +296,16 @@ def _insert_all(connection: sqlite3.Connection, by_table: dict[Insert, list[Row]
             values: list[Any] = []
             for row in some:
                 values += row[:width]
-            connection.execute(_insert(insert, width, len(some)), values)
+            connection.execute(_insert(insert, width, len(some)), _quick_to_bind(values))
+
+
+def _quick_to_bind(values: list[Any]) -> list[Any]:
+    """The driver looks for an adapter for each None or bytes, at six times the cost.
+
+    SQLite stores NaN as NULL.
+    """
+    null = math.nan
+    return [null if each is None else bytearray(each) if type(each) is bytes else each for each in values]
 
 
 def _in_few_sizes(items: list[Any], most: int = _ROWS_PER_STATEMENT) -> list[list[Any]]:

@@ -7,14 +7,22 @@ offered whole, for the formats in which the array itself is the record.
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Effect
 from firstcause.eventstore.stored import Event
 
+if TYPE_CHECKING:
+    from firstcause.api.local.new_runs import NewRuns
+
 EffectOf = Callable[[str], Effect]
+
+_IN_ORDER = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 class Unreadable(ValueError):
@@ -51,9 +59,9 @@ class Standalone(ABC):
 
     @abstractmethod
     def as_new(self) -> list[dict[str, Any]]:
-        """The events that `save` would store if there were no such run."""
+        """The events that `save` would store if there were no such run. There may be none."""
 
-    def after_new(self, store: Any) -> None:  # noqa: B027
+    def after_new(self, store: Any, stored: list[Record]) -> None:  # noqa: B027
         """What else `save` would do, once those events are stored."""
 
 
@@ -98,7 +106,24 @@ class Format(ABC):
         return ()
 
 
+def worked_out(store: Any, runs: Sequence[Standalone]) -> "NewRuns":
+    """Those of the runs that a local store lacks, ready to be committed. Of two with one id, the first."""
+    by_id: dict[str, Standalone] = {}
+    for run in runs:
+        by_id.setdefault(run.run_id, run)
+    new_runs: NewRuns = store.new_runs(by_id)
+    for run_id, run in by_id.items():
+        if not new_runs.is_stored(run_id):
+            with suppress(Unreadable, Refused, RecursionError):  # saving it alone meets that again
+                new_runs.add(run_id, run.as_new())
+    return new_runs
+
+
+def digest_of(value: Any) -> str:
+    """The same however a file spells, spaces or orders the JSON. It is stored, so it may never change."""
+    return hashlib.sha256(_IN_ORDER.encode(value).encode()).hexdigest()[:16]
+
+
 def run_id_of(prefix: str, record: Any) -> str:
-    """An id for a record that has none: the same however the file spells, spaces or orders its JSON."""
-    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
-    return f"{prefix}-{digest[:16]}"
+    """An id for a record that has none."""
+    return f"{prefix}-{digest_of(record)}"

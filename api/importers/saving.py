@@ -2,10 +2,9 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from firstcause.api.importers.format import IdTaken, Importable, Standalone, Unreadable
+from firstcause.api.importers.format import IdTaken, Importable, Standalone, Unreadable, worked_out
 from firstcause.api.importers.outcomes import TOO_DEEP, Broken, Imported, Outcome, refusal
 from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
@@ -38,7 +37,7 @@ def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Generator[Outcom
         being_written: Iterable[Outcome] = ()
         for each in _in_groups(found) if hasattr(store, "new_runs") else found:
             if isinstance(each, _Group):
-                new_runs = _worked_out(store, each)
+                new_runs = worked_out(store, each.runs)
                 yield from being_written
                 being_written = _once_written(store, each, writer.submit(new_runs.commit))
             else:
@@ -69,20 +68,11 @@ def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved 
         yield group
 
 
-def _worked_out(store: Any, group: _Group) -> Any:
-    new_runs = store.new_runs([run.run_id for run in group.runs])
-    for run in group.runs:
-        if new_runs.lacks(run.run_id):
-            with suppress(Unreadable, Refused, RecursionError):  # `_save` meets it again, and reports it
-                new_runs.add(run.run_id, run.as_new())
-    return new_runs
-
-
 def _once_written(store: Any, group: _Group, writing: Future[dict[str, list[Record]]]) -> Iterator[Outcome]:
     stored = writing.result()
     for each, run in zip(group.members, group.runs, strict=True):
         if records := stored.pop(run.run_id, None):
-            run.after_new(store)
+            run.after_new(store, records)
             yield _imported(each, records, known=0)
         else:
             yield _save(store, each)

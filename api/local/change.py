@@ -68,7 +68,10 @@ class Change:
         """Those of new arguments, which the run's early errors may quote."""
         self.whole_log: list[Record] | None = None
         """The run's events before this change, if all of them have been read. None is then read again."""
+        self.compresses = True
+        """If not, its caller compresses the content of its records before they are stored."""
         self._author = author
+        self._salts: list[bytes] = []
         self._follows = head.hash
         self._ahead = echoes.Ahead()
         self._records: list[Record] = []
@@ -110,6 +113,7 @@ class Change:
             if self.state.deadline and any(draft.event.type in _FROM_PEOPLE for draft in fresh):
                 self.enforce_deadline()
         first = len(self._records)
+        self._salts = bodies.new_salts(len(drafts)) if len(drafts) > 2 else []
         repeated: dict[int, Record] = {}
         added: dict[str, Record] = {}
         ahead = self._ahead = echoes.Ahead(drafts)
@@ -360,7 +364,8 @@ class Change:
         )
 
     def _seal(self, record: Record, text: bytes, restricted_text: bytes | None = None) -> None:
-        content = bodies.new_body(text, self.head.salt if record.seq == 1 else None)
+        salt = self.head.salt if record.seq == 1 else self._salts.pop() if self._salts else None
+        content = bodies.new_body(text, salt, compress=self.compresses)
         restricted = None if restricted_text is None else bodies.new_body(restricted_text)
         if self.state.erased:
             content = bodies.withheld(content.digest)

@@ -221,27 +221,27 @@ class Calls:
             self._reused_ids.add(call.id)
         if call.step >= newest_step:
             self._newest[call.id] = call
+        is_current = call.current and call.settled is None
+        is_open = False
         for group, belongs in (
-            (self.current, call.current and call.settled is None),
+            (self.current, is_current),
             (self.waiting, call.waits),
             (self.unknown, call.outcome_unknown),
-            (self.in_doubt, call.current and call.settled is None and call.action == "query_receipt"),
+            (self.in_doubt, is_current and call.action == "query_receipt"),
         ):
             if belongs:
-                group[key] = call
-            else:
+                group[key], is_open = call, True
+            elif group:
                 group.pop(key, None)
         if call.effect != "read":
-            duplicates = self._open_by_identity.setdefault(call.identity, {})
-            if self.is_open(key):
+            identity = call.identity
+            duplicates = self._open_by_identity.setdefault(identity, {})
+            if is_open:
                 duplicates[key] = call
             else:
                 duplicates.pop(key, None)
-            if (
-                call.claimed_seq
-                and call.claimed_seq >= self._claims.setdefault(call.identity, call).claimed_seq
-            ):
-                self._claims[call.identity] = call
+            if call.claimed_seq and call.claimed_seq >= self._claims.setdefault(identity, call).claimed_seq:
+                self._claims[identity] = call
 
     def is_open(self, key: CallKey) -> bool:
         return key in self.current or key in self.waiting or key in self.unknown

@@ -44,7 +44,7 @@ def key_arguments(arguments: Any, names: Collection[str] | None) -> Any:
 def _parsed(arguments: Any) -> Any:
     if isinstance(arguments, str):
         with suppress(ValueError, Refused):
-            arguments = codec.json_safe(codec.parse(arguments)) if arguments.strip() else None
+            arguments = codec.parse_safe(arguments) if arguments.strip() else None
     return {} if arguments is None else arguments
 
 

@@ -78,7 +78,7 @@ def evolve(state: RunState, event: Record) -> None:
         apply(state, event)
     else:
         _apply_and_wake(state, event, apply)
-    if event.step is not None and event.step < max(state.step, state.from_step) and state.guarded:
+    if event.step is not None and (event.step < state.step or event.step < state.from_step) and state.guarded:
         _note_news(state, event, event.step)
     if state.has_approval_timeouts:
         transitions.start_expiries(state, event.recorded_at)
@@ -255,8 +255,8 @@ def _message_added(state: RunState, event: Record[events.MessageAdded.Facts]) ->
     if event.facts.get("role") == "user":
         state.user_seq = event.seq
         state.user_messages += 1
-        was_queued = any(each[1] == event.id for each in state.queued)
-        state.queued = [each for each in state.queued if each[1] != event.id]
+        still_queued = [each for each in state.queued if each[1] != event.id]
+        was_queued, state.queued = len(still_queued) < len(state.queued), still_queued
         state.outside_message |= not event.facts.get("by_worker")
         state.turn_steps, state.same_failures, state.parked = 0, {}, False
         state.next_turn = state.next_turn or state.responded or state.requested or state.phase == "completed"

@@ -1,5 +1,6 @@
 """OTLP/HTTP intake."""
 
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
@@ -30,6 +31,7 @@ class _Intake:
 
     def __init__(self, caller: Caller) -> None:
         self.observe = caller.observe
+        self.new_runs = partial(caller.store.new_runs, check_types=caller.require_to_append)
         self._store = caller.store
 
     def __getattr__(self, name: str) -> Any:

@@ -183,7 +183,7 @@ def result_of(span: Span) -> Any:
     """What a tool, an agent or a chain returned."""
     if isinstance(encoded := span.first("ai.toolCall.result"), str):
         with suppress(ValueError, Refused):
-            return codec.json_safe(codec.parse(encoded))
+            return codec.parse_safe(encoded)
     return span.first(
         "gen_ai.tool.call.result",
         "ai.toolCall.result",

@@ -1,6 +1,7 @@
 """Reads a run's notes. An exporter may send one span at a time, so they are kept for its next request."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,7 @@ from cachetools import LRUCache
 from pydantic import ValidationError
 
 from firstcause.api.importers.otlp.notes import NOTE, Known, Note
+from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
 
 _lock = threading.Lock()
@@ -27,9 +29,10 @@ def recall(store: Any, run_id: str) -> Known:
     return known
 
 
-def keep(known: Known, stored: list[Event]) -> None:
+def keep(known: Known, stored: Sequence[Event | Record]) -> None:
     """`known` must be the fold of the run's notes, up to the last of these events."""
     notes = [event for event in stored if event.type == NOTE]
     if notes and known.ending is None:
+        last = notes[-1]
         with _lock:
-            _kept[notes[-1].run_id] = notes[-1].seq, notes[-1].hash, known
+            _kept[last.run_id] = last.seq, last.hash if isinstance(last, Event) else last.hash.hex(), known

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from firstcause.api.importers.format import EffectOf, Unreadable
+from firstcause.api.importers.format import EffectOf, Unreadable, worked_out
 from firstcause.api.importers.otlp.intake import Trace, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
 from firstcause.api.importers.otlp.values import as_text
@@ -17,6 +17,7 @@ PROTOBUF = "application/x-protobuf"
 _RPC_CODES = {401: 16, 403: 7, 404: 5, 413: 8, 429: 8, 500: 13, 503: 14}
 _INVALID_ARGUMENT = 3
 _MAX_REASONS = 5
+_TRACES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,21 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
         return error_reply(400, str(error), encoding)
     rejections = [str(item) for item in read if isinstance(item, Unreadable)]
     passed_over = 0
-    for trace in traces_of((item for item in read if isinstance(item, Span)), _effects(store)):
-        try:
-            passed_over += 0 if trace.add_to(store) else len(trace.spans)
-        except Refused as refusal:
-            rejections += _save_the_rest(store, trace, refusal)
+    traces = traces_of((item for item in read if isinstance(item, Span)), _effects(store), are_whole=False)
+    for start in range(0, len(traces), _TRACES_AT_ONCE):
+        some = traces[start : start + _TRACES_AT_ONCE]
+        new_runs = worked_out(store, some)
+        stored = new_runs.commit()
+        for trace in some:
+            try:
+                if trace.run_id in stored:
+                    trace.after_new(store, stored[trace.run_id])
+                elif not (
+                    (new_runs.is_stored(trace.run_id) or trace.is_about_an_agent) and trace.add_to(store)
+                ):
+                    passed_over += len(trace.spans)
+            except Refused as refusal:
+                rejections += _save_the_rest(store, trace, refusal)
     reasons = list(dict.fromkeys(rejections))[:_MAX_REASONS]
     if passed_over:
         reasons.append(f"{passed_over} spans were not kept: their traces have no GenAI or OpenInference span")

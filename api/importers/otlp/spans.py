@@ -49,9 +49,11 @@ class Span:
 
     def first(self, *keys: str) -> Any:
         """The value of the first of these attributes that has one."""
-        return next(
-            (self.attributes[key] for key in keys if self.attributes.get(key) not in (None, "")), None
-        )
+        attributes = self.attributes
+        for key in keys:
+            if key in attributes and attributes[key] not in (None, ""):
+                return attributes[key]
+        return None
 
 
 def moment(nanoseconds: int) -> datetime | None:

@@ -7,10 +7,9 @@ from firstcause.api.importers.otlp.calls import add_call, add_decisions, add_pau
 from firstcause.api.importers.otlp.draft import Draft
 from firstcause.api.importers.otlp.failures import class_of, error_of, is_cancellation, repeats, summary_of
 from firstcause.api.importers.otlp.losses import DROPPED, losses_of
-from firstcause.api.importers.otlp.messages import history_of
 from firstcause.api.importers.otlp.notes import NOTE, Note, NotedError
 from firstcause.api.importers.otlp.spans import Span
-from firstcause.api.importers.otlp.turns import add_messages, add_turn, is_final_answer, is_reported
+from firstcause.api.importers.otlp.turns import add_messages_early, add_turn, is_final_answer, is_reported
 from firstcause.api.importers.otlp.values import as_name, decoded
 from firstcause.projections.drafts import present
 from firstcause.projections.secrets.echoes import error_without_possible_secrets
@@ -20,7 +19,7 @@ class Translation(Draft):
     def run(self) -> list[dict[str, Any]]:
         if self.known.turn is None and self.turns:
             # A resumed agent runs its approved call first, and only then shows what it was asked.
-            self.opened[self.turns[0].id] = add_messages(self, self.turns[0], history_of(self.turns[0]))
+            add_messages_early(self, self.turns[0])
         ended_before = self.known.ending
         for span in self.batch.in_order:
             self._take(span)

@@ -33,10 +33,8 @@ def is_final_answer(span: Span) -> bool:
 def add_turn(draft: Draft, span: Span, note: Note, error: dict[str, Any] | None) -> None:
     history, answer = history_of(span), answer_of(span)
     answer_calls(draft, span, note, history)
-    note.messages, earlier = (
-        draft.opened[span.id] if span.id in draft.opened else add_messages(draft, span, history)
-    )
     keys = _keys(history + [answer] if answer else history)
+    note.messages, earlier = draft.opened.get(span.id) or _add_messages(draft, span, history, keys)
     answered = keys[len(history) :]
     answer = whole_answer_of(span, answer)
     calls = [call for call in answer.calls if _is_a_call(draft, call)] if answer and error is None else []
@@ -97,14 +95,22 @@ def _step_for(draft: Draft, span: Span, asked: str, calls: list[Call]) -> int:
     return known.step + 1
 
 
-def add_messages(draft: Draft, span: Span, history: list[Message]) -> tuple[list[str], list[Any]]:
+def add_messages_early(draft: Draft, span: Span) -> None:
+    """Before the span's turn, which then does not add them again."""
+    history = history_of(span)
+    draft.opened[span.id] = _add_messages(draft, span, history, _keys(history))
+
+
+def _add_messages(
+    draft: Draft, span: Span, history: list[Message], all_keys: list[str]
+) -> tuple[list[str], list[Any]]:
     """Adds the messages that are new. Returns their keys, and the turns that no span here reports."""
     known = draft.known
     replies = [n for n, message in enumerate(history) if message.role == "assistant" and not message.calls]
     # A chat's first request holds its earlier turns, which were other runs.
     this_turn = replies[-1] + 1 if replies and known.turn is None else 0
     keys, earlier, follows_known_calls = [], [], False
-    for n, (message, key) in enumerate(zip(history, _keys(history), strict=True)):
+    for n, (message, key) in enumerate(zip(history, all_keys, strict=False)):
         ids = [message.answers] + [call.id for call in message.calls]
         is_known = key in known.messages or any(call_id in known.calls for call_id in ids if call_id)
         if message.role == "assistant":

@@ -1,12 +1,12 @@
 """Attribute values, which any program may have written, as the types that events need."""
 
-import hashlib
 import json
 import re
 from typing import Any
 
 import pydantic_core
 
+from firstcause.api.importers.format import digest_of
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import MAX_NAME_LENGTH
@@ -18,7 +18,7 @@ def decoded(value: Any) -> Any:
     """The object or array that a text holds as JSON. Any other value, and JSON cut short, stays as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
-            return codec.json_safe(codec.parse(value))
+            return codec.parse_safe(value)
         except (ValueError, Refused):
             return value
     return value
@@ -51,8 +51,7 @@ def as_object(value: Any) -> dict[str, Any]:
 
 def as_objects(value: Any) -> list[dict[str, Any]]:
     value = decoded(value)
-    items = map(decoded, value) if isinstance(value, list) else ()
-    return [item for item in items if isinstance(item, dict)]
+    return [item for item in map(decoded, value) if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def as_text(value: Any) -> str | None:
@@ -77,15 +76,16 @@ def as_count(value: Any) -> int | None:
 
 
 def digest(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+    return digest_of(values)
 
 
 def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     """The objects of a flattened list: `prefix.0.role` and `prefix.1.role` give two, each with `role`."""
     items: dict[int, dict[str, Any]] = {}
+    start = f"{prefix}."
     for key, value in attributes.items():
-        if key.startswith(prefix + "."):
-            index, _, rest = key[len(prefix) + 1 :].partition(".")
+        if key.startswith(start):
+            index, _, rest = key[len(start) :].partition(".")
             if (position := as_count(index)) is not None:
                 items.setdefault(position, {})[rest] = value
     return [items[position] for position in sorted(items)]
