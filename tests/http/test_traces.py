@@ -47,14 +47,20 @@ def test_a_resend_in_either_encoding_adds_nothing(service_on_each):
 
 
 def test_the_exporter_sends_again_when_the_database_was_busy(service, monkeypatch):
-    observe, outages = LocalStore.observe, [Unavailable("database is locked")]
+    # A new trace is tried together with the request's others, and then alone.
+    outages = [Unavailable("database is locked")] * 2
 
-    def busy_once(*arguments):
-        if outages:
-            raise outages.pop()
-        return observe(*arguments)
+    def busy_at_first(write):
+        def try_to_write(*arguments):
+            if outages:
+                raise outages.pop()
+            return write(*arguments)
 
-    monkeypatch.setattr(LocalStore, "observe", busy_once)
+        return try_to_write
+
+    database = service.local.database
+    monkeypatch.setattr(database, "insert_new", busy_at_first(database.insert_new))
+    monkeypatch.setattr(LocalStore, "observe", busy_at_first(LocalStore.observe))
     tracing = lookups()
     assert exporter(service).export(tracing.spans) == SpanExportResult.SUCCESS
     assert not outages and service.local.state(tracing.run_id).status == "completed"
