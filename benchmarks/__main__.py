@@ -28,6 +28,7 @@ PARTS = (
     "usage",
     "search",
     "service",
+    "imports",
     "memory",
     "start",
     "masking",
