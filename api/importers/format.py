@@ -7,18 +7,13 @@ offered whole, for the formats in which the array itself is the record.
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Effect
 from firstcause.eventstore.stored import Event
-
-if TYPE_CHECKING:
-    from firstcause.api.local.new_runs import NewRuns
 
 EffectOf = Callable[[str], Effect]
 
@@ -104,19 +99,6 @@ class Format(ABC):
     def finish(self) -> Iterable[Importable | Unreadable]:
         """At the end of the file: the runs still being gathered, or for each broken one, why."""
         return ()
-
-
-def worked_out(store: Any, runs: Sequence[Standalone]) -> "NewRuns":
-    """Those of the runs that a local store lacks, ready to be committed. Of two with one id, the first."""
-    by_id: dict[str, Standalone] = {}
-    for run in runs:
-        by_id.setdefault(run.run_id, run)
-    new_runs: NewRuns = store.new_runs(by_id)
-    for run_id, run in by_id.items():
-        if not new_runs.is_stored(run_id):
-            with suppress(Unreadable, Refused, RecursionError):  # saving it alone meets that again
-                new_runs.add(run_id, run.as_new())
-    return new_runs
 
 
 def digest_of(value: Any) -> str:

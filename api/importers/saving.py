@@ -1,15 +1,19 @@
 """Stores the runs that were read, each whole or not at all, and reports each once it is durable."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from firstcause.api.importers.format import IdTaken, Importable, Standalone, Unreadable, worked_out
+from firstcause.api.importers.format import IdTaken, Importable, Standalone, Unreadable
 from firstcause.api.importers.outcomes import TOO_DEEP, Broken, Imported, Outcome, refusal
 from firstcause.eventstore.catalog import ERRORS
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
+
+if TYPE_CHECKING:
+    from firstcause.api.local.new_runs import NewRuns
 
 # Two groups are in memory at a time, and other writers of a SQLite file wait while one is written.
 _GROUP_EVENTS = 2000
@@ -66,6 +70,19 @@ def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved 
         yield each
     if group.members:
         yield group
+
+
+def worked_out(store: Any, runs: Sequence[Standalone]) -> "NewRuns":
+    """Those of the runs that a local store lacks, ready to be committed. Of two with one id, the first."""
+    by_id: dict[str, Standalone] = {}
+    for run in runs:
+        by_id.setdefault(run.run_id, run)
+    new_runs: NewRuns = store.new_runs(by_id)
+    for run_id, run in by_id.items():
+        if not new_runs.is_stored(run_id):
+            with suppress(Unreadable, Refused, RecursionError):  # saving it alone meets that again
+                new_runs.add(run_id, run.as_new())
+    return new_runs
 
 
 def _once_written(store: Any, group: _Group, writing: Future[dict[str, list[Record]]]) -> Iterator[Outcome]:

@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from firstcause.api.importers.format import EffectOf, Unreadable, worked_out
+from firstcause.api.importers.format import EffectOf, Unreadable
 from firstcause.api.importers.otlp.intake import Trace, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
 from firstcause.api.importers.otlp.values import as_text
+from firstcause.api.importers.saving import worked_out
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 
