@@ -115,11 +115,11 @@ def console(target: str) -> Iterator[Interface]:
         yield action
 
 
-LIBRARY = "library"
+LIBRARY, CONSOLE = "library", "console"
 INTERFACES = {
     LIBRARY: library,
     "async": asynchronous,
     "HTTP": http,
     "command line": command_line,
-    "console": console,
+    CONSOLE: console,
 }

@@ -13,13 +13,13 @@ import firstcause
 from benchmarks.features import inputs
 from benchmarks.features.catalog import ACROSS_RUNS, OF_ONE_RUN, Feature
 from benchmarks.features.inputs import TRIALS, Subject
-from benchmarks.features.interfaces import INTERFACES, LIBRARY, Action
+from benchmarks.features.interfaces import CONSOLE, INTERFACES, LIBRARY, Action
 from benchmarks.figures import Figures, Setting, Table, seconds, settle_heap
 from firstcause.api.local.store import LocalStore
 
-STEPS, RUNS, GROWTH = 25, 10, 10
+STEPS, RUNS, GROWTH = 20, 6, 10
 """Of the small inputs: the steps of the run that a feature works on, or else the runs in the store."""
-_ENOUGH_S = 0.25
+_ENOUGH_S = 0.15
 _SIZES = {"small": 1, "large": GROWTH}
 # These have a place in the full table only.
 _MINOR = {"show", "a run's usage", "inbox", "the first why", "the first usage", "export as CSV"}
@@ -72,15 +72,21 @@ def _times(
                 settle_heap()
                 for feature in features:
                     if action := offered(feature):
-                        yield feature.name, name, _best(action, feature, subjects[: setting.scaled(TRIALS)])
+                        yield (
+                            feature.name,
+                            name,
+                            _best(action, feature, name, subjects[: setting.scaled(TRIALS)]),
+                        )
 
 
-def _best(action: Action, feature: Feature, subjects: Sequence[Subject]) -> float:
+def _best(action: Action, feature: Feature, interface: str, subjects: Sequence[Subject]) -> float:
     """The first trial also prepares statements, which counts for little only in a slow feature."""
+    # A page's first visit compiles its template, and may fill an index.
+    needs_all = feature.is_built_on or interface == CONSOLE
     times: list[float] = []
     for subject in subjects:
         times.append(seconds(functools.partial(action, subject)))
-        if feature.once or (sum(times) > _ENOUGH_S and not feature.is_built_on):
+        if feature.once or (sum(times) > _ENOUGH_S and not needs_all):
             break
     return min(times)
 
