@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, func, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.verification import RUNS_AT_ONCE, runs_after
+from firstcause.api.local.verification import HAS_ROW, RUNS_AT_ONCE, runs_after
 from firstcause.api.store import OnProgress
 from firstcause.eventstore.block_index import first_with
 from firstcause.eventstore.log import RunKey
@@ -91,9 +91,8 @@ def _rebuild_run(store: LocalBase, run: RunKey, *, has_row: bool) -> bool:
 
 
 def _without_a_row(connection: Connection, tenant: str, after_key: int) -> dict[int, RunKey]:
-    has_row = exists().where(*(runs.c[name] == events.c[name] for name in ("run_id", "run_no", "tenant")))
     starts = select(events.c.event_key, events.c.run_no, events.c.run_id).where(
-        events.c.tenant == tenant, first_with("type", "run.started"), events.c.event_key > after_key, ~has_row
+        events.c.tenant == tenant, first_with("type", "run.started"), events.c.event_key > after_key, ~HAS_ROW
     )
     found = connection.execute(starts.order_by(events.c.event_key).limit(RUNS_AT_ONCE))
     return {key: RunKey(run_no, run_id) for key, run_no, run_id in found}

@@ -24,6 +24,8 @@ from firstcause.projections.proof.views import PROBLEMS_NAMED, Problem, Seal, Ve
 from firstcause.projections.refold import Inspection
 
 RUNS_AT_ONCE = 50
+HAS_ROW = exists().where(*(runs.c[name] == events.c[name] for name in ("run_id", "run_no", "tenant")))
+"""Of an event: its run is in `runs`."""
 _HEADS_AT_ONCE = 2000
 
 
@@ -124,9 +126,8 @@ def _heads(store: LocalBase, connection: Connection) -> Iterator[Any]:
 def _strays(tenant: str) -> Executable:
     """The events that no run's row leads to, and so no refold has seen."""
     placed = events.c.event_key.op(">>")(literal_column(str(SEQ_BITS))) == events.c.run_no
-    has_row = exists().where(*(runs.c[name] == events.c[name] for name in ("run_id", "run_no", "tenant")))
     found = select(events.c.run_id, func.min(events.c.seq), placed.label("placed"))
-    found = found.where(events.c.tenant == tenant, ~placed | ~has_row)
+    found = found.where(events.c.tenant == tenant, ~placed | ~HAS_ROW)
     return (
         found.group_by(events.c.run_id, "placed").order_by(func.min(events.c.event_key)).limit(PROBLEMS_NAMED)
     )

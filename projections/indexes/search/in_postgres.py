@@ -62,7 +62,7 @@ class InPostgres(Storage):
         named = select(_aliases.alias, _aliases.digest).where(
             _among(_aliases.alias, set().union(*aliases.values())), unindexed(_aliases.tenant) == self._tenant
         )
-        digest_of = {row.alias: row.digest for row in self._connection.execute(named)} if aliases else {}
+        digest_of = dict(self._connection.execute(named).all()) if aliases else {}
         return [
             Entry(key, run.run_id, packed({digest_of.get(each, 0) for each in of_event}))
             for key, of_event in aliases.items()
@@ -116,7 +116,7 @@ class InPostgres(Storage):
     def _add_uses(self, uses: dict[int, int]) -> dict[int, str]:
         """Gives each digest's alias, as a lexeme."""
         counted = {"tenant": self._tenant, "digests": list(uses), "uses": list(uses.values())}
-        return {row.digest: row.lexeme for row in self._connection.execute(_ADD_USES, counted).all()}
+        return dict(self._connection.execute(_ADD_USES, counted).all())
 
     def _rows_of(self, digests: Collection[int]) -> list[ColumnElement[bool]]:
         return [_aliases.tenant == self._tenant, _among(_aliases.digest, digests)]
