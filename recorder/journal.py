@@ -61,6 +61,8 @@ class Journal:
         """Those of the calls that this is a child run of. The store looks only at a run's own."""
         self._outage_s = outage_s
         self.hook = hook
+        self.hand_on: Callable[[Replica | None], None] | None = None
+        """Is given the replica once this worker has let go of the run."""
         self._last_read: list[Event] = []
         self.start_afresh()
 
@@ -97,8 +99,26 @@ class Journal:
         """For a worker that will ask the model: its first question then reads the log alone."""
         self._replica = self._replica or Replica(self.run_id)
 
+    def fold_on(self, replica: Replica) -> None:
+        """Goes on with an earlier worker's, unless this one knows more."""
+        with self._folding:
+            if self._replica is None or self._replica.state.seq < replica.state.seq:
+                self._replica, replica.is_behind = replica, True
+
     def stop_folding(self) -> None:
-        self._replica = None
+        # A thread that uses the replica may be waiting out an outage. It is then dropped, and not waited for.
+        is_unused = self._folding.acquire(blocking=False)
+        replica, self._replica = self._replica, None
+        if is_unused:
+            self._folding.release()
+            if self.hand_on:
+                self.hand_on(replica)
+
+    def types_between(self, after_seq: int, before_seq: int) -> list[str] | None:
+        """None if the replica does not reach that far."""
+        with self._folding:
+            types = self._replica.types if self._replica else []
+            return types[after_seq : before_seq - 1] if len(types) >= before_seq - 1 else None
 
     def final_reply(self) -> tuple[Event, int] | None:
         """The model's answer and the run's seq, if this worker knows of nothing else that is open."""
@@ -144,7 +164,8 @@ class Journal:
         if self._replica:
             with self.replica() as replica:
                 call = replica.state.find(tool_call_id, step)
-                if call and step is not None and action_of(call) in _PLAIN_WORK:
+                is_meant = call and (step is not None or call.step == replica.state.step)
+                if call and is_meant and action_of(call) in _PLAIN_WORK:
                     return call_view(replica.state, call)
         self.flush()
         return self.retrying(lambda: self.store.call(self.run_id, tool_call_id, step))

@@ -80,6 +80,7 @@ class Opener:
         self.store, self.run_id, self.options = store, run_id, options
         self.takes_queued = True
         self.own_instructions = False
+        self.is_known_to_exist = False
         self.journal = Journal(store, run_id, options.get("outage_s", OUTAGE_S), options.get("on_event"))
         self.held = HeldRun(self.journal, tools_by_name(options.get("tools") or ()), parent, _open_child)
         if stand_in:
@@ -156,7 +157,7 @@ class Opener:
         """On a run that exists, the message counts only if it has an id or the caller `delivers` it."""
         decisions = list(decisions or ())
         try:
-            if not (decisions or self.is_job):
+            if not (decisions or self.is_job or self.is_known_to_exist):
                 return self.start()
         except Refused as refusal:
             if not refusal.data.get("exists"):

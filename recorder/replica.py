@@ -1,5 +1,7 @@
 """A worker's own fold of its run, so that a step that goes well reads nothing from the store."""
 
+import sys
+
 from firstcause.eventstore.records import record_of
 from firstcause.eventstore.stored import Event
 from firstcause.projections.run.evolve import evolve
@@ -18,6 +20,10 @@ class Replica:
         self.naming: dict[int, Event] = {}
         """By seq, the events that hold the arguments of the newest step's calls."""
         self.response_seqs: list[int] = []
+        self.types: list[str] = []
+        """Of each event, in order."""
+        self.hash = ""
+        """Of the last event."""
         self.is_behind = True
         """The store is known to have more."""
 
@@ -27,6 +33,8 @@ class Replica:
             return
         self.transcript.conversation.add(event)
         evolve(self.state, record_of(event))
+        self.types.append(sys.intern(event.type))
+        self.hash = event.hash
         if event.type == "model.responded":
             self.response_seqs.append(event.seq)
             self.naming.clear()

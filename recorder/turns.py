@@ -2,7 +2,7 @@
 
 import contextvars
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.signals import Classification
 from firstcause.eventstore.stored import Event
-from firstcause.projections.drafts import plain
+from firstcause.projections.drafts import Sent, plain
 from firstcause.projections.providers import stream_in
 from firstcause.projections.providers.finishes import ENDED_EARLY
 from firstcause.projections.providers.parts import text_of
@@ -38,11 +38,22 @@ def model_requested(
     params: dict[str, Any] | None = None,
     context: Any = None,
     step: int | None = None,
+    preceded_by: Sequence[Sent] = (),
 ) -> Plan[int]:
-    """Records a model request if the rules allow it, and returns its step. Settles unknown outcomes first."""
+    """Records a model request if the rules allow it, and returns its step. Settles unknown outcomes first.
+
+    `preceded_by` has `x.*` events of your own. They share the request's commit, and outlast its refusal.
+    """
     if (stand_in := held.stand_in) and not (stand_in.is_live or stand_in.has_adapter):
         stand_in.give_up("its code asks the model itself, so only a live model can answer it")
-    return (yield from _requested(held, _request(provider, model, params, context, step)))
+    request = plain(_request(provider, model, params, context, step))
+    if facts := [plain(event) for event in preceded_by]:
+        if not all(str(event.get("type")).startswith("x.") for event in facts):
+            raise Refused("invalid_request", "preceded_by: the type of each event must begin with x.")
+        if requested := (yield from held.record_with_intent(facts, request)):
+            return requested.step or 0
+        held.journal.record(*facts)
+    return (yield from _requested(held, request))
 
 
 def _request(

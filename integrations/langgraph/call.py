@@ -31,6 +31,7 @@ from firstcause.adapter import (
     ParentCall,
     Suspended,
     inside_call,
+    known_call,
     own_copy,
     with_edit_noted,
 )
@@ -84,7 +85,7 @@ class NodeCall:
         return (self.logged.effect if self.logged else declared and declared.spec.effect) != "read"
 
     def _state(self) -> CallState:
-        return self.run.store.call(self.run.run_id, self.id)
+        return known_call(self.run, self.id)
 
     def message(self, content: Any, status: str = "success") -> ToolMessage:
         shown: Any = msg_content_output(content)

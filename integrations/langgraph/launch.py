@@ -101,7 +101,9 @@ def begin(
     recording = GraphRecording(adapter, opened.run.sync, opened.log, answers, agent=agent_of(graph))
     try:
         is_new = invocation.message is not None and not opened.is_retry
-        unread = unread_in(opened.log, partial(settings.saver.values_of, opened.run_id), sent, is_new=is_new)
+        unread = unread_in(
+            opened.log, partial(settings.saver.values_of, opened.run_id, opened.log), sent, is_new=is_new
+        )
         if unread and (unread.is_state or sent.is_state or not sent.changes_state):
             sent = unread
             place = {"checkpoint_id": sent.checkpoint_id} if sent.checkpoint_id else {}
@@ -129,7 +131,7 @@ def _ask_for_a_turn(
     adapter, run_id = settings.adapter, str(config["configurable"]["thread_id"])
     if not (sent.changes_state or look_at(graph, config).next):
         return sent
-    values = settings.saver.values_of(run_id)
+    values = settings.saver.values_of(run_id, log)
     earlier = log.sent(INPUT)
     message_id = config["configurable"].get("message_id") if sent.changes_state else None
     if sent.is_state:

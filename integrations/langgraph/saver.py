@@ -57,8 +57,10 @@ class Saver(BaseCheckpointSaver[int]):
                 thread.catch_up()
             yield thread
 
-    def values_of(self, thread_id: str) -> Values:
-        with self._thread(thread_id) as thread:
+    def values_of(self, thread_id: str, log: RunLog) -> Values:
+        """With all the pieces that this reading of the log may name."""
+        with self._thread(thread_id, fresh=False) as thread:
+            thread.catch_up_with(log)
             return thread.values.stored()
 
     def log_of(self, thread_id: str, read: Callable[[str, RunLog | None], RunLog]) -> RunLog:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from firstcause import Run
-from firstcause.adapter import ErrorResult
+from firstcause.adapter import ErrorResult, known_next
 from firstcause.integrations.langgraph.reviews import NOT_ALLOWED
 
 _DISCARDED = "The agent went on without this call. It has not run."
@@ -23,6 +23,8 @@ def newest_calls_in(messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, 
 
 def record_answer(run: Run, message: ToolMessage, step: int | None, *, is_error: bool = False) -> None:
     """Unless the log has its own word on that call."""
+    if not any(each.tool_call_id for each in known_next(run)):
+        return
     action = _not_begun(run).get((step, message.tool_call_id))
     if action not in ("run_tool", "await_decision"):
         return

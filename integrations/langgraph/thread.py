@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from firstcause import Event, Refused, Run, Store
-from firstcause.adapter import RunLog, json_safe
+from firstcause.adapter import RunLog, json_safe, known_types
 from firstcause.integrations.langgraph.values import Values
 
 CHECKPOINT = "x.langgraph.checkpoint"
@@ -13,6 +13,7 @@ WRITES = "x.langgraph.writes"
 DELETED = "x.langgraph.deleted"
 INPUT = "x.langgraph.input"
 """What an invocation was given, for as long as no checkpoint has it."""
+_FOLDED = frozenset({CHECKPOINT, WRITES, DELETED, INPUT, "run.erased"})
 
 Place = tuple[str, str]
 """A namespace and a checkpoint's id."""
@@ -60,6 +61,15 @@ class Thread:
             return set()
         return {event.id for event in events if not self._apply(event)}
 
+    def catch_up_with(self, log: RunLog) -> None:
+        """`catch_up` as far as a reading of the log reaches, without another."""
+        events = log.since(self._seq)
+        if len(events) < log.seq - self._seq:  # it has left out some that came late
+            self.catch_up()
+            return
+        for event in events:
+            self._apply(event)
+
     def append(self, kind: str, data: dict[str, Any], run: Run | None) -> None:
         """The fold judges a conflict, so every reader agrees on who lost, and no lock is needed."""
         values = self.values
@@ -71,7 +81,7 @@ class Thread:
             self._seq = 0
             self._forget_all()
             raise
-        if stored.seq == self._seq + 1:
+        if self._has_missed_nothing_before(stored, run):
             counts = self._apply(stored.model_copy(update={"data": json_safe(event["data"])}))
         else:
             counts = stored.id not in self.catch_up()
@@ -84,6 +94,12 @@ class Thread:
                 f"another invocation changed thread {self.run_id} first, so this one's step was not saved"
             )
             raise Refused("seq_conflict", detail)
+
+    def _has_missed_nothing_before(self, stored: Event, run: Run | None) -> bool:
+        if stored.seq == self._seq + 1:
+            return True
+        between = known_types(run, self._seq, stored.seq) if run and self._seq < stored.seq else None
+        return between is not None and _FOLDED.isdisjoint(between)
 
     def _append_alone(self, event: dict[str, Any]) -> list[Event]:
         if not self.exists:
@@ -98,7 +114,8 @@ class Thread:
         self._seq = event.seq
         if event.type == "run.erased":
             self._forget_all()
-        if event.erased or event.type not in (CHECKPOINT, WRITES, DELETED, INPUT):
+            return True
+        if event.erased or event.type not in _FOLDED:
             return True
         data = event.data
         self.values.learn(data.get("pieces", {}))

@@ -72,14 +72,16 @@ class RecordedAgent(Agent):
         return taking_turns(self._take_turn, options, each_turn)
 
     def _take_turn(self, turn: Turn, *, client: Any, context: Any = None, **options: Any) -> None:
+        log = None if turn.message is None else self._adapter.log_of(turn.run_id)
         # Only the first turn starts on the given context. Later ones have what the tools made of it.
-        if turn.message is not None and self._adapter.log_of(turn.run_id).message is None:
+        if log and log.message is None:
             invocation = self._invocation_with(turn.message, turn.message_id)
             options["context"] = context
         else:
             invocation = self._invocation(
                 None if turn.message is None else _text_of(turn.message), turn.message_id
             )
+        invocation.known_log = log
         self._work(turn.run_id, invocation, options | {"client": client}, live_context=context)
 
     def stream(self, **options: Any) -> AgentStreamResult:
@@ -123,7 +125,7 @@ class RecordedAgent(Agent):
 
     def _as_a_review(self, invocation: Invocation, state: State) -> list[dict[str, Any]]:
         """Takes the message out of `invocation` if it answers a `human_review`, or has done so before."""
-        log = self._adapter.log_of(state.run_id)
+        log = invocation.known_log = self._adapter.log_of(state.run_id)
         words = [
             event
             for event in log.events
@@ -213,9 +215,8 @@ class RecordedAgent(Agent):
         context, result = options.pop("context", None), None
         own_id = run_id if isinstance(run_id, str) else ""
         if context is not None:
-            invocation.with_decisions = events_for(
-                context, self._adapter.log_of(own_id) if own_id else RunLog([])
-            )
+            log = self._adapter.log_of(own_id, invocation.known_log) if own_id else RunLog([])
+            invocation.known_log, invocation.with_decisions = log, events_for(context, log)
             invocation.with_message = [*invocation.with_decisions, *invocation.with_message]
         try:
             recording = take_run(self._adapter, run_id, invocation)

@@ -19,6 +19,7 @@ from firstcause.adapter import (
     RunLog,
     inside_call,
     json_safe,
+    known_call,
     own_copy,
     received,
     unless_an_error,
@@ -125,7 +126,7 @@ class Tools:
         return received(self._written[step, call.id], self._input_of(call, step))
 
     def _state(self, call: AgentToolCall) -> CallState:
-        return self._run.store.call(self._run.run_id, call.id)
+        return known_call(self._run, call.id)
 
     def must_wait(self, call: AgentToolCall, runtime: AgentRuntimeContext) -> bool:
         """Phaseo's `require_approval` for the stand-ins. It asks the user's rules once for each call."""

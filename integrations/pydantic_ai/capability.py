@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import anyio
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ToolFailed
@@ -35,6 +36,8 @@ class RecordingCapability(AbstractCapability[Any]):
         self._answer = answer
         self._step = Step(recording)
         self._is_asking = self._is_closed = False
+        self._unsent: list[dict[str, Any]] = []
+        """What the next request adds to the history. It shares that request's commit."""
         self.was_cut_off = False
         """The newest response was cancelled as it streamed, which raises nothing."""
 
@@ -47,7 +50,7 @@ class RecordingCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="outermost")
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return RecordedModel(model, self._recording)
+        return RecordedModel(model, self._recording, self._unsent)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return GuardedToolset(toolset, self._step)
@@ -65,15 +68,25 @@ class RecordingCapability(AbstractCapability[Any]):
         run, requests = self._recording.run, trailing_requests(request_context.messages)
         await self.record_unguarded(requests)
         await self._recording.instruct(requests[-1].instructions if requests else None)
-        await run.append(requests_event(requests))
+        self._unsent.append(requests_event(requests))
         self._is_asking = True
         try:
-            response = await handler(request_context)
+            response = await self._storing_the_unsent(handler(request_context))
         except ModelRetry as refusal:
             await run.model_failed({"code": "model_format", "phase": "output", "message": refusal.message})
             raise
         await self._record(response)
         return response
+
+    async def _storing_the_unsent(self, asking: Awaitable[ModelResponse]) -> ModelResponse:
+        """Another hook may answer, or raise, before the model is asked. What is sent again is stored once."""
+        try:
+            return await asking
+        finally:
+            if unsent := self._unsent.copy():
+                self._unsent.clear()
+                with anyio.CancelScope(shield=True):
+                    await self._recording.run.append(unsent)
 
     async def _record(self, response: ModelResponse) -> None:
         self.was_cut_off = response.state in ("interrupted", "incomplete")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
+from uuid import uuid4
 
 from pydantic import TypeAdapter
 from pydantic_ai.messages import (
@@ -69,7 +70,7 @@ def requests_event(requests: list[ModelRequest]) -> dict[str, Any]:
     saved = dumped(requests)
     if saved and saved[-1].get("instructions"):
         saved[-1]["instructions"] = True
-    return {"type": REQUESTS, "data": {"messages": saved}}
+    return {"id": uuid4().hex, "type": REQUESTS, "data": {"messages": saved}}
 
 
 def history_in(log: RunLog) -> tuple[list[ModelMessage], Any]:

@@ -21,9 +21,11 @@ _REQUIRES_A_REASON = "openai_chat_streaming_requires_finish_reason"
 
 
 class RecordedModel(WrapperModel):
-    def __init__(self, wrapped: Model, recording: Recording) -> None:
+    """It stores the events in `unsent` with the next request, and then takes them out."""
+
+    def __init__(self, wrapped: Model, recording: Recording, unsent: list[dict[str, Any]]) -> None:
         super().__init__(wrapped)
-        self._recording = recording
+        self._recording, self._unsent = recording, unsent
 
     async def request(
         self,
@@ -80,10 +82,14 @@ class RecordedModel(WrapperModel):
             needs_one and not getattr(stream, "_has_finish_reason", True)
         )
 
-    def _call_with(self, settings: ModelSettings | None) -> AsyncModelCall:
+    @asynccontextmanager
+    async def _call_with(self, settings: ModelSettings | None) -> AsyncIterator[AsyncModelCall]:
         """The capability records a good response, once every hook has had it."""
         params = {name: value for name, value in (settings or {}).items() if name not in _NOT_RECORDED}
-        return AsyncModelCall(self._recording.run, self.system[:256], self.model_name[:256], params=params)
+        run, provider, model = self._recording.run, self.system[:256], self.model_name[:256]
+        async with AsyncModelCall(run, provider, model, params=params, preceded_by=[*self._unsent]) as call:
+            self._unsent.clear()
+            yield call
 
 
 async def _judge(

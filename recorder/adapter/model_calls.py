@@ -1,11 +1,12 @@
 """One request to a model: it is allowed by the log, and then ends in one response or one failure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
 
+from firstcause.projections.drafts import Sent
 from firstcause.recorder.awaiting import to_the_end
 from firstcause.recorder.failures import Error
 from firstcause.recorder.outcomes import Cancelled
@@ -23,6 +24,8 @@ class _ModelCall(Generic[AnyRun]):
     _: KW_ONLY
     params: dict[str, Any] | None = None
     context: Any = None
+    preceded_by: Sequence[Sent] = ()
+    """Your own `x.*` events, to be stored in the request's commit."""
     explain: Callable[[BaseException], Error] | None = None
     """Gives the failure behind an exception, for a framework that wraps or hides it."""
     text: list[str] = field(default_factory=list, init=False)
@@ -38,6 +41,7 @@ class _ModelCall(Generic[AnyRun]):
             "model": self.model,
             "params": self.params,
             "context": self.context,
+            "preceded_by": self.preceded_by,
         }
 
     def _failure(self, error: Error) -> dict[str, Any]:

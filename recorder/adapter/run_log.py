@@ -12,6 +12,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.conversation.fold import history_of
 from firstcause.projections.providers.history import Answer, Call, Message, Reply
 from firstcause.recorder.adapter.arguments import as_object
+from firstcause.recorder.adapter.spare_replica import SpareReplica
 from firstcause.recorder.store import RunStore
 
 EARLIER = "x.earlier"
@@ -31,6 +32,7 @@ class RunLog:
         )
         self._ids: set[str] = set(after._ids) if after else set()
         self._last: Event | None = after._last if after else None
+        self._spare: SpareReplica = after._spare if after else SpareReplica()
         for event in events:
             if event.erased:
                 raise Refused("not_found", f"run {event.run_id} was erased, so it has no transcript")
@@ -46,6 +48,8 @@ class RunLog:
     @classmethod
     def read(cls, store: RunStore, run_id: str, known: "RunLog | None" = None) -> "RunLog":
         """Of a `known` log, only what has been added since is read."""
+        if known and not known.seq:
+            return cls(store.events(run_id, exact=True), known)
         if known and (last := known._last):
             # Its last event comes again, to show that this is still the same run.
             events = list(store.events(run_id, after_seq=last.seq - 1, exact=True))
@@ -79,6 +83,12 @@ class RunLog:
     def of_type(self, kind: str, after_seq: int = 0) -> list[Event]:
         events = self._by_type.get(kind, [])
         return events[bisect_right(events, after_seq, key=lambda event: event.seq) :]
+
+    def since(self, seq: int) -> list[Event]:
+        return self.events[bisect_right(self.events, seq, key=lambda event: event.seq) :]
+
+    def has(self, seq: int, hash: str) -> bool:
+        return any(event.hash == hash for event in self.since(seq - 1)[:1])
 
     def newest_seq(self, kind: str) -> int:
         """0 if there is no event of this type."""

@@ -25,7 +25,7 @@ from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.run import Run
 
 _SHORT_RUN = 50
-"""In events. A worker's own fold spares it reads, but begins by reading the whole run, at every turn."""
+"""In events. A replica spares a worker reads, but making one begins by reading the whole run."""
 
 
 async def take_run_async(adapter: Adapter, run_id: str | ParentCall, invocation: Invocation) -> Recording:
@@ -76,7 +76,7 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
         invocation = replace(invocation, message_id=invocation.implied_id(log))
     decisions = invocation.decisions(log)
     is_other = invocation.message is not None and not log.may_hold(invocation.message, invocation.message_id)
-    if log.events and (decisions or is_other) and not _is_cancelled(state := adapter.store.state(run_id)):
+    if log.events and (decisions or is_other) and not _is_cancelled(state := _state_of(adapter, log)):
         due = [each for each in state.next if each.tool_call_id]
         if is_other and state.next_message and state.status != "running":
             pass  # the store drops what the stopped turn left undone
@@ -91,6 +91,7 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     opener = Opener(adapter.store, run_id, options | said)
     opener.takes_queued = False  # a framework must be given its message
     opener.own_instructions = adapter.sends_own_instructions
+    opener.is_known_to_exist = bool(log.events)
     opener.with_message = _before_the_message(invocation, log)
     try:
         run = Run(opener.start_or_resume((), take_over=False, delivers=True))
@@ -108,6 +109,11 @@ def _open(adapter: Adapter, run_id: str, invocation: Invocation, options: dict[s
     return _prepared(
         adapter, run, invocation, log, opener.is_retry or (invocation.message is not None and not delivers)
     )
+
+
+def _state_of(adapter: Adapter, log: RunLog) -> State:
+    last = log.events[-1]
+    return log._spare.state_at(last.hash) or adapter.store.state(last.run_id)
 
 
 def _check_no_withdrawal_is_undone(log: RunLog, due: list[Next], decisions: list[Any]) -> None:
@@ -178,21 +184,34 @@ def _prepared(
     """`is_retry` is None for a child run, which gets its message here."""
     store = run.store
     try:
-        if not run.was_complete and (waiting := run.settle()):
-            raise Paused(run.run_id, waiting)
+        if not run.was_complete:
+            if known:
+                _fold_its_appends(run, known)
+            if waiting := run.settle():
+                raise Paused(run.run_id, waiting)
         log = RunLog.read(store, run.run_id, known)
         is_retry = log.message is not None if is_retry is None else is_retry
         if log.message is None:
             # In one batch, so that no crash leaves the message without what came before it.
             run.append([*_before_the_message(invocation, log), message_event(invocation.message)])
             log = RunLog.read(store, run.run_id, log)
-        if not run.was_complete and log.seq <= _SHORT_RUN:
-            with run._held.journal.replica():
-                pass  # from here on, the worker folds its own appends
+        if not (run.was_complete or known):
+            _fold_its_appends(run, log)
     except BaseException as error:
         run.leave(error)
         raise
     return Recording(adapter, run.run_id, None if run.was_complete else run.aio, log, is_retry=is_retry)
+
+
+def _fold_its_appends(run: Run, log: RunLog) -> None:
+    """Gives the worker a replica, unless the whole of a long run would be read for this invocation alone."""
+    journal, spare = run._held.journal, log._spare
+    journal.hand_on = spare.keep
+    if replica := spare.take(log.has):
+        journal.fold_on(replica)
+    if spare.is_reused or log.seq <= _SHORT_RUN:
+        with journal.replica():
+            pass
 
 
 def _before_the_message(invocation: Invocation, log: RunLog) -> list[dict[str, Any]]:

@@ -71,6 +71,7 @@ from firstcause.recorder.adapter.arguments import (
 from firstcause.recorder.adapter.changed_arguments import Confirm, ask_about, changed_now, guard_as_received
 from firstcause.recorder.adapter.extras import needs_extra
 from firstcause.recorder.adapter.invocation import Invocation
+from firstcause.recorder.adapter.known import known_call, known_next, known_types
 from firstcause.recorder.adapter.model_calls import AsyncModelCall, ModelCall
 from firstcause.recorder.adapter.overhearing import Overheard
 from firstcause.recorder.adapter.pauses import QUESTION, ask_a_person, pause_of
@@ -145,6 +146,9 @@ __all__ = [
     "in_a_thread",
     "inside_call",
     "json_safe",
+    "known_call",
+    "known_next",
+    "known_types",
     "mask",
     "needs_approval",
     "needs_extra",

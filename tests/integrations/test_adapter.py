@@ -1,14 +1,26 @@
 """What the adapter promises an integration, with no framework in between."""
 
 import asyncio
+import shutil
 from dataclasses import dataclass, field
 from decimal import Decimal
 from uuid import uuid4
 
 import pytest
 
-from firstcause import Failed, Refused
-from firstcause.adapter import Adapter, AsyncModelCall, ModelCall, RunLog, received
+import firstcause
+from firstcause import Failed, Paused, Refused, Tool
+from firstcause.adapter import (
+    Adapter,
+    AsyncModelCall,
+    Invocation,
+    ModelCall,
+    RunLog,
+    known_call,
+    known_types,
+    received,
+    take_run,
+)
 from tests.integrations.world import SECRET
 
 
@@ -86,6 +98,63 @@ def test_a_reading_that_follows_on_is_the_same_as_a_whole_one_and_outlives_no_er
     assert (first.is_completed, second.is_completed) == (False, True)
     sqlite_store.erase("r", actor="dpo", reason="asked")
     assert adapter.log_of("r", second).events == []
+
+
+def test_events_that_precede_a_request_are_stored_also_if_it_is_refused(sqlite_store):
+    pay = Tool(name="pay", needs_approval=True)
+    with sqlite_store.start("r", message="Pay", tools=[pay]) as run:
+        with ModelCall(run, preceded_by=[{"type": "x.first"}]) as call:
+            call.responded(tool_calls=[{"id": "c1", "name": "pay", "arguments": {}}])
+        with pytest.raises(Paused):
+            ModelCall(run, preceded_by=[{"type": "x.second"}]).start()
+        with pytest.raises(Refused, match="must begin with x"):
+            ModelCall(run, preceded_by=[{"type": "tool.started", "tool_call_id": "c1"}]).start()
+    types = [event.type for event in sqlite_store.events("r") if event.type.startswith(("x.", "model."))]
+    assert types == ["x.first", "model.requested", "model.responded", "x.second"]
+
+
+def take(adapter, message, known):
+    invocation = Invocation(tools=[Tool(name="look", effect="read")], message=message, known_log=known)
+    recording = take_run(adapter, "r", invocation)
+    return recording.run.sync, recording.log
+
+
+def answer(adapter, message, known, notes=0):
+    run, log = take(adapter, message, known)
+    run.append([{"type": "x.note"}] * notes)
+    with ModelCall(run) as call:
+        call.responded(content=f"To {message}")
+    assert run.complete() == f"To {message}"
+    return log
+
+
+def test_a_worker_knows_a_long_chat_with_the_turns_that_others_took_meanwhile(sqlite_store):
+    adapter = Adapter(sqlite_store)
+    log = answer(adapter, "One", None, notes=100)
+    answer(adapter, "Two", None)
+    run, log = take(adapter, "Three", log)
+    with run:
+        assert known_types(run, 0, log.seq + 1) == [event.type for event in sqlite_store.events("r")]
+        assert known_types(run, 0, log.seq + 2) is None
+        for step in (2, 3):  # the provider uses the id again
+            with ModelCall(run) as call:
+                call.responded(tool_calls=[{"id": "c1", "name": "look", "arguments": {}}])
+            assert known_call(run, "c1") == sqlite_store.call("r", "c1", call.step)
+            assert run.guard("c1", lambda _, step=step: step) == step
+
+
+def test_a_worker_forgets_the_end_of_a_turn_that_a_restored_store_lacks(tmp_path):
+    first, copy = str(tmp_path / "first.db"), str(tmp_path / "copy.db")
+    with firstcause.open(first) as store:
+        store.start("r", message="One").close()
+    shutil.copy(first, copy)
+    with firstcause.open(first) as store, firstcause.open(copy) as restored:
+        before = Adapter(store).log_of("r")
+        answer(Adapter(store), "Two", before)
+        restored.append("r", [{"type": "x.other"}] * 20)
+        run, log = take(Adapter(restored), "Other", before)
+        with run:
+            assert known_types(run, 0, log.seq + 1) == [event.type for event in restored.events("r")]
 
 
 @dataclass
