@@ -65,7 +65,7 @@ def measure(setting: Setting) -> Figures:
                     name: functools.partial(_rate, url, token, 2 * setting.scale)
                     for name, url in ((_OURS, ours.url), (_TWO, two.url), (_EMPTY, empty))
                 }
-                rates = interleaved(trials, setting.scaled(5, 3))
+                rates = interleaved(trials, setting.scaled(4, 3))
         for name, rate in rates.items():
             figures.table.put(name, database, rate)
         measure = "Speed of appends over HTTP, against an empty route"
