@@ -26,9 +26,10 @@ from firstcause.adapter import (
     taking_turns,
 )
 from firstcause.integrations.langgraph.agents import AGENTS, advice_for, agent_of
+from firstcause.integrations.langgraph.answers import Answers
 from firstcause.integrations.langgraph.checked_tool import known_of
 from firstcause.integrations.langgraph.launch import Graph, GraphSettings, Launch, begin, look_at
-from firstcause.integrations.langgraph.questions import Answers, interrupts_for, interrupts_not_raised
+from firstcause.integrations.langgraph.questions import interrupts_for, interrupts_not_raised
 from firstcause.integrations.langgraph.recording import GraphRecording
 from firstcause.integrations.langgraph.saver import Saver
 from firstcause.integrations.langgraph.tools import ToolNode

@@ -13,8 +13,9 @@ from langgraph.types import Command, StateSnapshot
 from firstcause import Paused, Refused
 from firstcause.adapter import WITH_DECISION, Adapter, Invocation, ParentCall, RunLog, parent_call, take_run
 from firstcause.integrations.langgraph.agents import agent_of
+from firstcause.integrations.langgraph.answers import Answers
+from firstcause.integrations.langgraph.decisions import decisions_in
 from firstcause.integrations.langgraph.inputs import Input, unread_in, with_open_calls_answered
-from firstcause.integrations.langgraph.questions import Answers, decisions_in
 from firstcause.integrations.langgraph.recording import GraphRecording, messages_in
 from firstcause.integrations.langgraph.saver import RECORDING, Saver, only_looking
 from firstcause.integrations.langgraph.thread import DELETED, INPUT

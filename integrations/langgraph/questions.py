@@ -1,51 +1,23 @@
-"""Binds each `interrupt()` to the calls that it asks about, and each answer to a decision in the log."""
+"""Binds each `interrupt()` to the calls that it asks about, and answers it from the log's decisions."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
 from langgraph.types import Interrupt
 
-from firstcause import Event, Paused, Refused, Run
-from firstcause.adapter import CallState, Next, RunLog, RunStore, as_object, ask_a_person, codec, own_copy
+from firstcause import Event, Paused, Run
+from firstcause.adapter import CallState, Next, RunLog, RunStore, ask_a_person, codec, own_copy
 from firstcause.integrations.langgraph import reviews
+from firstcause.integrations.langgraph.answers import Answers
 
 ASKED = "x.langgraph.asked"
 
-_APPROVALS = ("approve", "approved", "accept", "yes", "y", "ok", "continue", "edit")
-_REJECTIONS = ("reject", "rejected", "deny", "denied", "decline", "ignore", "no", "n", "cancel")
-_FIELDS = ("approved", "approve", "decision", "action", "type")
-_MAY_BE_LATE = (
-    "this yes may have been meant for an earlier interrupt of the thread: "
-    "to let call {} go on, answer by its id, Command(resume={{{!r}: ...}})"
-)
 _REPLIES_LOOKED_AT = 16
 """For the calls of a review. Other requests to a model may have come between their reply and it."""
 
 Call = tuple[int, str]
-
-
-def approves(answer: Any) -> bool | None:
-    """Reads the usual ways to say yes or no. None if the answer is none of them."""
-    if isinstance(answer, Mapping):
-        answer = next((answer[name] for name in _FIELDS if name in answer), None)
-    if isinstance(answer, str) and (word := answer.strip().lower()) in _APPROVALS + _REJECTIONS:
-        return word in _APPROVALS
-    return answer if isinstance(answer, bool) else None
-
-
-@dataclass(frozen=True)
-class Answers:
-    """How a graph words a decision. `interrupt()` returns `approve` or `reject` for one made elsewhere."""
-
-    approve: Any = True
-    reject: Any = False
-    read: Callable[[Any], bool | None] = approves
-
-    def verdict(self, answer: Any) -> bool | None:
-        return answer == self.approve if answer in (self.approve, self.reject) else self.read(answer)
 
 
 def _interrupt_id(*parts: Any) -> str:
@@ -53,7 +25,7 @@ def _interrupt_id(*parts: Any) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-def _gate_id(store: RunStore, run_id: str, due: Next) -> str:
+def gate_id(store: RunStore, run_id: str, due: Next) -> str:
     """It changes with the arguments and with each attempt, so an old answer cannot reach a new question."""
     call = store.call(run_id, due.tool_call_id or "", due.step)
     attempts = [call.attempts] if call.attempts else []
@@ -65,7 +37,7 @@ def interrupts_for(store: RunStore, paused: Paused) -> list[Interrupt]:
     fields = {"action", "tool", "tool_call_id", "step"}
     return [
         Interrupt(
-            {"run_id": paused.run_id, **due.model_dump(include=fields)}, _gate_id(store, paused.run_id, due)
+            {"run_id": paused.run_id, **due.model_dump(include=fields)}, gate_id(store, paused.run_id, due)
         )
         for due in paused.calls
     ]
@@ -74,128 +46,22 @@ def interrupts_for(store: RunStore, paused: Paused) -> list[Interrupt]:
 def interrupts_not_raised(store: RunStore, run_id: str) -> list[Interrupt]:
     """For calls that wait, and that the graph has stopped short of. They too need an id to be answered by."""
     waiting = [due for due in store.state(run_id).next if due.action == "await_decision"]
-    asked = {call for each in store.events(run_id, type=ASKED, exact=True) for call in _calls_in(each)}
+    asked = {call for each in store.events(run_id, type=ASKED, exact=True) for call in calls_in(each)}
     unasked = [due for due in waiting if (due.step, due.tool_call_id) not in asked]
     return interrupts_for(store, Paused(run_id, unasked))
 
 
-def _calls_in(asked: Event) -> list[Call]:
+def calls_in(asked: Event) -> list[Call]:
     return [(step, call_id) for step, call_id in asked.data["calls"]]
 
 
-def _actions_in(asked: Event) -> list[reviews.Action]:
+def actions_asked_in(asked: Event) -> list[reviews.Action]:
     return [reviews.Action(**each) for each in asked.data.get("actions", ())]
 
 
-def decisions_in(
-    resume: Any, store: RunStore, run_id: str, log: RunLog, answers: Answers, actor: str | None
-) -> list[dict[str, Any]]:
-    """What `Command(resume=...)` decides."""
-    if resume is None or not log.events:
-        return []
-    open_calls = [due for due in store.state(run_id).next if due.tool_call_id]
-    waiting = [due for due in open_calls if due.action == "await_decision"]
-    asked_last = {(due.step, due.tool_call_id or ""): _gate_id(store, run_id, due) for due in waiting}
-    bindings = {asked.data["id"]: asked for asked in log.of_type(ASKED)}
-    for asked in log.of_type(ASKED):
-        asked_last |= dict.fromkeys(_calls_in(asked), asked.data["id"])
-    about: dict[str, list[Call]] = {}
-    for call, interrupt_id in asked_last.items():
-        about.setdefault(interrupt_id, []).append(call)
-
-    if not (isinstance(resume, dict) and all(_is_an_id(key) for key in resume)):
-        open_ids = {asked_last[due.step, due.tool_call_id or ""] for due in waiting}
-        named = ", ".join(due.tool_call_id or "" for due in waiting)
-        if len(open_ids) > 1:
-            raise Refused("decision_required", f"calls {named} wait: answer each by its interrupt's id")
-        has_been_answered = bool(waiting and log.of_type("decision.recorded"))
-        if has_been_answered and any(answers.verdict(each) for each in [resume, *_listed(resume)]):
-            calls_due = (store.call(run_id, due.tool_call_id or "", due.step) for due in open_calls)
-            if any(call.effect != "read" for call in calls_due):
-                raise Refused("decision_required", _MAY_BE_LATE.format(named, *open_ids))
-        resume = dict.fromkeys(open_ids, resume)
-    decisions = []
-    for interrupt_id, answer in resume.items():
-        if interrupt_id not in about:
-            raise Refused("not_pending", f"run {run_id} has no interrupt {interrupt_id} to answer")
-        calls, asked_as = about[interrupt_id], bindings.get(interrupt_id)
-        reviewed = _reviewed(asked_as, answer) if asked_as else {}
-        for (step, call_id), each in zip(calls, _one_each(answer, len(calls)), strict=True):
-            call_state, own = store.call(run_id, call_id, step), reviewed.get((step, call_id), each)
-            decision = (
-                reviews.recorded(own) if reviewed else _decision(call_state, interrupt_id, own, answers)
-            )
-            if decision["decision"] == "approve" and (edit := _edit_in(own, call_state, log)) is not None:
-                decision["arguments"] = edit
-            decisions.append(
-                {"tool_call_id": call_id, "step": step, "result": answer, "actor": actor} | decision
-            )
-    return decisions
-
-
-def _reviewed(asked: Event, answer: Any) -> dict[Call, Any]:
-    """Each call's own part of the answer to a review. Empty for any other interrupt."""
-    if not (actions := _actions_in(asked)):
-        return {}
-    calls = _calls_in(asked)
-    if _is_a_question(asked):
-        reviews.checked(answer, actions, [action.name for action in actions])
-        return {}
-    return dict(zip(calls, reviews.checked(answer, actions, [call_id for _, call_id in calls]), strict=True))
-
-
-def _is_a_question(asked: Event) -> bool:
+def is_a_question(asked: Event) -> bool:
     """It is about none of the model's calls."""
-    return bool(_calls_in(asked)[0][1] == asked.data["id"])
-
-
-def _is_an_id(key: Any) -> bool:
-    return isinstance(key, str) and len(key) == 32 and not key.strip("0123456789abcdef")
-
-
-def _listed(answer: Any) -> list[Any]:
-    listed = answer.get("decisions") if isinstance(answer, Mapping) else answer
-    return listed if isinstance(listed, list) else [answer]
-
-
-def _one_each(answer: Any, calls: int) -> Sequence[Any]:
-    return listed if len(listed := _listed(answer)) == calls else [answer] * calls
-
-
-def _decision(call: CallState, interrupt_id: str, answer: Any, answers: Answers) -> dict[str, Any]:
-    if call.tool_call_id == interrupt_id:
-        return {"decision": "supply"}
-    if isinstance(answer, Mapping) and answer.get("type") == "respond" and "message" in answer:
-        return reviews.recorded(answer)
-    verdict = answers.verdict(answer)
-    if verdict is None and call.effect != "read":
-        raise Refused(
-            "invalid_request",
-            f"the answer for call {call.tool_call_id} says neither yes nor no: "
-            "resume with True or False, or give record() answers=Answers(read=...)",
-        )
-    reason = (answer.get("reason") or answer.get("message")) if isinstance(answer, Mapping) else None
-    return {"decision": "reject" if verdict is False else "approve", "reason": reason and str(reason)}
-
-
-def _edit_in(answer: Any, call: CallState, log: RunLog) -> dict[str, Any] | None:
-    """The arguments of an `edit`, as LangChain's middleware, the agent inbox or LangGraph's guide word it."""
-    if not (isinstance(answer, Mapping) and any(answer.get(name) == "edit" for name in _FIELDS)):
-        return None
-    match answer:
-        case {"edited_action": {"args": dict(arguments)} as action}:
-            tool = action.get("name")
-        case {"args": {"args": dict(arguments)} as action} if action.keys() <= {"action", "args"}:
-            tool = action.get("action")
-        case {"args": dict(changes)}:
-            calls = (each for reply in log.replies if reply.step == call.step for each in reply.calls)
-            made = next((each.arguments for each in calls if each.id == call.tool_call_id), None)
-            return as_object(made) | changes
-        case _:
-            return None
-    if tool not in (None, call.tool):
-        raise Refused("invalid_request", f"an edit of call {call.tool_call_id} cannot change its tool")
-    return arguments
+    return bool(calls_in(asked)[0][1] == asked.data["id"])
 
 
 def _asks_for_input(question: Any) -> bool:
@@ -221,19 +87,19 @@ class Questions:
     def _answer(self, interrupt_id: str) -> Any:
         if (asked := self._asked.get(interrupt_id)) is None:
             return None
-        found = [self._decisions.get(call) for call in _calls_in(asked)]
-        actions = _actions_in(asked)
+        found = [self._decisions.get(call) for call in calls_in(asked)]
+        actions = actions_asked_in(asked)
         # A review asks what the log may have asked already, so an earlier decision answers it too.
         decided = [event.data for event in found if event and (actions or event.seq > asked.seq)]
         if len(decided) < len(found):
             return None
-        is_a_question = _is_a_question(asked)
-        if actions and not (is_a_question and decided[0]["decision"] == "supply"):
-            each_of = decided * len(actions) if is_a_question else decided
+        is_own_question = is_a_question(asked)
+        if actions and not (is_own_question and decided[0]["decision"] == "supply"):
+            each_of = decided * len(actions) if is_own_question else decided
             return own_copy(reviews.worded(asked.data["question"], actions, each_of))
         for each in decided:
             # A result supplied for a tool is for the model, and not for whoever asked.
-            own = each["decision"] != "supply" or is_a_question
+            own = each["decision"] != "supply" or is_own_question
             if own and each.get("result") is not None:
                 return own_copy(each["result"])
         rejected = all(each["decision"] == "reject" for each in decided)
@@ -270,7 +136,7 @@ class Questions:
     def _approval_of(self, call: CallState) -> Any:
         """A write's first interrupt asks whether it may run. The log may have asked that before it could."""
         key = call.step, call.tool_call_id
-        by_a_node = any(each.data["by_node"] and key in _calls_in(each) for each in self._asked.values())
+        by_a_node = any(each.data["by_node"] and key in calls_in(each) for each in self._asked.values())
         if call.effect == "read" or call.decision != "approve" or by_a_node:
             return None
         given = self._decisions[key].data.get("result") if key in self._decisions else None
@@ -327,16 +193,16 @@ class Questions:
     def _is_decided_for_another(self, call: Call, interrupt_id: str) -> bool:
         """Two reviews of one call may be meant for two people, so one's decision is not the other's."""
         askers = {
-            own: each for own, each in self._asked.items() if each.data["by_node"] and call in _calls_in(each)
+            own: each for own, each in self._asked.items() if each.data["by_node"] and call in calls_in(each)
         }
         if call not in self._decisions or interrupt_id in askers:
             return False
-        return any(not (self._has_one_review and _actions_in(each)) for each in askers.values())
+        return any(not (self._has_one_review and actions_asked_in(each)) for each in askers.values())
 
     def _calls_meant_by(self, question: Any) -> list[Call]:
         """Of the calls still to run: those that it names by id, else by tool, else the writes."""
         run, text = self._run, codec.dumps(codec.json_safe(question)).decode()
-        bound = {call for asked in self._asked.values() for call in _calls_in(asked)}
+        bound = {call for asked in self._asked.values() for call in calls_in(asked)}
         calls = [
             run.store.call(run.run_id, due.tool_call_id, due.step)
             for due in run.state().next

@@ -14,8 +14,9 @@ from firstcause import Run
 from firstcause.adapter import Adapter, RunLog
 from firstcause.integrations.langgraph import skipped_calls
 from firstcause.integrations.langgraph.agents import Agent
+from firstcause.integrations.langgraph.answers import Answers
 from firstcause.integrations.langgraph.models import Callbacks
-from firstcause.integrations.langgraph.questions import Answers, Questions
+from firstcause.integrations.langgraph.questions import Questions
 from firstcause.integrations.langgraph.saver import RECORDING
 
 

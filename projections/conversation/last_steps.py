@@ -18,13 +18,13 @@ _EVENTS_A_STEP = 5
 """A first guess. Each further read goes twice as far back."""
 
 
-class RunLog(Protocol):
+class LogReader(Protocol):
     def between(self, first: int, last: int, types: Sequence[str]) -> list[BareEvent]: ...
 
     def backwards(self, before: int, event_type: str) -> Iterator[BareEvent]: ...
 
 
-def events_to_fold(log: RunLog, state: RunState, last_steps: int | None) -> list[BareEvent]:
+def events_to_fold(log: LogReader, state: RunState, last_steps: int | None) -> list[BareEvent]:
     """In log order. All of them, if steps overlap so that no part of the run can be read alone."""
     if state.from_step:
         kept = state.step - state.from_step + 1
@@ -34,7 +34,7 @@ def events_to_fold(log: RunLog, state: RunState, last_steps: int | None) -> list
     return some or log.between(1, state.seq, CONTENT_TYPES)
 
 
-def _for_last_steps(log: RunLog, state: RunState, last_steps: int) -> list[BareEvent] | None:
+def _for_last_steps(log: LogReader, state: RunState, last_steps: int) -> list[BareEvent] | None:
     ending, replies = _back_from(log, state.seq, last_steps + 2)
     if len(replies) < last_steps + 2:
         return ending
@@ -53,7 +53,7 @@ def _for_last_steps(log: RunLog, state: RunState, last_steps: int) -> list[BareE
     return [by_seq[seq] for seq in sorted(by_seq)]
 
 
-def _back_from(log: RunLog, last: int, wanted: int) -> tuple[list[BareEvent], list[BareEvent]]:
+def _back_from(log: LogReader, last: int, wanted: int) -> tuple[list[BareEvent], list[BareEvent]]:
     """The events that end at `last` and begin with so many replies, or with the run. And those replies."""
     events: list[BareEvent] = []
     span = _EVENTS_A_STEP * wanted
@@ -77,7 +77,7 @@ def _steps_named(events: list[BareEvent], after: int) -> Iterator[int | None]:
     return (event.step for event in events if event.seq > after and names_a_call(event))
 
 
-def _user_seq_before(log: RunLog, state: RunState, seq: int) -> int:
+def _user_seq_before(log: LogReader, state: RunState, seq: int) -> int:
     if state.user_seq < seq:
         return state.user_seq
     messages = log.backwards(seq, "message.added")

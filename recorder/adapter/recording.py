@@ -11,6 +11,7 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.providers.history import Answer, Message
 from firstcause.projections.run.views import CallState, Next
 from firstcause.recorder.adapter.adapter import Adapter
+from firstcause.recorder.adapter.known import known_call
 from firstcause.recorder.adapter.run_log import RunLog
 from firstcause.recorder.adapter.sub_agents import ParentCall, inside_call
 from firstcause.recorder.awaiting import to_the_end
@@ -67,7 +68,8 @@ class Recording:
 
     async def call(self, tool_call_id: str, step: int | None) -> CallState:
         """Where a call stands now."""
-        read = self._run._held.journal.call if self._run else partial(self._store.call, self.run_id)
+        run = self._run
+        read = partial(known_call, run.sync) if run else partial(self._store.call, self.run_id)
         return await to_the_end(partial(read, tool_call_id, step), threads=keeper_of(self._store).threads)
 
     async def told(self, tool_call_id: str, step: int | None) -> Answer:
