@@ -5,7 +5,7 @@ tool take no time. Alone, a framework saves nothing, except that the LangGraph c
 turn of that chat is one invocation. Each figure is the median of the 24 steps around its place.
 """
 
-import functools
+import statistics
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import product
 
 import firstcause
-from benchmarks.figures import Figures, Setting, Table, interleaved, seconds, settle_heap
+from benchmarks.figures import Figures, Setting, Table, seconds, settle_heap
 from benchmarks.frameworks.long_runs import (
     Script,
     with_langchain,
@@ -45,7 +45,7 @@ def measure(setting: Setting) -> Figures:
         for place in places:
             figures.table.put(f"{name}, {unit} {place}", "The framework alone", costs[None, place])
         for database in setting.databases:
-            added = [costs[database, place] - costs[None, place] for place in places]
+            added = [costs[database, place] for place in places]
             for place, cost in zip(places, added, strict=True):
                 figures.table.put(f"{name}, {unit} {place}", f"Added on {database}", cost)
             measured = f"Time added to {unit} {places[1]} against {unit} {places[0]}, in {name}"
@@ -56,22 +56,28 @@ def measure(setting: Setting) -> Figures:
 def _costs(
     setting: Setting, work: Callable[[Script], None], places: list[int]
 ) -> dict[tuple[str | None, int], float]:
-    """The median milliseconds of the steps around each place. With no database, of the framework alone.
+    """The median milliseconds added to the steps around each place. With no database, the framework's own.
 
     The framework may take several times what is added, so a slow spell would drown the difference. So each
-    figure has a run of its own, and the runs take their steps in turn.
+    figure has a run of its own, the runs take their steps in turn, and each step is set against the same step
+    of the framework alone, taken a moment earlier or later.
     """
     with ExitStack() as stack:
-        trials = {}
-        for database, place in product((None, *setting.databases), places):
+        steps = {}
+        for place, database in product(places, (None, *setting.databases)):
             target = database and stack.enter_context(setting.places.empty(database))
             store = stack.enter_context(firstcause.open(target)) if target else None
             step = stack.enter_context(_stepwise(work, place + _REACH + 1, store))
             for _ in range(place - _REACH):
                 step()
-            trials[database, place] = functools.partial(seconds, step)
+            steps[database, place] = step
         settle_heap()
-        return {key: 1e3 * median for key, median in interleaved(trials, 2 * _REACH).items()}
+        costs: dict[tuple[str | None, int], list[float]] = {key: [] for key in steps}
+        for turn in range(2 * _REACH):
+            taken = {key: seconds(steps[key]) for key in (reversed(steps) if turn % 2 else steps)}
+            for (database, place), cost in taken.items():
+                costs[database, place].append(cost - taken[None, place] if database else cost)
+        return {key: 1e3 * statistics.median(each) for key, each in costs.items()}
 
 
 @contextmanager
