@@ -87,7 +87,7 @@ class RunLog:
     def since(self, seq: int) -> list[Event]:
         return self.events[bisect_right(self.events, seq, key=lambda event: event.seq) :]
 
-    def has(self, seq: int, hash: str) -> bool:
+    def _has(self, seq: int, hash: str) -> bool:
         return any(event.hash == hash for event in self.since(seq - 1)[:1])
 
     def newest_seq(self, kind: str) -> int:

@@ -207,7 +207,7 @@ def _fold_its_appends(run: Run, log: RunLog) -> None:
     """Gives the worker a replica, unless the whole of a long run would be read for this invocation alone."""
     journal, spare = run._held.journal, log._spare
     journal.hand_on = spare.keep
-    if replica := spare.take(log.has):
+    if replica := spare.take(log._has):
         journal.fold_on(replica)
     if spare.is_reused or log.seq <= _SHORT_RUN:
         with journal.replica():

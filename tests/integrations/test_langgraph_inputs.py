@@ -208,3 +208,23 @@ def test_a_turn_of_a_chat_reads_no_more_events_as_the_chat_grows(sqlite_store, m
         counts.append(0)
         graph.invoke({"messages": [f"Turn {turn}"]}, CONFIG)
     assert 0 < counts[-1] == counts[-4]
+
+
+def test_two_workers_that_take_turns_in_a_long_chat_each_see_all_of_it(store):
+    graphs = [echo(store), echo(store)]
+    said = [f"Turn {number}" for number in range(14)]
+    for number, words in enumerate(said):
+        answer = answer_of(graphs[number % 3 == 0], {"messages": [words]})
+        assert answer == f"{'|'.join(said[: number + 1])} None []"
+    assert len(list(store.events("r", type="run.completed"))) == len(said)
+
+
+def test_a_checkpoint_that_someone_else_saves_during_a_step_is_a_conflict(sqlite_store):
+    def node(state):
+        echo(sqlite_store).update_state(CONFIG, {"notes": ["From outside"]}, as_node="node")
+        return {"notes": ["From the node"]}
+
+    graph = record(StateGraph(State).add_node("node", node).add_edge(START, "node").compile(), sqlite_store)
+    with pytest.raises(firstcause.Refused, match="another invocation changed thread"):
+        graph.invoke({"messages": ["One"]}, CONFIG)
+    assert graph.get_state(CONFIG).values["notes"] == ["From outside"]
