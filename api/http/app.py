@@ -9,10 +9,10 @@ from fastapi import FastAPI
 from firstcause.api.access.tokens import Tokens
 from firstcause.api.http import appending, problems
 from firstcause.api.http.authentication import Authenticator
+from firstcause.api.http.derived_routes import router_for
 from firstcause.api.http.gate import Gate
 from firstcause.api.http.metrics import Metrics
 from firstcause.api.http.routes import classification, feed, imports, proof, runs, service, traces
-from firstcause.api.http.routes.operations import router_for
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import operations_of
 from firstcause.api.store import Store

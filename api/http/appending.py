@@ -20,9 +20,9 @@ from firstcause.api.access.caller import Caller
 from firstcause.api.access.tokens import Tokens, active
 from firstcause.api.http.authentication import digest_in
 from firstcause.api.http.bodies import parse_json, read_body
+from firstcause.api.http.derived_routes import endpoint_for
 from firstcause.api.http.requests import request_model
 from firstcause.api.http.rounds import Rounds
-from firstcause.api.http.routes.operations import endpoint_for
 from firstcause.api.http.routing import Handler, PathName, new_router, serves
 from firstcause.api.local.appends import Append, commit_together
 from firstcause.api.local.store import LocalStore

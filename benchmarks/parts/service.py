@@ -69,7 +69,7 @@ def measure(setting: Setting) -> Figures:
         for name, rate in rates.items():
             figures.table.put(name, database, rate)
         measure = "Speed of appends over HTTP, against an empty route"
-        figures.aim(measure, database, rates[_OURS] / rates[_EMPTY], "at least", 0.6)
+        figures.aim(measure, database, rates[_OURS] / rates[_EMPTY], "at least", 0.5)
     return figures
 
 

@@ -6,7 +6,7 @@ from abc import abstractmethod
 import pytest
 
 from firstcause import Policy, Store, Unavailable
-from firstcause.api.http.routes.operations import router_for
+from firstcause.api.http.derived_routes import router_for
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import operation, operations_of
 from firstcause.api.remote import connection
