@@ -27,8 +27,8 @@ _LINE_END = re.compile(r'"run_length": ?\d+}\s*\Z')
 _ENVELOPE_CHARACTERS = 2**20
 # Their facts have keyed digests of their arguments, their error or a person's answer.
 _DIGESTED = {
-    *("model.responded", "approval.requested", "decision.recorded", "tool.started", "write.known"),
-    *("tool.failed", "model.failed", "run.failed"),
+    *("model.responded", "approval.requested", "decision.recorded", "tool.started"),
+    *("write.known", "write.inherited", "tool.failed", "model.failed", "run.failed"),
 }
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -139,6 +139,8 @@ def _holds_a_credential(record: Record, data: Any) -> bool:
 
 def digests_a_credential(record: Record) -> bool:
     """Whether its facts confirm a guess at a credential, to whoever has the run's key."""
+    if "as_sent" in record.facts:  # of an error, before the secrets that it quoted were taken out
+        return True
     if record.type not in _DIGESTED or (text := bodies.text_of(record.content)) is None:
         return False
     # An error's fingerprint is of the text that was sent.
