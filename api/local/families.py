@@ -53,6 +53,12 @@ def next_fork(connection: Connection, row: Row[Any]) -> Row[Any] | None:
     return connection.execute(_FORKS_AFTER.limit(1), after).first()
 
 
+def fork_in_place(connection: Connection, tenant: str, family_id: str, generation: int) -> Row[Any] | None:
+    before = {"tenant": tenant, "family_id": family_id, "generation": generation - 1}
+    found = connection.execute(_FORKS_AFTER.limit(1), before).first()
+    return found if found and found.generation == generation else None
+
+
 def left_open(connection: Connection, row: Row[Any]) -> Iterator[Row[Any]]:
     """Those of a run's relatives, and itself, that a fork has replaced although their logs do not say so."""
     for member in [row] if row.parent_id else _members(connection, row.tenant, family_of(row)):

@@ -126,6 +126,7 @@ def _restore(
         return Restored(run_id=run.run_id, seq=row.seq, added=0, needs_adoption=row.needs_adoption), False
 
     _check_readable(state)
+    _check_has_no_rival(connection, store.tenant, state)
     refold.needs_adoption = _may_have_gone_on(state)
     if erased_now := bool(row.seq and state.erased and not row.erased):
         remove_content(connection, store.tenant, run, until=row.seq)
@@ -160,6 +161,16 @@ def _check_can_go_on(locked: Locked) -> None:
     # Such a call may start its child run again, from nothing.
     if any(call.attempts for call in locked.change.state.calls.open()):
         known_children.check_none_is_missing(locked.connection, locked.row)
+
+
+def _check_has_no_rival(connection: Connection, tenant: str, state: RunState) -> None:
+    """A family is one line of forks. An erasure follows that line, and each fork knows the writes on it."""
+    if not (state.family_id and state.generation):
+        return
+    rival = families.fork_in_place(connection, tenant, state.family_id, state.generation)
+    if rival and rival.run_id != state.run_id:
+        detail = f"the store holds another history of run {state.family_id}: its fork {rival.run_id}"
+        raise Refused("id_conflict", f"{detail} stands where {state.run_id} would")
 
 
 def _may_have_gone_on(state: RunState) -> bool:

@@ -7,6 +7,18 @@ import pytest
 import firstcause
 from firstcause import Refused
 from tests.support.forking import Till, asks, refund
+from tests.support.service import Service
+
+
+@pytest.fixture
+def store(backend, new_db, tmp_path):
+    """A run is restored only into its own tenant, and the shared server gives each test another."""
+    if backend == "http":
+        with Service(str(tmp_path / "served.db")) as service:
+            yield service.open()
+    else:
+        with firstcause.open(new_db()) as opened:
+            yield opened
 
 
 @pytest.fixture
@@ -104,3 +116,14 @@ def test_an_admin_vouches_for_the_children_of_an_export_that_names_none(store, o
         store.fork("r", 0, "f")
     store.adopt("r", reason="it has none")
     assert (store.fork("r", 0, "f").run_id, store.verify().ok) == ("f", True)
+
+
+def test_a_fork_is_not_restored_beside_another_that_took_the_same_runs_place(store, original, till):
+    """An erasure of the source would reach only one of the two, and neither knows the other's writes."""
+    till.start(refund())
+    store.restore(exported(original, "r"))
+    store.fork("r", 0, "here")
+    original.fork("r", 0, "there")
+    with pytest.raises(Refused, match="id_conflict.*its fork here"):
+        store.restore(exported(original, "there"))
+    assert {run.run_id for run in store.runs()} == {"r", "here"}
