@@ -11,6 +11,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, read_event
 from firstcause.projections.proof.chain import Chain, Damaged
+from firstcause.projections.refold import Inspection
 from firstcause.projections.run.state import RunState
 
 _EVENTS_AT_ONCE = 200
@@ -46,16 +47,27 @@ class ForkHistory:
     def copy(self, until: int, system: Any, family_id: str, generation: int) -> None:
         """Each event keeps its seq and id, since facts and frameworks refer to them."""
         chain = Chain(self._store.tenant, self._source.run_id, exported_until=MAX_SEQ)
+        has_masked_copy = False
         try:
             for record in records_of(self._connection, self._source, 0, until):
                 chain.add(record)  # a fork must not give fresh hashes to a forgery
+                has_masked_copy |= bodies.has_masked_copy(record.content)
                 if record.seq == 1:
                     self._start(record, system, {"family": family_id, "generation": generation})
                 else:
                     self._copy(record, is_replaced=system is not None and self._is_the_prompt(record))
             chain.finish()
+            if has_masked_copy:
+                self._check_masked_copies(chain)
         except Damaged as damage:
             raise Refused("incompatible_store", f"{damage}: run firstcause verify") from None
+
+    def _check_masked_copies(self, chain: Chain) -> None:
+        """They are what the fork gets, and no hash covers them. They follow from the source's whole log."""
+        inspection = Inspection(self._connection, self._store.tenant, self._source)
+        inspection.check()
+        if wrong := inspection.refold.masked_copies.corrections():
+            raise chain.damaged(min(wrong), "the event's masked copy does not agree with the log")
 
     def _start(self, started: Record, system: Any, place: dict[str, Any]) -> None:
         data = read_event(started).data | ({} if system is None else {"system": system})
@@ -92,11 +104,13 @@ class ForkHistory:
                 if not self.change.look_up(ids):
                     self.change.append_copy(record, {COPIED: run.run_id} | record.facts, _text_of(record))
 
-    def tell(self, write: Write) -> None:
-        write.tell(self.change, self._bearing_of(write))
+    def tell(self, write: Write, newest: RunState) -> None:
+        """`newest` is the state of the family's live run, whose word on the tool counts."""
+        overwrites = newest.spec(write.facts["tool"]).get("writes") == "overwrite"
+        write.tell(self.change, self._bearing_of(write, overwrites))
         self._added(len(codec.dumps(write.data)))
 
-    def _bearing_of(self, write: Write) -> str:
+    def _bearing_of(self, write: Write, overwrites: bool) -> str:
         facts = write.facts
         anchor = facts["anchor"]
         seq = self._seq_of_use.get(tuple(facts["of"])) or (anchor and self._seq_of_ending.get(tuple(anchor)))
@@ -107,7 +121,7 @@ class ForkHistory:
             return "earlier"
         if facts["repeatable"]:
             return "none"
-        if facts["ending"] != "done" or self._head.state.spec(facts["tool"]).get("writes") == "overwrite":
+        if facts["ending"] != "done" or overwrites:
             return "earlier" if is_of_this_turn else "none"
         # The history does not show a child's writes. After another write, an equal one may be meant anew.
         is_below = anchor is not None and anchor[0] != facts["of"][0]

@@ -188,7 +188,7 @@ def _fill(
     if live.state.run_id != source.run_id:
         history.carry_over(live.head.run, 0, live.state)
     for write in _writes_in(connection, [each.row for each in tree]):
-        history.tell(write)
+        history.tell(write, live.state)
     deadline = None if live.state.is_past_deadline(clock.now()) else live.state.deadline
     data = present(
         before_step=step,

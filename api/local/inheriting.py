@@ -206,7 +206,9 @@ class Heir:
         claims = (state.calls.last_claim(each) for each in fingerprints(self.head.salt, tool, forms))
         was_made = any(each and each.attempts and each.claimed_seq > state.fork_seq for each in claims)
         own = set(fingerprints(key, tool, forms))
-        undoing = state.spec(tool) or self.author.policy.undoing_of(tool)
+        # The copied history may have what an older policy said of an undeclared tool.
+        undoing = self.author.policy.undoing_of(tool)
+        undoing.update(state.spec(tool))
         verdict = known.judge(Wish(tool, effect, undoing, own, asked_for_next, was_made))
         if verdict is None:
             return None

@@ -8,6 +8,7 @@ import firstcause
 from firstcause import Failed, Paused, Policy, Refused, Reply, Tool
 from tests.support.agents import Model, ServiceError
 from tests.support.forking import Till, asks, refund
+from tests.support.story import called, refusal, run_started, said, started, succeeded
 
 
 @pytest.fixture
@@ -196,6 +197,29 @@ def test_a_declaration_counts_although_the_source_lacked_it(store):
     store.fork("r", 0, "f")
     till = Till(store)
     assert (till.resume("f", refund(), refund("B")), till.made) == ("done", [])
+
+
+def test_a_policy_counts_for_an_undeclared_tool_although_the_sources_policy_lacked_it(tmp_path):
+    with firstcause.open(tmp_path / "runs.db", policy=Policy(tools={"*": "write"})) as store:
+        store.append("r", [run_started(tools=[]), said()])
+        for call, tool, seat in [("c1", "book", "Z"), ("c2", "book", "A"), ("c3", "cancel", "A")]:
+            store.append("r", [called(tool, call, {"seat": seat}), started(call), succeeded(call)])
+    policy = Policy(tools={"*": "write"}, undone_by={"book": ["cancel"]})
+    with firstcause.open(tmp_path / "runs.db", policy=policy) as store:
+        store.fork("r", 1, "f")
+        store.append("f", called("book", "again", {"seat": "A"}))
+        assert refusal(store.append, "f", started("again")).code == "decision_required"
+        assert store.call("f", "again").earlier.why == "overtaken"
+
+
+def test_going_back_does_not_bring_back_a_declaration_that_was_corrected(store):
+    till = Till(store, refund={"writes": "overwrite"})
+    till.start(refund())
+    till.resume("r", asks("look"), message="Look.")
+    till.declared = {"refund": {"writes": "add"}}
+    till.resume("r", message="Thanks.")
+    store.fork("r", 3, "f")
+    assert (till.resume("f", refund()).earlier.why, till.made) == ("same", [("A", 5)])
 
 
 def in_one_reply(replies):
