@@ -10,7 +10,7 @@ from firstcause.eventstore import bodies, log
 from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import Record, content_of
+from firstcause.eventstore.records import Record, as_written, content_of
 from firstcause.eventstore.tables import restores, runs
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
@@ -47,7 +47,7 @@ class Refold:
             if record.seq == 1:
                 self._salt = bodies.salt_of(record.content)
             if record.type in run_index.LABELLING:
-                given = content_of(record)[0].get("labels", {})
+                given = content_of(as_written(record))[0].get("labels", {})
                 self._labels += run_index.label_rows(record.tenant, self.run, given)
         except (*MALFORMED, Refused):
             raise self.chain.damaged(record.seq, "the event is not one that a store writes") from None

@@ -40,6 +40,8 @@ class Chain:
             restricted = None if record.restricted is None else _digest(record.restricted)
         except MALFORMED:
             raise self.damaged(seq, "the event's body cannot be read") from None
+        if record.restricted and bodies.has_masked_copy(record.restricted):
+            raise self.damaged(seq, "the event's restricted part was changed: no store masks one")
         if record.hash != chain_hash(self.hash, record, content, restricted):
             raise self.damaged(seq, "the event or its content was changed: it does not match its hash")
         if (record.tenant, record.run_id) != (self.tenant, self.run_id):

@@ -5,8 +5,9 @@ come, its body gets a masked copy of that content, which is what every reader is
 So no read has to look for arguments. The copy follows from the log alone, like any projection.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -14,13 +15,16 @@ from sqlalchemy import Connection
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, EARLY, Record, as_written, content_of
+from firstcause.projections.secrets.credentials import Span
 from firstcause.projections.secrets.echoes import (
     MAY_ECHO,
     arguments_named_in,
-    error_without_echoes,
+    error_without,
     secrets_of,
-    without_echoes,
+    without_found,
 )
+from firstcause.projections.secrets.quotations import Quotations
+from firstcause.projections.secrets.redaction import Finder
 
 _CLASSIFIED = "error.classified"
 _TAKEN_FROM_THE_ERROR = ("safe_message", "code", "fields", "basis")
@@ -30,69 +34,110 @@ class LateSecrets(NamedTuple):
     """Those in the arguments that one event gives."""
 
     seq: int
-    secrets: Collection[str]
+    secrets: tuple[str, ...]
 
 
 def late_secrets_in(record: Record, data: Any) -> LateSecrets | None:
     named = arguments_named_in(record.type, record.tool_call_id, data)
     secrets = dict.fromkeys(each for _, arguments in named for each in secrets_of(arguments))
-    return LateSecrets(record.seq, secrets) if secrets else None
+    return LateSecrets(record.seq, tuple(secrets)) if secrets else None
 
 
-def mask_stored(connection: Connection, run: RunKey, first_seq: int, late: Collection[LateSecrets]) -> None:
+def mask_stored(connection: Connection, run: RunKey, first_seq: int, late: Iterable[LateSecrets]) -> None:
     """In the transaction that stores the arguments. `first_seq` is that of the run's first early error."""
     found = log.read_with_facts(connection, run, [*MAY_ECHO, _CLASSIFIED], after=first_seq - 1)
-    changed = {}
+    errors = _EarlyErrors()
     for record in (each for each in found if EARLY in each.facts):
         with suppress(ValueError):  # a damaged body must not keep arguments out of the log
-            if (content := _masked(record, record.content, late)) != record.content:
-                changed[record.seq] = content
-    log.replace_contents(connection, run, changed)
+            errors.add(record, record.content)
+    for each in late:
+        errors.mask(each)
+    log.replace_contents(connection, run, errors.changed_bodies())
 
 
 class MaskedCopies:
     """Works out which masked copies a run's bodies should have. Give it each event in order."""
 
     def __init__(self) -> None:
-        self._early: list[Record] = []
-        self._due: dict[int, bytes] = {}
+        self._early = _EarlyErrors()
         self._needless: dict[int, bytes] = {}
 
     def add(self, record: Record) -> None:
         if EARLY in record.facts:
-            self._early.append(record)
-            self._due[record.seq] = bodies.as_written(record.content)
+            self._early.add(record, bodies.as_written(record.content))
             return
         if bodies.has_masked_copy(record.content):
             record = as_written(record)
             self._needless[record.seq] = record.content
         # A fork copies the errors as they are shown, so its copies of the arguments have nothing to add.
-        if not self._early or COPIED in record.facts:
+        # A known write counts as copied too, but it may come from another run.
+        if not self._early.errors or (COPIED in record.facts and record.type != "write.known"):
             return
         if late := late_secrets_in(record, content_of(record)[0]):
-            for error in self._early:
-                self._due[error.seq] = _masked(error, self._due[error.seq], [late])
+            self._early.mask(late)
 
     def corrections(self) -> dict[int, bytes]:
         """By seq, the right body of each event that was given with another."""
-        wrong = (each.seq for each in self._early if each.content != self._due[each.seq])
-        return self._needless | {seq: self._due[seq] for seq in wrong}
+        return self._needless | self._early.changed_bodies()
 
 
-def _masked(error: Record, body: bytes, late: Iterable[LateSecrets]) -> bytes:
-    """Event by event, so that it makes no difference how the arguments were split among appends."""
-    if (text := bodies.text_of(body)) is None:
-        return body
-    data = before = codec.loads(text)
-    for seq, secrets in late:
-        if seq > error.seq:
-            data = _without(error.type, data, secrets)
-    return body if data == before else bodies.with_masked_copy(body, codec.dumps(data))
+class _EarlyError:
+    def __init__(self, record: Record, body: bytes) -> None:
+        self.record, self.body = record, body
+        text = bodies.text_of(body)
+        self._data = {} if text is None else codec.loads(text)
+        self._texts: list[str] | None = None
+
+    def texts(self) -> list[str]:
+        """All in which `mask` looks for secrets."""
+        if self._texts is None:
+            texts = self._texts = []
+
+            def note(text: str) -> list[Span]:
+                texts.append(text)
+                return []
+
+            self._without(note)
+        return self._texts
+
+    def mask(self, secrets: Collection[str]) -> None:
+        if (data := self._without(Quotations(secrets))) != self._data:
+            self._data, self._texts = data, None
+            self.body = bodies.with_masked_copy(self.body, codec.dumps(data))
+
+    def _without(self, find: Finder) -> dict[str, Any]:
+        kind, data = self.record.type, self._data
+        if kind != _CLASSIFIED:
+            return error_without(kind, data, find)
+        return data | {
+            name: without_found(data[name], find) for name in _TAKEN_FROM_THE_ERROR if name in data
+        }
 
 
-def _without(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
-    if kind != _CLASSIFIED:
-        return error_without_echoes(kind, data, secrets)
-    return data | {
-        name: without_echoes(data[name], secrets) for name in _TAKEN_FROM_THE_ERROR if name in data
-    }
+class _EarlyErrors:
+    """Masks event by event, so that it makes no difference how the arguments were split among appends.
+
+    Each error meets each later call, and hardly any quotes one. So a quick look comes before the masking.
+    """
+
+    def __init__(self) -> None:
+        self.errors: list[_EarlyError] = []
+        self._looker_for = lru_cache(8)(_looker_for)  # a run gives the same few secrets again and again
+
+    def add(self, record: Record, body: bytes) -> None:
+        self.errors.append(_EarlyError(record, body))
+
+    def mask(self, late: LateSecrets) -> None:
+        quotes_one = self._looker_for(late.secrets)
+        for error in self.errors:
+            if error.record.seq < late.seq and any(map(quotes_one, error.texts())):
+                error.mask(late.secrets)
+
+    def changed_bodies(self) -> dict[int, bytes]:
+        return {each.record.seq: each.body for each in self.errors if each.body != each.record.content}
+
+
+def _looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
+    """Says whether a text quotes one of them."""
+    find = Quotations(secrets)
+    return cache(lambda text: any(find(text)))

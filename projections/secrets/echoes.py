@@ -51,7 +51,7 @@ def secrets_of(arguments: Any) -> list[str]:
 
 def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
     """A copy of the data of an event whose type is in `MAY_ECHO`."""
-    return _error(kind, data, Quotations(secrets), ())
+    return error_without(kind, data, Quotations(secrets))
 
 
 def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str,
             changed[text] = None
             yield span
 
-    clean = _error(kind, data, find, (*_CODES, *RESTRICTED_FIELDS))
+    clean = error_without(kind, data, find, (*_CODES, *RESTRICTED_FIELDS))
     error = clean.get("error")
     if not changed or kind == "x.span" or not isinstance(error, dict):  # a note has no restricted part
         return clean
@@ -78,14 +78,18 @@ def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str,
 
 def without_echoes(value: Any, secrets: Collection[str]) -> Any:
     """The value itself if it quotes none of them, and else a copy without them and other credentials."""
-    return _without(value, Quotations(secrets))
+    return without_found(value, Quotations(secrets))
 
 
-def _error(kind: str, data: dict[str, Any], find: Finder, spared: Collection[str]) -> dict[str, Any]:
+def error_without(
+    kind: str, data: dict[str, Any], find: Finder, spared: Collection[str] = ()
+) -> dict[str, Any]:
+    """The same as `error_without_echoes`, for whatever `find` finds outside the fields that are `spared`."""
+
     def signal(fields: Any) -> Any:
         """Value by value, so that the names of its fields stay whatever the secrets are."""
         if not isinstance(fields, dict):
-            return _without(fields, find)
+            return without_found(fields, find)
         clean = dict(fields)
         for name, value in fields.items():
             if name in _NESTED_ERRORS and isinstance(value, list):
@@ -93,16 +97,16 @@ def _error(kind: str, data: dict[str, Any], find: Finder, spared: Collection[str
             elif name == "signal":  # of a span's note
                 clean[name] = signal(value)
             elif name not in _NEVER_QUOTE and name not in spared:
-                clean[name] = _without(value, find)
+                clean[name] = without_found(value, find)
         return clean
 
     quoting = data.keys() & set(MAY_ECHO[kind])
     return data | {
-        name: signal(data[name]) if name == "error" else _without(data[name], find) for name in quoting
+        name: signal(data[name]) if name == "error" else without_found(data[name], find) for name in quoting
     }
 
 
-def _without(value: Any, find: Finder) -> Any:
+def without_found(value: Any, find: Finder) -> Any:
     clean = redact(value, also=find)
     return value if clean == value or clean == redact(value) else clean
 
