@@ -2,6 +2,9 @@
 
 A row of `feed` says that a run's events `first_seq` to `last_seq` stand at `position` and the positions
 after it. Positions count one tenant's events from 1, with no gaps.
+
+A serial column would skip the transactions that commit late, and a transaction horizon would stall behind any
+open transaction on the server. So an append only flags its run, and whoever reads the feed numbers it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

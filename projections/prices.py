@@ -1,4 +1,8 @@
-"""What a model's tokens cost. Money is counted in whole fractions of a dollar, so that sums are exact."""
+"""What a model's tokens cost. Money is counted in whole fractions of a dollar, so that sums are exact.
+
+Of the policy's entries that cover a request, the one with the latest `since` holds, then the one with the
+highest `over_tokens`, and then the first.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """What the policy asks of whoever drives it: the things that differ between threads and asyncio.
 
 Between two steps the policy talks to the store, and blocks.
+
+A *plan* is a generator that yields a step whenever it must call the user's code or wait. So the logic is
+written once for both.
 """
 
 import asyncio

@@ -1,4 +1,9 @@
-"""Writes a fork's first events: a copy of its source's history, and the writes that it must know of."""
+"""Writes a fork's first events: a copy of its source's history, and the writes that it must know of.
+
+The history is copied, and not referred to, so that each run's chain stands alone and no digest is compared
+across two runs' keys. The restricted parts of errors are not copied. On SQLite, other writers wait for the
+copy.
+"""
 
 from contextlib import nullcontext
 from typing import Any

@@ -2,6 +2,9 @@
 
 It is a small SQLite file beside the notifier, since the store may be a server that it can only read.
 It holds ids and numbers, and none of a run's content, so an erasure has nothing to remove from it.
+
+A store is known by its first event, so give a copy of a store a folder of its own. A changed URL is a new
+receiver. So is one whose checkpoint lies beyond the end of a store that was put back to a backup.
 """
 
 import hashlib

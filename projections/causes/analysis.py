@@ -1,4 +1,7 @@
-"""The tree of causes of one run, from its events alone."""
+"""The tree of causes of one run, from its events alone.
+
+It reads the whole run, both for `why` and each time the index finds new events in a run that has errors.
+"""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,9 @@
-"""When a run has work for a worker, and which of its queued messages is next."""
+"""When a run has work for a worker, and which of its queued messages is next.
+
+Each append keeps this in the run's row, so a worker finds work with one index, however many runs wait. What
+the state cannot show, such as a missing receipt function or a child that waits, a worker records by parking
+the run. An event of a person's ends that.
+"""
 
 from typing import Any
 

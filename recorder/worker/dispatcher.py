@@ -1,4 +1,8 @@
-"""Finds the runs that have work, and gives each a job while the worker has room."""
+"""Finds the runs that have work, and gives each a job while the worker has room.
+
+Runs are taken in the order in which they became ready, and go to the back after each turn. Behind a pooler
+and over HTTP no database tells of new work, so there the worker only looks.
+"""
 
 import asyncio
 import queue

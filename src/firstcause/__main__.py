@@ -1,4 +1,7 @@
-"""The program `firstcause`: the command line, with the commands that integrations bring."""
+"""The program `firstcause`: the command line, with the commands that integrations bring.
+
+They are added here, so that `api` imports no integration.
+"""
 
 import sys
 from collections.abc import Sequence

@@ -11,11 +11,13 @@ Taking a run
   read them. `log.of_type` gives them back.
 - Set `adapter.sends_own_instructions` to False if the framework sends the system prompt that the log has. A
   fork can then replace that prompt.
+- `known_call`, `known_next` and `known_types` say what the worker knows of its run, mostly without a read.
 
 Model calls
 - `ModelCall` and `AsyncModelCall` record one request. Call `responded` before any of its tools run. If a
   stream merely stops, call `failed(finishes.ENDED_EARLY)`.
 - If the framework drops the finish reason, `Overheard` listens to the provider, and `finishes` judges it.
+- `preceded_by` stores events of your own in the request's commit.
 
 Tool calls
 - If the framework validates arguments, call `received`, and pass its `shown` to `guard` as `arguments` and

@@ -2,6 +2,9 @@
 
 FTS5 keeps no copy of a row, and must be told its terms to delete it. So `search_terms` keeps them. While FTS5
 is being filled anew, the one row of `search_refill` has the first key that it lacks.
+
+An erasure fills it anew, in time proportional to all that is indexed. Searches are complete but slower
+meanwhile, and after a crash they stay so until the next erasure.
 """
 
 import time

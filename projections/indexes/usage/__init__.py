@@ -1,4 +1,8 @@
-"""The index of usage: one row for each model request, and their sums by label and by span of time."""
+"""The index of usage: one row for each model request, and their sums by label and by span of time.
+
+It stores tokens and no prices, so that correcting a price corrects the past. Requests are summed apart by
+their tier of size, and each sum is priced when it is asked for.
+"""
 
 from firstcause.projections.indexes.index import Index
 from firstcause.projections.indexes.usage import checks, entries
