@@ -1,6 +1,10 @@
 """An event's stored content: one byte that names the form, then the salt and the JSON, or a digest.
 
 A masked copy of the JSON may stand before all that. Readers are given the copy, and no hash covers it.
+
+Form 0 has the JSON as it is, and form 1 has it compressed with Zstandard and `DICTIONARY`. Form 2 has only
+the 32-byte digest of content that was erased or withheld. No body depends on another, so each can be read or
+erased alone. A body is bytes, because text and JSONB cannot hold NUL.
 """
 
 import hashlib

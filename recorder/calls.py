@@ -49,7 +49,7 @@ def guard(
     not_run: tuple[type[BaseException], ...] = (),
     with_outcome: Callable[[], Sequence[Sent]] = list,
 ) -> Plan[Any]:
-    """The call's result: from the log if it has one, else from `function(call)`, sync or async.
+    """Returns the call's result from the log, or else runs `function(call)`. That may be sync or async.
 
     Raises `Paused`, `Rejected`, `Failed`, `Cancelled` or `Refused`. `name` and `arguments` are needed if no
     recorded response named the call. `again` gives a call that has failed one more attempt. `not_run` lists

@@ -121,7 +121,10 @@ def close(held: HeldRun) -> None:
 
 
 def leave(held: HeldRun, error: BaseException | None) -> None:
-    """Records why a `with` block ended, unless the log has it or the store itself said no."""
+    """Ends a `with` block: records its exception, if any, and lets go.
+
+    An exception that the log has, or that came from the store itself, is not recorded.
+    """
     try:
         with suppress(Unavailable):  # logged, and the block's own exception says more
             if held.closed or error is None or could_not_go_on(error):

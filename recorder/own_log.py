@@ -77,8 +77,10 @@ def _own_copies(stored: list[Event]) -> list[Event]:
 
 
 def state(held: HeldRun) -> State:
+    """Returns the run's state."""
     return held.journal.state()
 
 
 def transcript(held: HeldRun, format: str = "openai", *, last_steps: int | None = None) -> dict[str, Any]:
+    """Returns the run's history as the fields of a model request."""
     return held.journal.retrying(lambda: held.store.transcript(held.run_id, format, last_steps=last_steps))

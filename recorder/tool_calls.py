@@ -23,7 +23,7 @@ _NOTHING_TO_RUN = {
 
 
 def run_tools(held: HeldRun, *, parallel: bool = False) -> Plan[bool]:
-    """Does all that the log leaves open but asking the model. True if it is then the model's turn.
+    """Runs the calls that are due, and returns whether the model is to be asked next.
 
     Raises `Paused`, `Cancelled` or `Failed` after letting go of the run.
     """

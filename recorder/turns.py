@@ -136,7 +136,9 @@ def ask(
     on_text: Callable[[str], Any] | None = None,
     **params: Any,
 ) -> Plan[Reply]:
-    """One model turn. Calls `create(**transcript, tools=..., **params)`, retries, and records it all.
+    """Asks the model for one reply.
+
+    It calls `create(**transcript, tools=..., **params)`, retries, and records it all.
 
     `format` and `provider` follow from an SDK's own method. A final answer that fails `output`, a type or a
     JSON Schema, is asked for again with the wrong fields named. `on_text` gets a stream's text as it comes.

@@ -33,7 +33,7 @@ def verify(
     ] = None,
     seal: Annotated[str | None, text_option("--seal", "Also check against this seal.", "FILE")] = None,
 ) -> None:
-    """Check that no event, content or projection was changed."""
+    """Check that no event, and nothing derived from one, was changed."""
     with progress(cli.err, "Verifying") as report:
         result = cli.open().verify(seal, report) if export is None else verify_export(export, seal, report)
 
@@ -133,7 +133,7 @@ def adopt(cli: Cli, run: RunId, reason: NeededReason, actor: Actor = None) -> No
 
 
 def rebuild(cli: Cli) -> None:
-    """Make the stored projections again from the log."""
+    """Make the tables that are derived from the log again."""
     with progress(cli.err, "Rebuilding") as report:
         result = cli.open().rebuild(report)
 

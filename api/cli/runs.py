@@ -84,7 +84,7 @@ def state(
         int | None, typer.Option("--at-seq", min=1, metavar="SEQ", help="As it was just after this event.")
     ] = None,
 ) -> None:
-    """Where a run stands, and what a worker that takes over must do."""
+    """Show where a run stands, and what a worker that takes over must do."""
     store = cli.open()
 
     def readable(state: State) -> None:

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import firstcause
+from benchmarks import report
 from benchmarks.crashes.databases import DATABASES, empty_store
 from benchmarks.crashes.harness import POLICY, Harness
 from benchmarks.crashes.scripts import SCRIPTS
@@ -83,12 +84,18 @@ def main():
     parser.add_argument("--races", type=int, default=10, help="runs of each script that are raced")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without-receipt-check", action="store_true", help="show that the harness can fail")
+    parser.add_argument("--publish", action="store_true", help="write the counts into docs/performance.md")
     options = parser.parse_args()
     faults = 0
     for database in [options.database] if options.database else DATABASES:
         result = measure(database, options)
         print(json.dumps(result), flush=True)
         faults += len(result["faults"])
+        if options.publish:
+            counts = {name: result.get(name, 0) for name in ("kills", "freezes", "races", "redeploys")}
+            report.publish_trial(
+                "crashes", database, sys.argv[1:], counts | {"faults": result["faults"].total()}
+            )
     sys.exit(1 if faults else 0)
 
 

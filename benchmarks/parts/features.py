@@ -1,4 +1,9 @@
-"""Each feature through each interface, on a small input and on one that is ten times larger."""
+"""Each feature through each interface, on a small input and on one that is ten times larger.
+
+The interfaces are the library, the async store, the HTTP client, the command line and the console. A command
+runs in this process, so without Python's start, but it opens the store each time. Each figure is the best of
+up to three trials. The first search includes filling the index, and `search` reads every hit.
+"""
 
 import functools
 import tempfile

@@ -1,4 +1,9 @@
-"""Import and OTLP intake, against release 0.1.0. The two take turns on the same input and an empty store."""
+"""Import and OTLP intake, against release 0.1.0. The two take turns on the same input and an empty store.
+
+The inputs are runs of tau-bench, runs of LiveMCPBench, which were not used for tuning, and GenAI traces made
+with the OpenTelemetry SDK, as a file and as protobuf requests to `serve`. The command's time includes
+starting Python and creating the store.
+"""
 
 import functools
 import io

@@ -13,6 +13,7 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from benchmarks import report
 from benchmarks.crashes.databases import DATABASES, empty_store
 from benchmarks.frameworks import NO_TELEMETRY
 from benchmarks.simulation.pool import results_of
@@ -62,6 +63,7 @@ def main():
     # Workers spend some of their time waiting, so one more process keeps the cores busy.
     parser.add_argument("--processes", type=int, default=(os.cpu_count() or 1) + 1)
     parser.add_argument("--stories", type=int, default=1, help="to tell for each way and kind of fault")
+    parser.add_argument("--publish", action="store_true", help="write the counts into docs/performance.md")
     options = parser.parse_args()
     if options.scenarios < 1 or options.processes < 1:
         parser.error("--scenarios and --processes must be 1 or more")
@@ -72,6 +74,9 @@ def main():
     ):
         counts = simulate(options, target)
     print(json.dumps(counts))
+    if options.publish:
+        shown = {"scenarios": counts["scenarios"], "with a fault": counts["failing"]}
+        report.publish_trial("simulation", options.database, sys.argv[1:], shown)
     sys.exit(1 if counts["failing"] else 0)
 
 

@@ -1,4 +1,15 @@
-"""Judges a scenario by its ledger alone. It never sees the store, so the log cannot excuse anything."""
+"""Judges a scenario by its ledger alone. It never sees the store, so the log cannot excuse anything.
+
+It does not ask for what nobody could know, or what a person chose:
+
+- An approved duplicate is a decision. So is an approval that is sent again for the same call and accepted.
+- A fork may be told the result of an equal write of another turn.
+- A write in flight at a cancellation may finish.
+- If the service acts and then refuses, and no receipt function can show that at once, the model may get
+  the refusal.
+- Without an id, an older message is never delivered again, since it could not be told from a new one.
+- An idempotent write that one turn left in doubt may keep its operation id in the next.
+"""
 
 import re
 from collections import defaultdict
