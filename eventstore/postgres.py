@@ -54,8 +54,10 @@ def _session_of(connection: Connection) -> Iterator[Session]:
     session: Any = connection.connection.driver_connection
     try:
         yield session
-    except BaseException:
-        if session.pgconn.transaction_status not in _BETWEEN_STATEMENTS:
+    except BaseException as error:
+        # After Ctrl-C the replies are lost, and with them the knowledge of which statements are prepared.
+        was_interrupted = not isinstance(error, Exception)
+        if was_interrupted or session.pgconn.transaction_status not in _BETWEEN_STATEMENTS:
             connection.invalidate()
         raise
 

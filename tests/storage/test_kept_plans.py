@@ -1,10 +1,15 @@
+import os
 import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 import firstcause
 from firstcause.eventstore.postgres_session import PLAN_FOR_GROWTH, Statement
 from firstcause.recorder.store import Claim
+from tests.faults.load import wait_for
 from tests.support.story import run_started, said
 
 
@@ -55,6 +60,29 @@ def test_messages_and_workers_survive_the_loss_of_their_plans(postgres_db, looks
             assert len(store.ready_runs(["shop"])) == 1
         assert store.send("second", "Hello", agent="shop").seq == 2
         assert [ready.run_id for ready in store.ready_runs(["shop"])] == ["first", "second"]
+
+
+@pytest.mark.undistributed
+def test_ctrl_c_while_a_new_plan_waits_for_a_lock_does_not_fail_the_next_call(postgres_db):
+    with firstcause.open(postgres_db) as other:
+        other.append("run", run_started())
+    with (
+        firstcause.open(postgres_db) as store,
+        psycopg.connect(postgres_db) as holder,
+        ThreadPoolExecutor(1) as user,
+    ):
+        holder.execute("SELECT 1 FROM firstcause.runs FOR UPDATE")
+        blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+
+        def interrupt():
+            wait_for(lambda: holder.execute(blocked).fetchone(), 15)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        user.submit(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            store.send("run", "Hello")
+        holder.rollback()
+        assert store.send("run", "Hello again").seq == 2
 
 
 @pytest.mark.undistributed
