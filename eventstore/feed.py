@@ -28,6 +28,7 @@ from sqlalchemy import (
 from firstcause.eventstore import log
 from firstcause.eventstore.audit import find_run, unindexed
 from firstcause.eventstore.database import Database
+from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
 from firstcause.eventstore.tables import BODY_OF_EVENT, IS_ORIGINAL, bodies, events, feed, runs
@@ -91,6 +92,7 @@ def is_end(connection: Connection, tenant: str, position: int) -> bool:
 def sequence(database: Database, tenant: str) -> int:
     """Gives a position to every event that committed before this call. Returns the last position."""
     after = 0
+    overtaken_at = None
     while True:
         # The end is read first. If another sequencer has gone on since, it has taken the next position.
         with database.reading() as connection:
@@ -98,6 +100,10 @@ def sequence(database: Database, tenant: str) -> int:
             flagged = connection.execute(_FLAGGED, {"tenant": tenant, "after": after}).all()
         moved = [run for run in flagged if run.seq > run.fed]
         if moved and not _add_ranges(database, tenant, end, moved):
+            if end == overtaken_at:  # another sequencer would have moved the end
+                detail = f"the table feed is damaged: it ends at position {end}, and has a later one"
+                raise Refused("incompatible_store", detail)
+            overtaken_at = end
             continue
         # Only a run that has gone quiet loses its flag, so a busy writer never meets our lock.
         quiet = [
