@@ -16,6 +16,8 @@ from firstcause.eventstore.errors import Refused, Unavailable
 
 Row = tuple[Any, ...]
 
+_INSUFFICIENT_PRIVILEGE = "42501"
+
 
 @dataclass(frozen=True, eq=False)
 class Insert:
@@ -82,7 +84,10 @@ class Database(ABC):
             if not isinstance(error, exc.TimeoutError):
                 self.engine.dispose()
             # Not chained: SQLAlchemy's error repeats the statement, and a driver's may hold the password.
-            reason = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            original = getattr(error, "orig", error)
+            reason = str(original).strip().partition("\n")[0]
+            if getattr(original, "sqlstate", None) == _INSUFFICIENT_PRIVILEGE:
+                reason += ". Connect as the tables' owner, or have the owner grant this role its privileges"
             raise Unavailable(f"the store at {self} is unavailable: {reason}") from None
 
     @contextmanager

@@ -73,8 +73,16 @@ def print_next(cli: Cli, store: Store, run: RunSummary, state: State) -> None:
     if left := due[_LISTED:]:
         more = cli.command("state", ids=[run.run_id], options=["--json"])
         out.line(f"  … and {len(left):,} more: ", Span(more, "name"))
-    if not (run.held or state.cancellation):
-        out.wrapped(["  "], Span(_how_it_goes_on(run, state), "dim"))
+    if run.held or state.cancellation:
+        return
+    if obstacle := _why_no_worker_takes_it(run, state):
+        out.wrapped(["  "], Span(obstacle, "dim"))
+    elif state.status == "failed" and not state.ready_at:
+        out.wrapped(["  "], "The run has failed, so no worker takes it until a new message comes, or:")
+        out.line("    ", Span(cli.command("reopen", ids=[run.run_id]), "name"))
+    else:
+        goes_on = "No worker holds the run. It goes on when a worker takes it, or your agent resumes it."
+        out.wrapped(["  "], Span(goes_on, "dim"))
 
 
 def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id: str) -> None:
@@ -122,7 +130,7 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
         cli.out.line("    ", Span(command, "name"))
 
 
-def _how_it_goes_on(run: RunSummary, state: State) -> str:
+def _why_no_worker_takes_it(run: RunSummary, state: State) -> str | None:
     if run.mode == "observed":
         return "This run was only observed, so it cannot be resumed."
     if run.erased:
@@ -131,4 +139,4 @@ def _how_it_goes_on(run: RunSummary, state: State) -> str:
         return "This run was restored from an export: an admin must adopt it before it resumes."
     if not state.for_workers:
         return "No worker takes this run. It goes on when its agent makes the call again."
-    return "No worker holds the run. It goes on when a worker takes it, or your agent resumes it."
+    return None

@@ -8,7 +8,7 @@ from firstcause.projections.secrets.redaction import REDACTED, redact, redact_te
 _MAX_SHOWN = 120
 
 REASONS: dict[Reason, tuple[Link, str]] = {
-    "declared": ("declared", "its writer declared {cause} as its cause"),
+    "declared": ("declared", "it was recorded with {cause} as its cause"),
     "run_cancelled": ("cancellation", "it only reports being cancelled, and the run was cancelled"),
     "torn_down": ("cancellation", "it only reports being cancelled, and {cause} came in the same step"),
     "same_call": ("repeat", "a repeat: the same call failed before, with no success between"),

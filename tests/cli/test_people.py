@@ -57,6 +57,15 @@ def test_a_cancelled_run_offers_no_approval_but_the_command_that_reopens_it(cli,
     assert story.state.status == "waiting"
 
 
+@pytest.mark.parametrize("command", ["state", "why"])
+def test_a_failed_run_promises_no_worker_but_offers_the_command_that_reopens_it(cli, story, command):
+    story.then(event("run.failed", error={"message": "out of cheese"}))
+    shown = cli(command, "run")
+    assert story.state.ready_at is None and "when a worker takes it" not in shown.out
+    reopened = cli(*printed(shown, "reopen"))
+    assert story.state.ready_at is not None and "when a worker takes it" in reopened.out
+
+
 def test_why_names_a_write_that_took_effect_twice_and_how_to_close_that(cli, story):
     story.then(
         called("refund"), started(), receipt("not_applied"), started(), succeeded(), succeeded(attempt=1)

@@ -30,7 +30,14 @@ def owners_url(postgres_url, postgres_db):
     role, url = f"owner_{uuid.uuid4().hex}", urlsplit(postgres_db)
     sql(postgres_db, f"CREATE ROLE {role} LOGIN PASSWORD 'x'; CREATE SCHEMA firstcause AUTHORIZATION {role}")
     yield url._replace(netloc=f"{role}:x@{url.netloc.rpartition('@')[2]}").geturl()
-    sql(postgres_db, f"DROP OWNED BY {role}; DROP ROLE {role}")
+    sql(postgres_db, f"DROP OWNED BY {role} CASCADE; DROP ROLE {role}")
+
+
+def test_a_role_that_may_not_migrate_is_told_who_may(postgres_db, owners_url):
+    with first_format(postgres_db):
+        pass
+    refused = run("--db", owners_url, "migrate")
+    assert refused.status == 1 and "Connect as the tables' owner" in refused.err
 
 
 def test_the_owners_migration_drops_what_was_sampled_and_rewrites_no_table(postgres_db, owners_url):
