@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import psycopg
 from alembic import command
-from sqlalchemy import inspect
+from sqlalchemy import MetaData, inspect
 
 import firstcause
 from firstcause.eventstore import citus, tables
@@ -73,17 +73,14 @@ def erasable_values(store, keep=None):
     return {value: column for value, column in before.items() if len(value) >= 16 and value not in after}
 
 
-def _tables_of(store):
-    return inspect(store.database.engine).get_table_names(tables.SCHEMA)
-
-
 def _values(store):
-    present = _tables_of(store)
+    # As the database has them, since a store of the first format lacks some tables and columns.
+    present = MetaData(schema=tables.SCHEMA)
+    present.reflect(store.database.engine)
     with store.database.reading() as connection:
         return {
             cell.hex() if isinstance(cell, bytes) else cell: f"{table.name}.{name}"
-            for table in tables.metadata.tables.values()
-            if table.name in present
+            for table in present.tables.values()
             for row in connection.execute(table.select())
             for name, cell in row._asdict().items()
             if isinstance(cell, bytes | str)
