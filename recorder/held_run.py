@@ -19,6 +19,7 @@ from firstcause.recorder.committer import before_blocking
 from firstcause.recorder.journal import Journal, logger
 from firstcause.recorder.keeper import POLL_S, keeper_of
 from firstcause.recorder.outcomes import Cancelled, Paused, Stopped, Suspended
+from firstcause.recorder.requests import ToolSchemas
 from firstcause.recorder.stand_in import stand_in_of
 from firstcause.recorder.steps import GLANCE_S, Plan, Until, goes_on_by_itself, wait
 from firstcause.recorder.store import LONGEST_LEASE_S, RunStore
@@ -54,6 +55,7 @@ class HeldRun:
         self.stand_in = stand_in_of(self.store)
         """Set in a replay."""
         self.tools = self.usable(tools)
+        self.tool_schemas = ToolSchemas()
         self.undeclared: set[str] = set()
         """Those of the tools that were added after the run was taken, and so are not in its log."""
         self.parent = parent

@@ -17,6 +17,22 @@ _NOT_RECORDED = re.compile(
 )
 
 
+class ToolSchemas:
+    """Those of a run's last request, which its next most likely repeats."""
+
+    def __init__(self) -> None:
+        self._last: tuple[list[Tool], str, bytes] = ([], "", b"[]")
+
+    def of(self, tools: list[Tool], format: str) -> list[Any]:
+        """A copy for each request, since a client may change it."""
+        described, described_as, encoded = self._last
+        if (tools, format) != (described, described_as):
+            encoded = codec.dumps(codec.json_safe(tool_schemas(tools, format) if tools else []))
+            self._last = tools, format, encoded
+        copy: list[Any] = codec.loads(encoded)
+        return copy
+
+
 class Requests:
     """Worked out once for any number of steps."""
 
@@ -39,8 +55,9 @@ class Requests:
         self.dialect = provider.dialect_of(str(self.model or ""), self.vendor)
         self._params = params
         self._callers_tools = provider.tools_in(params)
-        self._described: list[Tool] = []
-        self._schemas = b"[]"
+        self._callers_names = {
+            name for tool in self._callers_tools for name in provider.names_in(_fields(tool))
+        }
 
     @property
     def has_remote_tools(self) -> bool:
@@ -51,22 +68,15 @@ class Requests:
             for each in given
         )
 
-    def keywords(self, history: dict[str, Any], tools: Iterable[Tool]) -> dict[str, Any]:
-        request = self._provider.request(
-            history | self._params, self._tool_schemas(list(tools)) + self._callers_tools
-        )
+    def keywords(
+        self, history: dict[str, Any], tools: Iterable[Tool], schemas: ToolSchemas
+    ) -> dict[str, Any]:
+        """The caller's own schema of a tool stands."""
+        own = [tool for tool in tools if tool.name not in self._callers_names]
+        described = schemas.of(own, self.format) + self._callers_tools
+        request = self._provider.request(history | self._params, described)
         request = self._provider.for_model(str(self.model or ""), self.vendor, request)
         return request if self._method is None else self._provider.sdk_keywords(self._method, request)
-
-    def _tool_schemas(self, tools: list[Tool]) -> list[Any]:
-        """A copy for each request, since a client may change it. The caller's own schema of a tool stands."""
-        if tools != self._described:
-            named = {name for tool in self._callers_tools for name in self._provider.names_in(_fields(tool))}
-            others = [tool for tool in tools if tool.name not in named]
-            schemas = tool_schemas(others, self.format) if others else []
-            self._described, self._schemas = tools, codec.dumps(codec.json_safe(schemas))
-        copy: list[Any] = codec.loads(self._schemas)
-        return copy
 
 
 def _fields(value: Any) -> dict[str, Any]:

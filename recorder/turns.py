@@ -211,7 +211,8 @@ class Asking:
                 step = yield from _requested(held, self.request())
             with held.journal.replica() as replica:
                 history = replica.transcript.fields(self.format, self.last_steps, self._requests.dialect)
-            sent = partial(self._create, **self._requests.keywords(history, held.tools.values()))
+            keywords = self._requests.keywords(history, held.tools.values(), held.tool_schemas)
+            sent = partial(self._create, **keywords)
             if held.stand_in:
                 sent = self._in_a_replay(held.stand_in, sent)
             reply, ended = yield from _receive(held, sent, self._on_text)
