@@ -52,6 +52,7 @@ def test_a_label_of_only_the_oldest_runs_does_not_pass_over_all_the_newer(sqlite
     assert [run.run_id for run in page.items] == ["old-19", "old-18"] and 0 < len(hundreds_of_steps) < 100
 
 
+@pytest.mark.undistributed
 def test_after_the_upgrade_a_run_that_ctrl_c_stopped_still_needs_its_person(postgres_db):
     waiting = [run_started(), called("wire"), event("approval.requested") | {"tool_call_id": "c1"}]
     with first_format(postgres_db) as store:

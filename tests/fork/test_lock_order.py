@@ -12,6 +12,8 @@ from tests.support.forking import Till, refund
 LOCK = "SELECT 1 FROM firstcause.runs WHERE run_id = %s FOR UPDATE NOWAIT"
 WAITERS = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
 
+pytestmark = pytest.mark.undistributed  # a coordinator's pg_locks lacks the waits on its workers
+
 
 @pytest.fixture
 def store(postgres_db):

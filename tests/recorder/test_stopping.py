@@ -186,6 +186,7 @@ def test_ctrl_c_keeps_the_run_until_an_async_write_has_ended(quick, presses):
 
     async def pay(cents: int):
         try:
+            time.sleep(0.3)  # Python misses a signal that comes just as the main thread begins to wait
             for _ in range(presses):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 time.sleep(0.3)
