@@ -13,5 +13,5 @@ def test_the_commands_of_the_service_guide_work_on_postgresql(postgres_db, tmp_p
         fcntl.flock(ports, fcntl.LOCK_EX)
         status, output = test_docs.run_examples(test_docs.ROOT / "docs/guides/service.md", tmp_path)
     assert status == 0, output
-    with firstcause.open(postgres_db, tenant="acme") as store:
+    with firstcause.open(postgres_db) as store:
         assert [event.recorded_by for event in store.events("first")] == ["refund-agent"] * 2
