@@ -1,7 +1,10 @@
 """Brings a database to this release's stored format."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused
@@ -11,8 +14,15 @@ from firstcause.eventstore.tables import REVISION
 _alembic = threading.Lock()
 
 
-def prepare(database: Database, *, create: bool, migrate: bool) -> None:
-    """Checks the store's format on opening, and upgrades it where that is allowed."""
+Sequel = Callable[[Connection], None]
+
+
+def prepare(database: Database, *, create: bool, migrate: bool, sequel: Sequel | None = None) -> str | None:
+    """Checks the store's format on opening, and upgrades it where that is allowed.
+
+    Returns the format that it had, or None if it is new. `sequel` ends the transaction that upgrades an older
+    store, with what takes more than SQL.
+    """
     found = database.revision()
     if found is None and not create:
         raise Refused("not_found", f"there is no store at {database}")
@@ -27,11 +37,10 @@ def prepare(database: Database, *, create: bool, migrate: bool) -> None:
             "incompatible_store",
             f"the store at {database} has the older format {found}: run firstcause migrate",
         )
-    if found != REVISION:
-        _upgrade(database)
+    return found if found == REVISION else _upgrade(database, sequel)
 
 
-def _upgrade(database: Database) -> None:
+def _upgrade(database: Database, sequel: Sequel | None) -> str | None:
     from alembic import command
     from alembic.config import Config
 
@@ -39,3 +48,8 @@ def _upgrade(database: Database) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
         command.upgrade(config, "head")
+        # As it was under the lock, since another process may have come first.
+        found: str | None = config.attributes["found"]
+        if sequel and found not in (None, REVISION):
+            sequel(connection)
+    return found

@@ -10,4 +10,5 @@ context.configure(
     version_table=VERSION_TABLE,
     version_table_schema=None if connection.dialect.name == "sqlite" else SCHEMA,
 )
+context.config.attributes["found"] = context.get_context().get_current_revision()
 context.run_migrations()

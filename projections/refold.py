@@ -17,7 +17,7 @@ from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
 from firstcause.projections.proof.views import Problem
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
-from firstcause.projections.secrets.early_errors import MaskedCopies
+from firstcause.projections.secrets.masked_copies import MaskedCopies
 from firstcause.projections.tables import labels
 
 _ROW, _RESTORE, _LABELS = (
@@ -70,7 +70,7 @@ class Refold:
         if self._labels:
             rows[run_index.INSERT_LABELS] = self._labels
         database.apply(connection, Commit(*self.run, follows, self.state.seq, columns, rows))
-        log.replace_contents(connection, self.run, self.masked_copies.corrections())
+        log.replace_contents(connection, self.run, self.masked_copies.corrections(connection, self.run))
 
 
 def drop_labels(connection: Connection, run: RunKey) -> None:
@@ -123,7 +123,7 @@ class Inspection:
         chain.finish()
         if saved_seq and saved_seq not in range(chain.seq + 1):
             self._disagree("the snapshot")
-        if self.refold.masked_copies.corrections():
+        if self.refold.masked_copies.wrong_seqs(connection, run):
             self._disagree("the masked copy of an error")
         if row is not None:
             self._compare_row(row._asdict())

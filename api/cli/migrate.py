@@ -11,10 +11,17 @@ from firstcause.eventstore.tables import REVISION
 
 def migrate(cli: Cli) -> None:
     """Create the store, or bring it to this release's format."""
-    where = str(cli.open_local(create=True, migrate=True).database)
+    store = cli.open_local(create=True, migrate=True)
+    where, found = str(store.database), store.format_found
+    if found is None:
+        done = f"was created (format {REVISION})"
+    elif found == REVISION:
+        done = f"is up to date (format {REVISION})"
+    else:
+        done = f"was migrated from format {found} to {REVISION}"
     cli.print(
-        {"store": where, "format": REVISION},
-        lambda _: cli.out.line(f"The store at {where} is up to date (format {REVISION})."),
+        {"store": where, "format": REVISION, "previous_format": found},
+        lambda _: cli.out.line(f"The store at {where} {done}."),
     )
 
 

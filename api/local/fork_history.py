@@ -71,7 +71,7 @@ class ForkHistory:
         """They are what the fork gets, and no hash covers them. They follow from the source's whole log."""
         inspection = Inspection(self._connection, self._store.tenant, self._source)
         inspection.check()
-        if wrong := inspection.refold.masked_copies.corrections():
+        if wrong := inspection.refold.masked_copies.wrong_seqs(self._connection, self._source):
             raise chain.damaged(min(wrong), "the event's masked copy does not agree with the log")
 
     def _start(self, started: Record, system: Any, place: dict[str, Any]) -> None:

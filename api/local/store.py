@@ -31,6 +31,7 @@ from firstcause.api.local.writer import Writer
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.policy import Policy
+from firstcause.projections.secrets import old_errors
 
 LOCAL_AUTHOR = "local"
 _SCHEME = re.compile(r"([a-zA-Z][\w+]+)://")
@@ -41,6 +42,9 @@ _CREDENTIALS = re.compile(r"\b(password|dbname)=|:.*@")
 
 class LocalStore(LocalBase):
     """Each operation is a function in the module of its subject. mypy checks it against its declaration."""
+
+    format_found: str | None
+    """What `open` found, before any migration. None if it made the store."""
 
     append = appends.append
     try_appends = appends.try_appends
@@ -105,7 +109,9 @@ class LocalStore(LocalBase):
         database = _database_at(target)
         try:
             store = cls(database, Writer(database), Author(tenant, LOCAL_AUTHOR, policy))
-            migrations.prepare(database, create=create, migrate=migrate)
+            store.format_found = migrations.prepare(
+                database, create=create, migrate=migrate, sequel=old_errors.mask_all_stored
+            )
         except BaseException:
             database.close()
             raise

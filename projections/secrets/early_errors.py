@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from firstcause.eventstore import bodies, codec, log
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import COPIED, EARLY, Record, as_written, content_of
+from firstcause.eventstore.records import EARLY, Record
 from firstcause.projections.secrets.credentials import Span
 from firstcause.projections.secrets.echoes import (
     MAY_ECHO,
@@ -26,7 +26,7 @@ from firstcause.projections.secrets.echoes import (
 from firstcause.projections.secrets.quotations import Quotations
 from firstcause.projections.secrets.redaction import Finder
 
-_CLASSIFIED = "error.classified"
+CLASSIFIED = "error.classified"
 _TAKEN_FROM_THE_ERROR = ("safe_message", "code", "fields", "basis")
 
 
@@ -45,8 +45,8 @@ def late_secrets_in(record: Record, data: Any) -> LateSecrets | None:
 
 def mask_stored(connection: Connection, run: RunKey, first_seq: int, late: Iterable[LateSecrets]) -> None:
     """In the transaction that stores the arguments. `first_seq` is that of the run's first early error."""
-    found = log.read_with_facts(connection, run, [*MAY_ECHO, _CLASSIFIED], after=first_seq - 1)
-    errors = _EarlyErrors()
+    found = log.read_with_facts(connection, run, [*MAY_ECHO, CLASSIFIED], after=first_seq - 1)
+    errors = EarlyErrors()
     for record in (each for each in found if EARLY in each.facts):
         with suppress(ValueError):  # a damaged body must not keep arguments out of the log
             errors.add(record, record.content)
@@ -55,38 +55,18 @@ def mask_stored(connection: Connection, run: RunKey, first_seq: int, late: Itera
     log.replace_contents(connection, run, errors.changed_bodies())
 
 
-class MaskedCopies:
-    """Works out which masked copies a run's bodies should have. Give it each event in order."""
+class ErrorBody:
+    """The body of an error or of its classification, as it loses one secret after another."""
 
-    def __init__(self) -> None:
-        self._early = _EarlyErrors()
-        self._needless: dict[int, bytes] = {}
-
-    def add(self, record: Record) -> None:
-        if EARLY in record.facts:
-            self._early.add(record, bodies.as_written(record.content))
-            return
-        if bodies.has_masked_copy(record.content):
-            record = as_written(record)
-            self._needless[record.seq] = record.content
-        # A fork copies the errors as they are shown, so its copies of the arguments have nothing to add.
-        # A known write counts as copied too, but it may come from another run.
-        if not self._early.errors or (COPIED in record.facts and record.type != "write.known"):
-            return
-        if late := late_secrets_in(record, content_of(record)[0]):
-            self._early.mask(late)
-
-    def corrections(self) -> dict[int, bytes]:
-        """By seq, the right body of each event that was given with another."""
-        return self._needless | self._early.changed_bodies()
-
-
-class _EarlyError:
     def __init__(self, record: Record, body: bytes) -> None:
         self.record, self.body = record, body
         text = bodies.text_of(body)
         self._data = {} if text is None else codec.loads(text)
         self._texts: list[str] | None = None
+
+    @property
+    def is_changed(self) -> bool:
+        return self.body != self.record.content
 
     def texts(self) -> list[str]:
         """All in which `mask` looks for secrets."""
@@ -107,25 +87,25 @@ class _EarlyError:
 
     def _without(self, find: Finder) -> dict[str, Any]:
         kind, data = self.record.type, self._data
-        if kind != _CLASSIFIED:
+        if kind != CLASSIFIED:
             return error_without(kind, data, find)
         return data | {
             name: without_found(data[name], find) for name in _TAKEN_FROM_THE_ERROR if name in data
         }
 
 
-class _EarlyErrors:
+class EarlyErrors:
     """Masks event by event, so that it makes no difference how the arguments were split among appends.
 
     Each error meets each later call, and hardly any quotes one. So a quick look comes before the masking.
     """
 
     def __init__(self) -> None:
-        self.errors: list[_EarlyError] = []
-        self._looker_for = lru_cache(8)(_looker_for)  # a run gives the same few secrets again and again
+        self.errors: list[ErrorBody] = []
+        self._looker_for = lru_cache(8)(looker_for)  # a run gives the same few secrets again and again
 
     def add(self, record: Record, body: bytes) -> None:
-        self.errors.append(_EarlyError(record, body))
+        self.errors.append(ErrorBody(record, body))
 
     def mask(self, late: LateSecrets) -> None:
         quotes_one = self._looker_for(late.secrets)
@@ -134,10 +114,10 @@ class _EarlyErrors:
                 error.mask(late.secrets)
 
     def changed_bodies(self) -> dict[int, bytes]:
-        return {each.record.seq: each.body for each in self.errors if each.body != each.record.content}
+        return {each.record.seq: each.body for each in self.errors if each.is_changed}
 
 
-def _looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
+def looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
     """Says whether a text quotes one of them."""
     find = Quotations(secrets)
     return cache(lambda text: any(find(text)))

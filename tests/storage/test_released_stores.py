@@ -9,11 +9,11 @@ import sys
 import pytest
 
 import firstcause
+from firstcause.eventstore.tables import REVISION
 from tests.causes.test_across_runs import refuse_writes
 from tests.storage.released import drive
-from tests.support.citus import sql
 from tests.support.cli import run
-from tests.support.releases import RELEASES, unpack
+from tests.support.releases import RELEASES, unmigrated, unpack
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -74,15 +74,24 @@ def paused(release, backend, tmp_path):
 
 @pytest.fixture
 def paused_db(paused, backend, request):
-    if backend == "sqlite":
-        return str(paused / "store.db")
-    url = request.getfixturevalue("postgres_db")
-    lines = (paused / "dump.sql").read_text(encoding="utf-8").split("\n")
-    # Left out: what only psql reads, and a setting that servers before 17 lack.
-    skipped = ("\\restrict", "\\unrestrict", "SET transaction_timeout")
-    sql(url, "\n".join(line for line in lines if not line.startswith(skipped)))
-    assert run("migrate", "--db", url).status == 0
-    return url
+    db = unmigrated(paused, request)
+    if backend == "postgres":
+        assert run("migrate", "--db", db).status == 0
+    return db
+
+
+@pytest.mark.undistributed
+def test_migrate_says_from_which_format_it_migrated(paused, request):
+    db = unmigrated(paused, request)
+    first, second = (" ".join(run("migrate", "--db", db).out.split()) for _ in range(2))
+    assert first.endswith(f"was migrated from format 0001 to {REVISION}.")
+    assert second.endswith(f"is up to date (format {REVISION}).")
+
+
+def test_migrate_says_when_it_made_the_store(tmp_path):
+    assert "was created" in " ".join(run("migrate", "--db", tmp_path / "new.db").out.split())
+    told = json.loads(run("migrate", "--json", "--db", tmp_path / "other.db").out)
+    assert (told["previous_format"], told["format"]) == (None, REVISION)
 
 
 def assert_answers_as_the_release_did(store, paused):

@@ -1,0 +1,111 @@
+"""Masks the errors that release 0.1.0 stored, which it never compared with any arguments.
+
+Such an *old error* gets a masked copy, as an early one does, when its store is migrated or its run is
+restored or rebuilt. The copy lacks the secrets of all the run's arguments. No read has to look for them.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from firstcause.eventstore import bodies, log
+from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.log import RunKey
+from firstcause.eventstore.records import COPIED, EARLY, Record, as_written, content_of
+from firstcause.eventstore.tables import events
+from firstcause.projections.secrets.early_errors import (
+    CLASSIFIED,
+    ErrorBody,
+    LateSecrets,
+    late_secrets_in,
+    looker_for,
+)
+from firstcause.projections.secrets.echoes import MAY_ECHO
+
+# The version of the built-in rules with which 0.1.0 classified. Nothing else in an error tells its release.
+_OLD_RULES = "2"
+_NOTE = "x.span"
+_RUNS_WITH_ERRORS = select(events.c.run_no, events.c.run_id).where(events.c.type.in_([*MAY_ECHO])).distinct()
+
+
+def mask_all_stored(connection: Connection) -> None:
+    """In the migration's transaction. A damaged run holds up no other, and `verify` names it."""
+    for run in map(RunKey._make, connection.execute(_RUNS_WITH_ERRORS).all()):
+        errors = OldErrors()
+        with suppress(ValueError):
+            for record in log.read_run(connection, run):
+                with suppress(Refused):
+                    errors.add(record)
+            log.replace_contents(connection, run, errors.masked(connection, run).changed)
+
+
+class Masked(NamedTuple):
+    changed: dict[int, bytes]
+    """By seq, the right body of each error that was given with another."""
+    only_behind: set[int]
+    """Those of them that were right until arguments came after them, since no append masks an old error."""
+
+
+class OldErrors:
+    """Give it each of a run's events in order."""
+
+    def __init__(self) -> None:
+        self.records: dict[int, Record] = {}
+        """The old errors and their classifications, by seq."""
+        self._is_observed = False
+        self._unclassified: Record | None = None
+
+    def add(self, record: Record) -> None:
+        if record.seq == 1:
+            self._is_observed = record.facts.get("mode") == "observed"
+        # A fork copies the errors as they are shown, and only later releases know of early ones.
+        if COPIED in record.facts or EARLY in record.facts:
+            return
+        if record.type == _NOTE:
+            # Since 0.1.0, each note of an error in an observed run is early.
+            if self._is_observed and _field_of(record, "error"):
+                self.records[record.seq] = record
+        elif record.type in MAY_ECHO:
+            self._unclassified = record
+        elif (error := self._unclassified) and error.id == record.caused_by and _is_by_old_rules(record):
+            self.records |= {error.seq: error, record.seq: record}
+
+    def masked(self, connection: Connection, run: RunKey) -> Masked:
+        """Reads the run again for its arguments, but only if it has an old error."""
+        if not self.records:
+            return Masked({}, set())
+        errors = [ErrorBody(each, bodies.as_written(each.content)) for each in self.records.values()]
+        only_behind = set()
+        for seq, secrets in _secrets_of_run(connection, run):
+            quotes_one = looker_for(secrets)
+            for error in errors:
+                if any(map(quotes_one, error.texts())):
+                    if error.record.seq < seq and not error.is_changed:
+                        only_behind.add(error.record.seq)
+                    error.mask(secrets)
+        return Masked({each.record.seq: each.body for each in errors if each.is_changed}, only_behind)
+
+
+def _is_by_old_rules(record: Record) -> bool:
+    if record.type != CLASSIFIED:
+        return False
+    return str(_field_of(record, "policy_version")).partition("+")[0] == _OLD_RULES
+
+
+def _field_of(record: Record, name: str) -> Any:
+    data = content_of(as_written(record))[0]
+    return data.get(name) if isinstance(data, dict) else None
+
+
+def _secrets_of_run(connection: Connection, run: RunKey) -> Iterator[LateSecrets]:
+    """A run gives the same few again and again, and only the first time counts."""
+    given = set()
+    for record in log.read_run(connection, run):
+        found = None
+        with suppress(Refused):  # a damaged body
+            found = late_secrets_in(record, content_of(as_written(record))[0])
+        if found and found.secrets not in given:
+            given.add(found.secrets)
+            yield found
