@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from firstcause.api.importers.format import EffectOf, Unreadable
+from firstcause.api.importers.otlp import waiting_roots
 from firstcause.api.importers.otlp.intake import Trace, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
 from firstcause.api.importers.otlp.values import as_text
@@ -43,6 +44,10 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
     rejections = [str(item) for item in read if isinstance(item, Unreadable)]
     passed_over = 0
     traces = traces_of((item for item in read if isinstance(item, Span)), _effects(store), are_whole=False)
+    # Before the look for its run, while a request that makes the run looks for the root afterwards.
+    for trace in traces:
+        if not trace.is_about_an_agent:
+            waiting_roots.remember(store, trace.run_id, trace.spans)
     for start in range(0, len(traces), _TRACES_AT_ONCE):
         some = traces[start : start + _TRACES_AT_ONCE]
         new_runs = worked_out(store, some)
@@ -55,11 +60,15 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
                     (new_runs.is_stored(trace.run_id) or trace.is_about_an_agent) and trace.add_to(store)
                 ):
                     passed_over += len(trace.spans)
+                    continue
             except Refused as refusal:
                 rejections += _save_the_rest(store, trace, refusal)
+            _add_waiting_root(store, trace)
     reasons = list(dict.fromkeys(rejections))[:_MAX_REASONS]
     if passed_over:
-        reasons.append(f"{passed_over} spans were not kept: their traces have no GenAI or OpenInference span")
+        reasons.append(
+            f"{passed_over} spans were not stored: their traces have no GenAI or OpenInference span so far"
+        )
     return _success(len(rejections), "; ".join(reasons), encoding)
 
 
@@ -76,6 +85,17 @@ def error_reply(status: int, message: str, content_type: str) -> Reply:
 
 def _effects(store: Any) -> EffectOf:
     return lambda tool: store.policy.effect_of(tool) or "write"
+
+
+def _add_waiting_root(store: Any, trace: Trace) -> None:
+    if (root := waiting_roots.root_of(store, trace.run_id)) is None:
+        return
+    with suppress(Refused):  # the request that brought it has had its answer
+        has_a_run = replace(trace, spans=[root]).add_to(store)
+        # One that another process called is the root only once an agent's span lies in it.
+        if not has_a_run or root.parent_id is not None:
+            return
+    waiting_roots.forget(store, trace.run_id)
 
 
 def _save_the_rest(store: Any, trace: Trace, refusal: Refused) -> list[str]:
