@@ -36,7 +36,7 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
         answers = held.journal.retrying(lambda: [each.data.get("output") for each in islice(ends(), 1)])
         return next(iter(answers), None)
     with held.ending_on_a_stop():
-        if completed := complete_at_once(held, output, stop_reason):
+        if completed := (yield from complete_at_once(held, output, stop_reason)):
             return completed["output"]
         held.refresh()
         if waiting := (yield from settle(held)):
@@ -59,23 +59,28 @@ def complete(held: HeldRun, output: Any = _LAST_ANSWER, *, stop_reason: str | No
 
 
 def complete_at_once(
-    held: HeldRun, output: Any = _LAST_ANSWER, stop_reason: str | None = None
-) -> dict[str, Any] | None:
-    """`complete` with no read, where the model has just answered. Returns what it stored, if anything."""
-    reply, seen_seq = held.journal.final_reply() or (None, 0)
-    if reply is None or not is_complete(reply.data.get("finish_reason")):
-        return None
-    event = _completion(reply.data, output, stop_reason)
-    return event["data"] if held.close_unless_moved(event, seen_seq) else None
+    held: HeldRun,
+    output: Any = _LAST_ANSWER,
+    stop_reason: str | None = None,
+    *,
+    unstored: Reply | None = None,
+) -> Plan[dict[str, Any] | None]:
+    """`complete` with no read, where the model has just answered. Returns what it stored, if anything.
 
-
-def complete_with(held: HeldRun, reply: Reply) -> Plan[dict[str, Any] | None]:
-    """`complete_at_once` for a reply that is not stored yet. If None, it still is not."""
-    if reply.tool_calls or not is_complete(reply.finish_reason):
+    An answer that is still `unstored` shares the commit. After None, it is still not stored.
+    """
+    if unstored is None:
+        reply, seen_seq = held.journal.final_reply() or (None, None)
+        response, answer = None, reply.data if reply else {}
+    elif unstored.tool_calls:
         return None
-    response = plain(response_event(reply))
-    event = _completion(response["data"], _LAST_ANSWER, None)
-    return event["data"] if (yield from held.close_after(response, event)) else None
+    else:
+        response = plain(response_event(unstored))
+        answer, seen_seq = response["data"], held.journal.seq_of_open_request(unstored.step)
+    if seen_seq is None or not is_complete(answer.get("finish_reason")):
+        return None
+    event = _completion(answer, output, stop_reason)
+    return event["data"] if (yield from held.close_unless_moved(event, seen_seq, response)) else None
 
 
 def _completion(last: dict[str, Any], output: Any, stop_reason: str | None) -> dict[str, Any]:

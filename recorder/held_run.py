@@ -243,16 +243,22 @@ class HeldRun:
         self.refresh()
         raise refused
 
-    def record_with_intent(self, facts: Sequence[Sent], intent: Sent) -> Plan[Event | None]:
+    def record_with_intent(
+        self, facts: Sequence[Sent], intent: Sent, seen_seq: int | None = None
+    ) -> Plan[Event | None]:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        if self.stand_in or not self._may_go_on():  # a replay judges each intent by itself
+        if not self._may_share_a_commit():
             return None
-        return (yield from self.journal.record_with_intent(facts, intent))
+        return (yield from self.journal.record_with_intent(facts, intent, seen_seq))
 
     def offer_intent(self, intent: dict[str, Any]) -> Plan[Event | None]:
-        if self.stand_in or not self._may_go_on():
+        if not self._may_share_a_commit():
             return None
         return (yield from self.journal.offer_intent(intent))
+
+    def _may_share_a_commit(self) -> bool:
+        """A replay judges each intent by itself."""
+        return not self.stand_in and self._may_go_on()
 
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""
@@ -372,22 +378,20 @@ class HeldRun:
         finally:
             self.let_go()
 
-    def close_unless_moved(self, ending: Sent, seen_seq: int) -> bool:
-        """Ends the run in one commit, which also ends its lease. False if anything has happened since."""
-        if self._writes or not self._may_go_on() or not self.journal.record_unless_moved(ending, seen_seq):
-            return False
-        self.let_go(is_leased=False)
-        return True
+    def close_unless_moved(self, ending: Sent, seen_seq: int, response: Sent | None) -> Plan[bool]:
+        """Ends the run in one commit, which also ends its lease and stores the model's `response`, if given.
 
-    def close_after(self, response: dict[str, Any], ending: Sent) -> Plan[bool]:
-        """`close_unless_moved`, in the commit of the model's answer. If False, that is yet to be told."""
-        seen_seq = self.journal.seq_of_open_request(response["step"])
-        if seen_seq is None or self.stand_in or self._writes or not self._may_go_on():
+        False if anything has happened since `seen_seq`. Then neither is stored.
+        """
+        if self._writes:
             return False
-        if (yield from self.journal.record_with_intent([response], ending, seen_seq)) is None:
-            return False
-        self.let_go(is_leased=False)
-        return True
+        if response is None:
+            is_stored = self._may_go_on() and self.journal.record_unless_moved(ending, seen_seq)
+        else:
+            is_stored = (yield from self.record_with_intent([response], ending, seen_seq)) is not None
+        if is_stored:
+            self.let_go(is_leased=False)
+        return is_stored
 
     def let_go(self, *, is_leased: bool = True) -> None:
         self.closed = True

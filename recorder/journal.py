@@ -37,6 +37,7 @@ Hook = Callable[[Event], Any]
 
 
 def patiently(request: Callable[[], Result], seconds: float) -> Result:
+    """Not with tenacity, which would cost every append its set-up and every program its import."""
     before_blocking()
     end, pause = time.monotonic() + seconds, 0.05
     while True:

@@ -14,7 +14,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import HaltReason
 from firstcause.projections.providers import provider_of_format, render
 from firstcause.recorder.calls import NextRequest
-from firstcause.recorder.ending import complete, complete_with
+from firstcause.recorder.ending import complete, complete_at_once
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Paused
 from firstcause.recorder.own_log import check_keep_steps, compact
@@ -61,7 +61,7 @@ def loop(
                 held.record({"type": "run.halted", "data": {"reason": reason}})
                 raise Paused(held.run_id, [], reason)
             reply = yield from asking.reply(then.step, shorten)
-            if completed := (yield from complete_with(held, reply)):
+            if completed := (yield from complete_at_once(held, unstored=reply)):
                 return asking.output_of(completed["output"])
             response = _unless_stored(held, reply)
     output = yield from complete(held)
