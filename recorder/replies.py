@@ -92,5 +92,15 @@ def reply_of(response: Any) -> Reply:
     return reply
 
 
+def reply_of_an_sdk(response: Any) -> Reply:
+    """An SDK hands on whatever came with status 200, such as a gateway's page. Bare text is no answer."""
+    if isinstance(response, str):
+        return Reply(error=finishes.NO_RESPONSE | {"body": response})
+    try:
+        return reply_of(response)
+    except Refused:
+        return Reply(error=finishes.NO_RESPONSE)
+
+
 def _not_a_response(response: Any) -> Refused:
     return Refused("invalid_request", f"not a model's response: {type(response).__name__}; give a Reply")

@@ -46,6 +46,7 @@ class Requests:
             raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
         self._provider = provider = provider_of_format(self.format)
         self._method = sdk.method if sdk and sdk.provider is provider else None
+        self.is_an_sdks = sdk is not None
         self.vendor = vendor or (sdk.vendor if sdk else None)
         self.recorded = _recorded(params)
         if sdk and isinstance(create, partial):  # or the fields that we add to would replace its own
@@ -75,7 +76,7 @@ class Requests:
         own = [tool for tool in tools if tool.name not in self._callers_names]
         described = schemas.of(own, self.format) + self._callers_tools
         request = self._provider.request(history | self._params, described)
-        request = self._provider.for_model(str(self.model or ""), self.vendor, request)
+        request = self._provider.in_dialect(self.dialect, request)
         return request if self._method is None else self._provider.sdk_keywords(self._method, request)
 
 

@@ -20,7 +20,7 @@ from firstcause.recorder.failures import Error, failed_event, record_failure
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.recorder.receipts import settle
-from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
+from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of, reply_of_an_sdk
 from firstcause.recorder.requests import Requests
 from firstcause.recorder.schemas import Mismatch, Schema, parsed
 from firstcause.recorder.screening import ambiguity, screen
@@ -215,7 +215,8 @@ class Asking:
             sent = partial(self._create, **keywords)
             if held.stand_in:
                 sent = self._in_a_replay(held.stand_in, sent)
-            reply, ended = yield from _receive(held, sent, self._on_text)
+            read = reply_of_an_sdk if self._requests.is_an_sdks else reply_of
+            reply, ended = yield from _receive(held, sent, self._on_text, read)
             reply.step = step
             if ended.given_up and held.is_suspended:  # nothing went wrong, and the next worker asks again
                 held.check()
@@ -284,7 +285,10 @@ class Asking:
 
 
 def _receive(
-    held: HeldRun, request: Callable[[], Any], on_text: Callable[[str], Any] | None
+    held: HeldRun,
+    request: Callable[[], Any],
+    on_text: Callable[[str], Any] | None,
+    read: Callable[[Any], Reply],
 ) -> Plan[tuple[Reply, Ended]]:
     """What arrived, and how it ended. A stream that merely stopped ends with the value False."""
     ended = yield Invoke(request, contextvars.copy_context(), held.stopping)
@@ -294,7 +298,7 @@ def _receive(
     response, gathered.request_id = stream_in(ended.value) or (ended.value, None)
     try:
         if is_whole(response) or response is None:
-            return reply_of(response), Ended(True)
+            return read(response), Ended(True)
 
         def each(chunk: Any) -> Any:
             text = gathered.add(chunk)

@@ -22,6 +22,9 @@ _CODE_KEYS = (
 )
 _MESSAGE_KEYS = ("message", "Message", "error_description", "errorMessage", "detail", "msg", "error", "title")
 _PARTS = ("error", "Error", "errors", "details", "detail", "metadata", "innererror", "violations")
+_WEB_PAGE = re.compile(
+    r"[\s\ufeff]{0,200}<(?:!doctype html|!--|\?xml|html|head|body|title|meta|h1)", re.IGNORECASE
+)
 
 
 class Body(NamedTuple):
@@ -30,6 +33,14 @@ class Body(NamedTuple):
     fields: list[str]
     retry_after_s: float | None
     quotas: str  # Google names the limit that was hit only here
+
+
+def is_a_web_page(body: Any) -> bool:
+    return isinstance(body, str) and _WEB_PAGE.match(body) is not None
+
+
+def quotes_a_web_page(message: str | None) -> bool:
+    return re.search(r"<!doctype html|<html[\s>]", (message or "")[:_LONGEST], re.IGNORECASE) is not None
 
 
 def parsed(body: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from firstcause.eventstore.signals import Origin, Signal
-from firstcause.projections.classification import codes, wording
+from firstcause.projections.classification import bodies, codes, wording
 from firstcause.projections.classification import kinds as k
 from firstcause.projections.classification.classes import WRAPPERS, is_low_level
 from firstcause.projections.classification.kinds import Verdict
@@ -31,6 +31,8 @@ class Judge(NamedTuple):
         """The outermost recognised error decides, unless it only wraps a failure to connect."""
         chain = list(_chain(signal))
         findings = [self.link(link) for link in chain]
+        if self.origin == "model" and _is_a_gateways_page(chain, findings):
+            return Finding(Verdict(k.SERVER_ERROR, "a web page in place of a response"), signal)
         known = [i for i, finding in enumerate(findings) if finding.verdict != _UNRECOGNISED]
         if not known:
             return findings[0]
@@ -138,6 +140,19 @@ def _chain(signal: Signal) -> Iterator[Signal]:
     yield signal
     for cause in signal.causes or ():
         yield from _chain(cause)
+
+
+def _is_a_gateways_page(chain: list[Signal], findings: list[Finding]) -> bool:
+    """It came with a status of success, so nothing says more than that it could not be read."""
+    verdicts = [finding.verdict for finding in findings]
+    if any(each.declared or each.kind not in (k.UNKNOWN, k.BAD_OUTPUT) for each in verdicts):
+        return False
+    # An error about the model's output may quote a page that the model wrote.
+    is_unknown = all(each.kind == k.UNKNOWN for each in verdicts)
+    return any(
+        bodies.is_a_web_page(link.body) or (is_unknown and bodies.quotes_a_web_page(link.message))
+        for link in chain
+    )
 
 
 def _is_final(verdict: Verdict) -> bool:

@@ -251,6 +251,7 @@ def _body(error: BaseException, response: Any, packages: list[str]) -> Any:
         {"Error": response["Error"]} if isinstance(response, dict) and "Error" in response else None,
         _get(response, "data") if "slack_sdk" in packages else None,
         _get(response, "_content"),
+        _page_behind(error),
     ]
     body = next((each for each in places if each and isinstance(each, Mapping | list | str | bytes)), None)
     if isinstance(body, bytes):
@@ -258,6 +259,12 @@ def _body(error: BaseException, response: Any, packages: list[str]) -> Any:
     if isinstance(body, str):
         return body[:_LONGEST]
     return json_safe(body) if len(repr(body)) <= _LONGEST else None
+
+
+def _page_behind(error: BaseException) -> str | None:
+    """A client that is sent a web page with status 200 fails to parse it, or takes it for a response."""
+    text = _get(error, "obj" if isinstance(error, AttributeError) else "doc")
+    return text if bodies.is_a_web_page(text) else None
 
 
 def _schema_error(error: Any, packages: list[str]) -> dict[str, Any]:

@@ -282,13 +282,18 @@ class Converse(Provider):
             request["toolConfig"] = (fields.get("toolConfig") or {}) | {"tools": tools}
         return request
 
-    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
-        """The ARN of a profile or a deployment does not tell its model's maker."""
+    def dialect_of(self, model: str, vendor: str | None) -> str | None:
+        """Anthropic's is the usual one: the ARN of a profile or a deployment does not tell the maker."""
         name = model.rpartition("/")[2]
-        messages = request["messages"]
         if "." not in name or "anthropic." in name:
+            return None
+        return "nova" if "amazon.nova" in name else "other"
+
+    def in_dialect(self, dialect: str | None, request: dict[str, Any]) -> dict[str, Any]:
+        messages = request["messages"]
+        if dialect is None:
             return request | {"messages": _results_apart(messages, ("text", "image"))}
-        is_nova = "amazon.nova" in name
+        is_nova = dialect == "nova"
         messages = [_for_other_makers(each, takes_status=is_nova) for each in messages]
         if not is_nova:
             messages = _results_apart(list(map(_attachments_after_results, messages)), ())

@@ -16,6 +16,7 @@ PAUSED = "pause_turn"
 _TO_BE_CONTINUED = (PAUSED, "compaction")
 
 ENDED_EARLY = {"code": "connection_error", "message": "The stream ended before the response was complete."}
+NO_RESPONSE = {"code": "bad_gateway", "message": "The server sent something other than a model's response."}
 LOST_CALL = {
     "finish_reason": "malformed_function_call",
     "message": "The reply was to call a tool, and its call cannot be read (malformed_function_call).",

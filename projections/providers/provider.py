@@ -128,11 +128,11 @@ class Provider(ABC):
         return fields | {"tools": tools} if tools else fields
 
     def dialect_of(self, model: str, vendor: str | None) -> str | None:
-        """Names the variant of the format that this model's server takes, if the rendering knows of one."""
+        """Names the variant of the format that this model's server takes, if it is not the usual one."""
         return None
 
-    def for_model(self, model: str, vendor: str | None, request: dict[str, Any]) -> dict[str, Any]:
-        """Without what this model is known to refuse, where that takes a look at the whole request."""
+    def in_dialect(self, dialect: str | None, request: dict[str, Any]) -> dict[str, Any]:
+        """What the dialect asks of a whole request. The rendering sees to what it asks of each turn."""
         return request
 
     def with_bytes(self, transcript: dict[str, Any]) -> dict[str, Any]:

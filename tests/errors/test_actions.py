@@ -221,6 +221,15 @@ def test_a_wrong_request_is_refused_by_name(arguments, named):
     assert "hidden" not in refusal.value.detail
 
 
+def test_a_web_page_excuses_only_a_model_and_only_where_nothing_says_more():
+    unparsed = {"exception": "json.decoder.JSONDecodeError"}
+    page = unparsed | {"body": "<html>Sign in</html>"}
+    assert classify(page, "read", "model").category == "unavailable"
+    assert classify(page | {"http_status": 403}, "read", "model").category == "permission"
+    assert classify(unparsed | {"message": "not JSON: <html>Hi"}, "read", "model").category == "output"
+    assert classify(page, "write", "tool") == classify(unparsed, "write", "tool")
+
+
 def test_a_change_to_the_rules_raises_their_version():
     tables = [
         (name, sorted(value) if isinstance(value, frozenset) else value)

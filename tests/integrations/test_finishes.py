@@ -164,6 +164,18 @@ def test_a_stream_that_merely_stops_is_no_answer(on, framework, api):
     assert_failed_by(on.store, "ended before", "network")
 
 
+@pytest.mark.parametrize("stream", [False])
+@pytest.mark.parametrize(
+    ("framework", "api"),
+    [("openai_agents", "openai-responses"), *(("pydantic_ai", api) for api in SPOKEN["pydantic_ai"])],
+)
+def test_a_gateways_page_with_status_200_is_the_providers_fault(on, framework, api):
+    with pytest.raises((AttributeError, pydantic_ai.ModelAPIError)):
+        on.run(framework, api, Turn(page_as="text/html"))
+    [failure] = on.store.events("r", type="model.failed")
+    assert (failure.category, failure.facts["action"]) == ("unavailable", "retry_read")
+
+
 @pytest.mark.parametrize(
     "paused", [Turn(finish="compaction", items=[COMPACTION]), Turn("Hm", finish="pause_turn")]
 )

@@ -113,6 +113,13 @@ def test_a_reply_that_was_cut_off_runs_no_call_and_is_counted(quick, converse):
     assert quick.state("r").usage.total_tokens == 18
 
 
+@pytest.mark.parametrize("mode", ["sync"])
+@pytest.mark.parametrize(("api", "way"), [("gemini", "whole"), ("gemini", "stream"), ("bedrock", "whole")])
+def test_a_gateways_page_with_status_200_is_asked_for_again(quick, converse):
+    assert converse(Turn(page_as="text/html"), Turn("Whole.")) == "Whole."
+    assert [event.category for event in quick.events("r", type="model.failed")] == ["unavailable"]
+
+
 @pytest.mark.parametrize("way", ["stream"])
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("api", ["gemini", "bedrock"])

@@ -43,7 +43,7 @@ def converse(quick, server, api, way, mode):
             resource, params["max_tokens"] = client.messages, 100
         else:
             resource = client.chat.completions if api == "openai" else client.responses
-        create = resource.stream if way == "helper" else resource.create
+        create = getattr(resource, {"helper": "stream", "parse": "parse"}.get(way, "create"))
         params |= {"model": "m"} | ({"stream": True} if way == "stream" else {})
         run = quick.start_or_resume("r", tools=tools, system="Be brief.", message="Pay.")
 
@@ -105,6 +105,20 @@ def test_a_stream_that_ends_early_or_with_an_error_is_asked_for_again(quick, con
         "Half",
         "Part",
     ]
+
+
+@cases("whole", "parse", "stream")
+def test_a_gateways_page_with_status_200_is_no_answer_and_no_fault_of_the_models(quick, converse, way):
+    assert converse(Turn(page_as="text/html"), Turn(page_as="application/json"), Turn("Whole.")) == "Whole."
+    verdicts = [event.data for event in quick.events("r", type="error.classified")]
+    expected = ("network" if way == "stream" else "unavailable", "retry_read", "environment")
+    assert [(each["category"], each["action"], each["location"]) for each in verdicts] == [expected] * 2
+    assert "node-7" not in str(list(quick.events("r")))
+
+
+def test_a_web_page_that_a_function_of_ones_own_returns_is_the_answer(quick):
+    with quick.start("r", message="Write a page.") as run:
+        assert run.loop(lambda **_: "<html>Hello</html>") == "<html>Hello</html>"
 
 
 @cases("stream", "helper")

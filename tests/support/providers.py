@@ -40,6 +40,8 @@ class Turn:
     deltas: list | None = None
     """What a chat stream sends, in place of the text and the call."""
     tool: str = "pay"
+    page_as: str | None = None
+    """With this content type, a gateway's page is sent in place of the response."""
 
 
 def halves(text):
@@ -269,6 +271,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         turn = self.server.answer(request) if self.server.answer else self.server.turns.pop(0)
+        if turn.page_as:
+            self._send_a_page(turn.page_as)
+            return
         method = self.path.partition("?")[0].replace(":", "/").rpartition("/")[2]
         api = _APIS[method]
         whole, first, rest = api(turn)
@@ -295,6 +300,13 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.hung_up.set()
         elif api is converse:
             self.wfile.write(_http_chunk(b""))
+
+    def _send_a_page(self, content_type):
+        self.send_response(200)
+        self.send_header("content-type", content_type)
+        self.send_header("connection", "close")
+        self.end_headers()
+        self.wfile.write(b"<!DOCTYPE html>\n<html><title>Back soon</title><body>node-7</body></html>")
 
     def log_message(self, *_):
         pass

@@ -43,6 +43,10 @@ def test_an_attachment_that_is_no_base64_does_not_keep_a_run_from_being_read(sql
 def test_a_model_that_refuses_an_image_in_a_result_gets_it_in_the_next_message():
     result = {"toolResult": {"toolUseId": "c1", "content": [image(b"PNG")]}}
     request = {"messages": [{"role": "user", "content": [result]}]}
-    assert Converse().for_model("us.amazon.nova-pro-v1:0", "aws", request) == request
-    results, _, after = Converse().for_model("us.mistral.pixtral-large-2502-v1:0", "aws", request)["messages"]
+
+    def sent_to(model):
+        return Converse().in_dialect(Converse().dialect_of(model, "aws"), request)
+
+    assert sent_to("us.amazon.nova-pro-v1:0") == request
+    results, _, after = sent_to("us.mistral.pixtral-large-2502-v1:0")["messages"]
     assert "image" not in str(results) and after["role"] == "user" and after["content"][-1] == image(b"PNG")
