@@ -336,7 +336,9 @@ class _Guarded:
         assert self.function and started.step is not None
         self.step = started.step
         if held.stand_in:
-            return self._end_as_recorded(held.stand_in.outcome(self.step, self.id), attempt, writes)
+            return (
+                yield from self._end_as_recorded(held.stand_in.outcome(self.step, self.id), attempt, writes)
+            )
         operation_id = started.facts["operation_id"]
         call = CallContext(
             held.run_id, self.step, self.id, self.name, operation_id, attempt, self.arguments, held
@@ -348,11 +350,7 @@ class _Guarded:
             ended = replace(ended, error=reported)
         if ended.error is None and not ended.given_up:
             succeeded = self.event("tool.succeeded", {"result": ended.value, "attempt": attempt})
-            then = None if ended.interruption else self.then
-            request = then and then.event()
-            if then and request and (requested := (yield from held.record_with_intent([succeeded], request))):
-                then.step = requested.step
-            else:
+            if ended.interruption or not (yield from self._record_with_next_request(succeeded)):
                 held.journal.record_result(succeeded, self.with_outcome())
             ended.raise_interruption()
             return ended
@@ -372,12 +370,26 @@ class _Guarded:
             raise ended.error
         return self._verdict_in(stored)
 
-    def _end_as_recorded(self, outcome: Event, attempt: int, writes: bool) -> Classification | None:
+    def _record_with_next_request(self, succeeded: Sent) -> Plan[bool]:
+        """False if the result is yet to be recorded."""
+        request = self.then and self.then.event()
+        requested = request and (yield from self.held.record_with_intent([succeeded], request))
+        if self.then and requested:
+            self.then.step = requested.step
+        return bool(requested)
+
+    def _end_as_recorded(
+        self, outcome: Event, attempt: int, writes: bool
+    ) -> Plan[Ended | Classification | None]:
         if outcome.type == "approval.requested":  # the tool did nothing but ask
             not_applied = self.event("receipt.checked", {"outcome": "not_applied", "attempt": attempt})
             self.held.record(*[not_applied] * writes, self.event(outcome.type, outcome.data))
             return None
         recorded = self.event(outcome.type, outcome.data | {"attempt": attempt})
+        if outcome.type == "tool.succeeded":
+            if not (yield from self._record_with_next_request(recorded)):
+                self.held.record(*self.with_outcome(), recorded)
+            return Ended(codec.json_safe(outcome.data.get("result")))
         stored = self.held.record(*self.with_outcome(), recorded)
         return self._verdict_in(stored) if outcome.type == "tool.failed" else None
 

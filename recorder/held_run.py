@@ -247,18 +247,17 @@ class HeldRun:
         self, facts: Sequence[Sent], intent: Sent, seen_seq: int | None = None
     ) -> Plan[Event | None]:
         """None if no new work may begin, or this work may not. The facts are then yet to be told."""
-        if not self._may_share_a_commit():
+        if not self._may_share_a_commit(intent):
             return None
         return (yield from self.journal.record_with_intent(facts, intent, seen_seq))
 
     def offer_intent(self, intent: dict[str, Any]) -> Plan[Event | None]:
-        if not self._may_share_a_commit():
+        if not self._may_share_a_commit(intent):
             return None
         return (yield from self.journal.offer_intent(intent))
 
-    def _may_share_a_commit(self) -> bool:
-        """A replay judges each intent by itself."""
-        return not self.stand_in and self._may_go_on()
+    def _may_share_a_commit(self, intent: Sent) -> bool:
+        return self._may_go_on() and (self.stand_in is None or self.stand_in.is_next(plain(intent)))
 
     def _may_go_on(self) -> bool:
         """False if `check` might have anything to do."""

@@ -19,6 +19,8 @@ class Replica:
         self.transcript = GrowingTranscript(self.state)
         self.naming: dict[int, Event] = {}
         """By seq, the events that hold the arguments of the newest step's calls."""
+        self.request: Event | None = None
+        """The newest."""
         self.response_seqs: list[int] = []
         self.types: list[str] = []
         """Of each event, in order."""
@@ -35,6 +37,8 @@ class Replica:
         evolve(self.state, record_of(event))
         self.types.append(sys.intern(event.type))
         self.hash = event.hash
+        if event.type == "model.requested":
+            self.request = event
         if event.type == "model.responded":
             self.response_seqs.append(event.seq)
             self.naming.clear()

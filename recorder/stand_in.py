@@ -30,6 +30,9 @@ class StandIn(Protocol):
     def before(self, intent: Mapping[str, Any]) -> None:
         """The store is about to be asked whether this work may begin."""
 
+    def is_next(self, intent: Mapping[str, Any]) -> bool:
+        """Whether `before` would do nothing, so that the intent may share a commit with earlier facts."""
+
     def reply(self, format: str, last_steps: int | None) -> Reply | None:
         """The answer to the request that was just stored. None if the model is to be asked."""
 

@@ -14,7 +14,8 @@ from firstcause.eventstore.stored import Event
 from firstcause.projections.classification import signal_of, split_error
 from firstcause.projections.drafts import message_event, present
 from firstcause.projections.policy import RecordedPolicy
-from firstcause.projections.run.views import State
+from firstcause.projections.run.calls import Call
+from firstcause.projections.run.views import CallState, State
 from firstcause.projections.secrets.echoes import secrets_of, without_echoes
 from firstcause.projections.secrets.redaction import mask
 from firstcause.recorder.held_run import HeldRun
@@ -22,6 +23,7 @@ from firstcause.recorder.opening import Opener
 from firstcause.recorder.outcomes import Stopped, Suspended
 from firstcause.recorder.replay.script import Arrival, RecordedCall, Script, call_in
 from firstcause.recorder.replay.views import Divergence, Kind, Replay
+from firstcause.recorder.replica import Replica
 from firstcause.recorder.run import Run
 from firstcause.recorder.store import LONGEST_LEASE_S, RunStore
 from firstcause.recorder.worker.job import Agent, TakesTurns, Turn, given_output, not_a_coroutine
@@ -49,6 +51,8 @@ class Player(ABC):
         """Calls may run side by side."""
         self._obstacle: Refused | None = None
         self._message: Event | None = None
+        self._replica: Replica | None = None
+        """Of the last hold, so that the next need not fold the whole run again."""
         self._said = self._counted_seq = 0
 
     def play(self) -> Replay:
@@ -107,7 +111,11 @@ class Player(ABC):
 
     def call_now(self, step: int | None, tool_call_id: str) -> dict[str, Any]:
         journal = self.held.journal
-        call = journal.call(tool_call_id, step)
+        call: Call | CallState | None = None
+        if not self.held.closed:  # the attempt that has just started brought its replica up to date
+            with journal.replica() as replica:
+                call = replica.state.find(tool_call_id, step)
+        call = call or journal.call(tool_call_id, step)
         return call_in(journal.at(call.named_seq), call.tool, tool_call_id)
 
     def force(self, step: int | None, tool_call_id: str | None, verdict: Classification | None) -> None:
@@ -189,7 +197,14 @@ class Player(ABC):
             if refusal.code in ("run_stopped", "decision_required"):
                 return
             raise
+        held.journal.hand_on = self._keep
+        replica, self._replica = self._replica, None
+        if replica:
+            held.journal.fold_on(replica)
         self._work_on(held, handler)
+
+    def _keep(self, replica: Replica | None) -> None:
+        self._replica = replica or self._replica
 
     def _work_on(self, held: HeldRun, handler: Callable[..., Any]) -> None:
         with Run(held) as run:
@@ -251,6 +266,9 @@ class Player(ABC):
         return {name: options[name] for name in _KEPT_OPTIONS if name in options} | {
             "lease_s": LONGEST_LEASE_S
         }
+
+    def is_next(self, intent: Mapping[str, Any]) -> bool:
+        return False
 
     def take_notes(self, step: int | None, tool_call_id: str, type: str) -> list[Event]:
         with self.lock:

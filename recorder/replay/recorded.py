@@ -135,6 +135,13 @@ class RecordedPlayer(Player):
             elif self._has_stopped_before(call_id):
                 raise Suspended(self.run_id)
 
+    def is_next(self, intent: Mapping[str, Any]) -> bool:
+        with self.lock:
+            act = self._hold.next_of(intent["type"], intent.get("tool_call_id"))
+            if act is None or self.divergence or self._obstacle:
+                return False
+            return not (self._arrivals and self._arrivals[0].event.seq < act.event.seq)
+
     def _has_stopped_before(self, call_id: str | None) -> bool:
         """The recorded worker got no further. Otherwise the store may refuse this work, as it did then."""
         hold = self._hold

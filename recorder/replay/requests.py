@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from firstcause.eventstore import codec
+from firstcause.eventstore.events import ToolSpec
 from firstcause.eventstore.stored import Event
 from firstcause.projections.providers import provider_of_format
 from firstcause.recorder.held_run import HeldRun
@@ -26,6 +27,7 @@ class RecordedRequests:
         self._events = events
         self._replica = Replica(events[0].run_id)
         self._tools: dict[str, Any] = {}
+        self._specs: dict[str, tuple[ToolSpec, dict[str, Any]]] = {}
 
     def difference(
         self, request: Event, held: HeldRun, format: str, last_steps: int | None
@@ -41,13 +43,11 @@ class RecordedRequests:
         recorded = self._replica.transcript.fields(format, kept.get("last_steps"))
         with held.journal.replica() as replica:
             replayed = replica.transcript.fields(format, last_steps)
-        # As it was stored, so that credentials are out of both sides.
-        asked = held.journal.newest("model.requested")
+            # As it was stored, so that credentials are out of both sides.
+            asked = replica.request
         assert asked
         tools = {
-            name: _as_shown(codec.json_safe(tool.spec.model_dump()))
-            for name, tool in held.tools.items()
-            if name not in held.undeclared
+            name: self._shown(tool.spec) for name, tool in held.tools.items() if name not in held.undeclared
         }
         in_history = _in_history(recorded, replayed, format)
         if in_history and in_history.kind == "system":
@@ -55,6 +55,12 @@ class RecordedRequests:
         return (
             _in_fields("tools", "the tool", self._tools, tools) or _in_settings(request, asked) or in_history
         )
+
+    def _shown(self, spec: ToolSpec) -> dict[str, Any]:
+        """A spec never changes, so each is converted once."""
+        if spec.name not in self._specs or self._specs[spec.name][0] is not spec:
+            self._specs[spec.name] = spec, _as_shown(codec.json_safe(spec.model_dump()))
+        return self._specs[spec.name][1]
 
 
 def _as_shown(spec: Mapping[str, Any]) -> dict[str, Any]:
