@@ -1,7 +1,7 @@
 """One order for a tenant's events, given after they have committed, so that a late commit is never skipped.
 
 A row of `feed` says that a run's events `first_seq` to `last_seq` stand at `position` and the positions
-after it. Positions count one tenant's events from 1, with no gaps.
+after it. Positions count one tenant's events from 1. Only a repair leaves gaps (see feed_faults.py).
 
 A serial column would skip the transactions that commit late, and a transaction horizon would stall behind any
 open transaction on the server. So an append only flags its run, and whoever reads the feed numbers it.
@@ -31,6 +31,7 @@ from firstcause.eventstore.database import Database
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import MAX_SEQ, Record, event_key
+from firstcause.eventstore.scattered import of_runs
 from firstcause.eventstore.tables import BODY_OF_EVENT, IS_ORIGINAL, bodies, events, feed, runs
 
 RUNS_AT_ONCE = 200
@@ -39,21 +40,26 @@ _STORED_BYTES_AT_ONCE = 4 * 2**20
 
 _OF_TENANT = feed.c.tenant == bindparam("tenant")
 _NEWEST = feed.c.position.desc()
-_END = (
-    select(feed.c.position + feed.c.last_seq - feed.c.first_seq).where(_OF_TENANT).order_by(_NEWEST).limit(1)
-)
-_RANGE_AT = (
-    select(feed.c.position)
+_LAST_POSITION = feed.c.position + feed.c.last_seq - feed.c.first_seq
+_END = select(_LAST_POSITION).where(_OF_TENANT).order_by(_NEWEST).limit(1)
+_LAST_BEGUN = (
+    select(feed.c.position, _LAST_POSITION.label("last"))
     .where(_OF_TENANT, feed.c.position <= bindparam("first"))
     .order_by(_NEWEST)
     .limit(1)
+    .subquery()
 )
+_HOLDING = select(_LAST_BEGUN.c.position).where(_LAST_BEGUN.c.last >= bindparam("first"))
+_NEXT = select(func.min(feed.c.position)).where(_OF_TENANT, feed.c.position > bindparam("first"))
+_RANGE_FROM = select(func.coalesce(_HOLDING.scalar_subquery(), _NEXT.scalar_subquery()))
+"""The range that holds the position `first`, or after a gap the next one."""
 _FED_SEQ = select(feed.c.last_seq).where(feed.c.run_no == runs.c.run_no).order_by(_NEWEST).limit(1)
+FED = select(*runs.c["run_no", "run_id", "seq"], func.coalesce(_FED_SEQ.scalar_subquery(), 0).label("fed"))
+"""Runs, each with the seq of its last event that has a position."""
 _FLAGGED = (
-    select(
-        runs.c.run_no, runs.c.run_id, runs.c.seq, func.coalesce(_FED_SEQ.scalar_subquery(), 0).label("fed")
+    FED.where(
+        runs.c.tenant == bindparam("tenant"), runs.c.unfed == true(), runs.c.run_no > bindparam("after")
     )
-    .where(runs.c.tenant == bindparam("tenant"), runs.c.unfed == true(), runs.c.run_no > bindparam("after"))
     .order_by(runs.c.run_no)
     .limit(RUNS_AT_ONCE)
 )
@@ -99,12 +105,15 @@ def sequence(database: Database, tenant: str) -> int:
             end = end_of(connection, tenant)
             flagged = connection.execute(_FLAGGED, {"tenant": tenant, "after": after}).all()
         moved = [run for run in flagged if run.seq > run.fed]
-        if moved and not _add_ranges(database, tenant, end, moved):
-            if end == overtaken_at:  # another sequencer would have moved the end
-                detail = f"the table feed is damaged: it ends at position {end}, and has a later one"
-                raise Refused("incompatible_store", detail)
-            overtaken_at = end
-            continue
+        if moved:
+            with database.writing() as connection:
+                is_added = add_ranges(database, connection, tenant, end, moved)
+            if not is_added:
+                if end == overtaken_at:  # another sequencer would have moved the end
+                    detail = f"the table feed is damaged after position {end}: run firstcause rebuild"
+                    raise Refused("incompatible_store", detail)
+                overtaken_at = end
+                continue
         # Only a run that has gone quiet loses its flag, so a busy writer never meets our lock.
         quiet = [
             {"name": run.run_id, "no": run.run_no, "fed": run.fed} for run in flagged if run.seq == run.fed
@@ -119,19 +128,21 @@ def sequence(database: Database, tenant: str) -> int:
         after = flagged[-1].run_no
 
 
-def _add_ranges(database: Database, tenant: str, end: int, moved: Sequence[Any]) -> bool:
+def add_ranges(
+    database: Database, connection: Connection, tenant: str, end: int, moved: Sequence[Any]
+) -> bool:
+    """For rows of `FED`. False if the position after `end` is taken."""
     ranges = []
     for run in moved:
         place = {"tenant": tenant, "position": end + 1, "run_no": run.run_no, "run_id": run.run_id}
         ranges.append({**place, "first_seq": run.fed + 1, "last_seq": run.seq})
         end += run.seq - run.fed
-    with database.writing() as connection:
-        # The primary key is the sequencers' only lock: of two who want one position, one gets it.
-        claim = database.insert(feed).on_conflict_do_nothing().returning(feed.c.position)
-        if connection.execute(claim, ranges[0]).first() is None:
-            return False
-        if ranges[1:]:
-            connection.execute(feed.insert(), ranges[1:])
+    # The primary key is the sequencers' only lock: of two who want one position, one gets it.
+    claim = database.insert(feed).on_conflict_do_nothing().returning(feed.c.position)
+    if connection.execute(claim, ranges[0]).first() is None:
+        return False
+    if ranges[1:]:
+        connection.execute(feed.insert(), ranges[1:])
     return True
 
 
@@ -161,7 +172,7 @@ def read(
     connection: Connection, tenant: str, filters: Mapping[str, Any], after: int, end: int, limit: int
 ) -> tuple[list[tuple[int, Record]], int]:
     """Matching events with their positions, and the position up to which all have been looked at."""
-    start = connection.scalar(_RANGE_AT, {"tenant": tenant, "first": after + 1})
+    start = connection.scalar(_RANGE_FROM, {"tenant": tenant, "first": after + 1})
     if "run_id" in filters:
         start = _next_range_of(connection, tenant, filters["run_id"], start)
     if start is None or start > end:
@@ -214,9 +225,13 @@ _RANGES_OF_RUNS = (
 )
 
 
-def stretches(connection: Connection, tenant: str, after: int, until: int) -> tuple[list[Stretch], int]:
+def stretches(
+    connection: Connection, tenant: str, after: int, until: int, most_events: int | None = None
+) -> tuple[list[Stretch], int]:
     """The next events as one stretch for each run, and the position that they reach, at most `until`."""
-    start = connection.scalar(_RANGE_AT, {"tenant": tenant, "first": after + 1}) or 0
+    start = connection.scalar(_RANGE_FROM, {"tenant": tenant, "first": after + 1}) or 0
+    if most_events:
+        until = min(until, max(after, start - 1) + most_events)
     ranges = connection.execute(_RANGES, {"tenant": tenant, "start": start, "last": until}).all()
     if len(ranges) == RUNS_AT_ONCE:
         until = min(until, ranges[-1].position + ranges[-1].last_seq - ranges[-1].first_seq)
@@ -245,17 +260,16 @@ def all_after(connection: Connection, tenant: str, position: int) -> list[Stretc
     return _joined(found)
 
 
-def up_to(connection: Connection, of_runs: Sequence[RunKey], position: int) -> list[Stretch]:
+def up_to(connection: Connection, keys: Sequence[RunKey], position: int) -> list[Stretch]:
     """Each run's events that stand at this position or before it. A stretch of none ends at 0."""
-    rows = connection.execute(_RANGES_OF_RUNS, {"run_nos": [run.run_no for run in of_runs], "last": position})
+    rows = connection.execute(_RANGES_OF_RUNS, {"run_nos": [run.run_no for run in keys], "last": position})
     last_seqs = {row.run_no: _last_seq_until(row, position) for row in rows}
-    return [Stretch(run, 1, last_seqs.get(run.run_no, 0)) for run in of_runs]
+    return [Stretch(run, 1, last_seqs.get(run.run_no, 0)) for run in keys]
 
 
 def runs_of(stretches: Sequence[Stretch]) -> list[Any]:
     """The conditions that pick their rows of `runs`."""
-    keys = [stretch.run for stretch in stretches]
-    return [runs.c.run_id.in_([key.run_id for key in keys]), runs.c.run_no.in_([key.run_no for key in keys])]
+    return of_runs(runs, [stretch.run for stretch in stretches])
 
 
 def events_of(stretches: Sequence[Stretch]) -> ColumnElement[bool]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, and_, or_, select
 
 from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.block_index import BLOCK, first_with
@@ -34,6 +34,14 @@ class SeqRange(NamedTuple):
     def holds_event(self) -> ColumnElement[bool]:
         run_no = self.run.run_no
         return events.c.event_key.between(event_key(run_no, self.first), event_key(run_no, self.last))
+
+
+def of_runs(table: Table, runs: Collection[RunKey]) -> list[ColumnElement[bool]]:
+    """The conditions that pick their rows of a table."""
+    return [
+        table.c.run_id.in_([run.run_id for run in runs]),
+        table.c.run_no.in_([run.run_no for run in runs]),
+    ]
 
 
 def envelopes_in(connection: Connection, ranges: Sequence[SeqRange], types: Collection[str] = ()) -> ByRun:

@@ -1,6 +1,6 @@
 """Works out from a run's log alone what its stored projections should hold, and compares or writes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from firstcause.eventstore.database import Commit, Database
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import Record, as_written, content_of
+from firstcause.eventstore.scattered import of_runs
 from firstcause.eventstore.tables import restores, runs
 from firstcause.projections import run_index, snapshots
 from firstcause.projections.proof.chain import MALFORMED, Chain, Damaged
@@ -64,7 +65,7 @@ class Refold:
     def save(self, database: Database, connection: Connection, follows: bytes) -> None:
         """Replaces the run's projections, under its lock. `follows` is the hash that its row has now."""
         snapshots.drop(connection, self.run)
-        drop_labels(connection, self.run)
+        drop_labels(connection, [self.run])
         columns = {**self.columns(), "unfed": True}
         rows = snapshots.fresh_snapshot(self.run, self.state)
         if self._labels:
@@ -73,8 +74,8 @@ class Refold:
         log.replace_contents(connection, self.run, self.masked_copies.corrections(connection, self.run))
 
 
-def drop_labels(connection: Connection, run: RunKey) -> None:
-    connection.execute(labels.delete().where(labels.c.run_id == run.run_id, labels.c.run_no == run.run_no))
+def drop_labels(connection: Connection, keys: Sequence[RunKey]) -> None:
+    connection.execute(labels.delete().where(*of_runs(labels, keys)))
 
 
 class Inspection:
@@ -85,6 +86,7 @@ class Inspection:
         self._run = run
         self.disagreement: Problem | None = None
         """The first way in which a projection differs from the log."""
+        self._lacks_snapshot = self._lacks_columns = False
         restore = connection.execute(_RESTORE, run._asdict()).first()
         seq, was_open = (
             (restore.seq, restore.was_open) if restore and type(restore.seq) is int else (0, False)
@@ -123,10 +125,17 @@ class Inspection:
         chain.finish()
         if saved_seq and saved_seq not in range(chain.seq + 1):
             self._disagree("the snapshot")
+        self._lacks_snapshot = saved_seq is None or (not saved_seq and chain.seq >= snapshots.EVENTS_BETWEEN)
         if self.refold.masked_copies.wrong_seqs(connection, run):
             self._disagree("the masked copy of an error")
         if row is not None:
             self._compare_row(row._asdict())
+
+    def needs_saving(self) -> bool:
+        """After `check`. What is not wrong may still lack a snapshot, newer columns or a fuller mask."""
+        if self.disagreement or self._lacks_snapshot or self._lacks_columns:
+            return True
+        return bool(self.refold.masked_copies.corrections(self._connection, self._run))
 
     def _compare_snapshot(self) -> None:
         with self._comparing("the snapshot"):
@@ -137,6 +146,7 @@ class Inspection:
         expected = {"seq": self.refold.state.seq, **self.refold.columns()}
         # An older release never wrote these columns, and a newer one knows more than this refold does.
         is_foreign = row["spent_steps"] is None or self.refold.state.newer_event
+        self._lacks_columns = bool(is_foreign)
         compared = expected.keys() - (run_index.SINCE_FORMAT_0002 if is_foreign else set())
         if is_foreign and row["status"] == "cancelled":
             compared.discard("needs_person")  # the migration's guess

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 
+from sqlalchemy import select
+
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.families import next_fork
 from firstcause.api.pages import each_item
 from firstcause.api.store import runs_below
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
+from firstcause.eventstore.tables import runs
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary, State
@@ -25,6 +28,7 @@ _ABOUT_A_RUN = (
     "run.superseded",
 )
 _LOOKED_AT = 10
+_RUNS_AT_ONCE = 100
 
 
 def why_spared(run: RunSummary | RunState) -> SparedRun | None:
@@ -63,21 +67,35 @@ class Plan:
         self.to_erase: list[ErasedRun] = []
         self.spared: list[SparedRun] = []
         self.already_erased = 0
-        for chosen in self._chosen(request):
-            family = deque([chosen])
-            while family:
-                run = family.pop()
-                # A writer may name any parent, so the links can form a circle.
-                if run.run_id not in self._seen:
-                    self._seen.add(run.run_id)
-                    self._judge(run)
-                    family += store.runs(parent_id=run.run_id, newest_first=True)
-                    family.extendleft(islice(self._forks_after(run), 1))
+        chosen = iter(self._chosen(request))
+        while some := list(islice(chosen, _RUNS_AT_ONCE)):
+            childless = self._childless(some)
+            for run in some:
+                self._judge_family(run, childless)
         self._shields.clear()
 
     def spared_since(self, run: ErasedRun) -> SparedRun | None:
         """A long erasure must heed a hold that an ancestor was put under after the plan was made."""
         return self._spared_by_an_ancestor(run.run_id, run.parent_id or run.forked_from)
+
+    def _judge_family(self, chosen: RunSummary, childless: set[str]) -> None:
+        family = deque([chosen])
+        while family:
+            run = family.pop()
+            # A writer may name any parent, so the links can form a circle.
+            if run.run_id not in self._seen:
+                self._seen.add(run.run_id)
+                self._judge(run)
+                if run.run_id not in childless:
+                    family += self._store.runs(parent_id=run.run_id, newest_first=True)
+                family.extendleft(islice(self._forks_after(run), 1))
+
+    def _childless(self, some: Iterable[RunSummary]) -> set[str]:
+        """Most runs are, and one statement tells for many."""
+        names = {run.run_id for run in some}
+        children = (runs.c.tenant == self._store.tenant, runs.c.parent_id.in_(names))
+        with self._store.database.reading() as connection:
+            return names.difference(connection.scalars(select(runs.c.parent_id).distinct().where(*children)))
 
     def _chosen(self, request: EraseRequest) -> Iterable[RunSummary]:
         if request.run_id is not None:

@@ -1,14 +1,18 @@
 """Removing runs' content, and the legal holds that forbid it."""
 
-from typing import Any
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, select
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.erasure_plan import Plan, spared_for_its_write, why_spared
 from firstcause.api.local.families import next_fork
 from firstcause.eventstore import bodies, log
+from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.own_events import (
@@ -21,6 +25,8 @@ from firstcause.eventstore.own_events import (
 )
 from firstcause.eventstore.queries import checked
 from firstcause.eventstore.records import NO_HASH, Record, read_event
+from firstcause.eventstore.scattered import of_runs
+from firstcause.eventstore.tables import runs
 from firstcause.projections.causes import links_to_keep
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.indexes.usage.reading import recounts_to_keep
@@ -31,6 +37,14 @@ from firstcause.projections.run.views import RunSummary
 from firstcause.projections.secrets.redaction import redact_text
 
 _AT_ONCE = 200
+# On SQLite, every writer waits for the transaction.
+_RUNS_A_TRANSACTION, _EVENTS_A_TRANSACTION = 25, 1000
+_ROWS = select(*runs.c["run_no", "run_id", "seq", "errors", "erased"]).where(
+    runs.c.run_id.in_(bindparam("names", expanding=True)), unindexed(runs.c.tenant) == bindparam("tenant")
+)
+
+Outcome = ErasedRun | SparedRun | None
+"""None for a run that somebody else has erased since the plan was made."""
 
 
 def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
@@ -43,8 +57,7 @@ def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
     data = admin_data(request.reason, request.actor or store.author.name)
     erased = []
     # Children first: once a parent's labels are gone, a second try after a crash would not find them.
-    for run in reversed(plan.to_erase):
-        outcome = plan.spared_since(run) or _erase_run(store, run, data)
+    for outcome in _Eraser(store, plan, data).erase(reversed(plan.to_erase)):
         if isinstance(outcome, SparedRun):
             spared.append(outcome)
         elif outcome:
@@ -59,30 +72,97 @@ def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
     return Erasure(dry_run=False, erased=erased[::-1], spared=spared, already_erased=already, warning=warning)
 
 
-def _erase_run(store: LocalBase, run: ErasedRun, data: AdminData) -> ErasedRun | SparedRun | None:
-    # The analysis of a long run takes a while, so it is done before the lock, and again only if need be.
-    with store.database.snapshot() as connection:
-        row = store.run_row(connection, run.run_id)
-        key = RunKey(row.run_no, row.run_id)
-        kept = _to_keep(connection, key, row)
-    with store.writer.locked(store.author, run.run_id) as locked:
-        change = locked.change
-        if change.state.erased:
-            return None
-        if spared := (
-            why_spared(change.state)
-            or (locked.row.needs_person and spared_for_its_write(state_view(change.state)))
-            or _spared_by_its_fork(locked)
-        ):
-            return spared
-        if locked.row.seq != row.seq:
-            kept = _to_keep(locked.connection, key, locked.row)
-        remove_content(locked.connection, store.tenant, key, until=locked.row.seq)
-        drop_labels(locked.connection, key)
-        change.append_own(RunErased(data=RunErasedData(actor=data.actor, reason=data.reason, **kept)))
-        change.columns["salt"] = None
-        change.head.salt = b""
-    return run
+class _Read(NamedTuple):
+    """A run that is due, and what its `run.erased` must hold if it still ends at `seq`."""
+
+    run: ErasedRun
+    key: RunKey
+    seq: int
+    kept: dict[str, Any]
+
+
+class _Eraser:
+    """A few runs share a transaction, so that the rows that they share in the indexes change only once."""
+
+    def __init__(self, store: LocalBase, plan: Plan, data: AdminData) -> None:
+        self._store = store
+        self._plan = plan
+        self._data = data
+
+    def erase(self, in_order: Iterable[ErasedRun]) -> Iterator[Outcome]:
+        database = self._store.database
+        with database.reading() as connection:
+            most_runs = 1 if database.is_sharded(connection) else _RUNS_A_TRANSACTION
+        waiting = deque(in_order)
+        while waiting:
+            due: list[ErasedRun] = []
+            room = _EVENTS_A_TRANSACTION
+            while waiting and len(due) < most_runs and (not due or waiting[0].events <= room):
+                run = waiting.popleft()
+                if spared := self._plan.spared_since(run):
+                    yield spared
+                else:
+                    due.append(run)
+                    room -= run.events
+            outcomes = self._erase_together(self._read(due)) if due else []
+            waiting.extendleft(reversed(due[len(outcomes) :]))
+            yield from outcomes
+
+    def _read(self, due: Sequence[ErasedRun]) -> list[_Read]:
+        """The analysis of a long run takes a while, so it is done before the lock."""
+        tenant, names = self._store.tenant, [run.run_id for run in due]
+        with self._store.database.snapshot() as connection:
+            found = connection.execute(_ROWS, {"tenant": tenant, "names": names})
+            rows = sorted(found, key=lambda row: names.index(row.run_id))
+            kept = _to_keep(connection, tenant, rows)
+        return [_Read(run, _key(row), row.seq, each) for run, row, each in zip(due, rows, kept, strict=True)]
+
+    def _erase_together(self, batch: Sequence[_Read]) -> list[Outcome]:
+        """Stops before the first later run that somebody else has locked.
+
+        The plan's order is not that of the locks. So only the first run is waited for, while none is held.
+        """
+        first, *later = batch
+        with self._store.database.writing() as connection:
+            outcomes = [self._erase_run(connection, first)]
+            held = _lock_the_free(connection, [each.key for each in later])
+            for each in takewhile(lambda each: each.key in held, later):
+                outcomes.append(self._erase_run(connection, each))
+            done = zip(batch, outcomes, strict=False)
+            if erased := [each.key for each, outcome in done if isinstance(outcome, ErasedRun)]:
+                drop_labels(connection, erased)
+                upkeep.forget(connection, self._store.tenant, erased)
+        return outcomes
+
+    def _erase_run(self, connection: Connection, read: _Read) -> Outcome:
+        """All but its labels and its entries in the indexes."""
+        with self._store.writer.also(connection, self._store.author, read.key.run_id) as locked:
+            change, row = locked.change, locked.row
+            if change.state.erased:
+                return None
+            if spared := (
+                why_spared(change.state)
+                or (row.needs_person and spared_for_its_write(state_view(change.state)))
+                or _spared_by_its_fork(locked)
+            ):
+                return spared
+            [kept] = [read.kept] if row.seq == read.seq else _to_keep(connection, row.tenant, [row])
+            _empty_bodies(connection, read.key, until=row.seq)
+            data = RunErasedData(actor=self._data.actor, reason=self._data.reason, **kept)
+            change.append_own(RunErased(data=data))
+            change.columns["salt"] = None
+        return read.run
+
+
+def _key(row: Any) -> RunKey:
+    return RunKey(row.run_no, row.run_id)
+
+
+def _lock_the_free(connection: Connection, keys: Sequence[RunKey]) -> set[RunKey]:
+    if not keys:
+        return set()
+    named = select(runs.c.run_no, runs.c.run_id).where(*of_runs(runs, keys))
+    return set(map(_key, connection.execute(named.with_for_update(skip_locked=True))))
 
 
 def _spared_by_its_fork(locked: Locked) -> SparedRun | None:
@@ -118,11 +198,15 @@ def admin_data(reason: str, actor: str) -> AdminData:
 
 
 def remove_content(connection: Connection, tenant: str, run: RunKey, *, until: int) -> None:
+    _empty_bodies(connection, run, until=until)
+    upkeep.forget(connection, tenant, [run])
+
+
+def _empty_bodies(connection: Connection, run: RunKey, *, until: int) -> None:
     """Leaves of each body only its digest. The salt goes with the text."""
     for after in range(0, until, _AT_ONCE):
         records = log.read_run(connection, run, after=after, until=min(after + _AT_ONCE, until))
         log.replace_bodies(connection, run, map(_emptied, records))
-    upkeep.forget(connection, tenant, run)
 
 
 def _emptied(record: Record) -> Record:
@@ -139,16 +223,17 @@ def _digest_alone(body: bytes) -> bytes:
         return bodies.withheld(NO_HASH).stored
 
 
-def _to_keep(connection: Connection, run: RunKey, row: Any) -> dict[str, Any]:
-    """What was read from the content, and is no content itself."""
-    return {"links": _links(connection, run, row), "recounts": recounts_to_keep(connection, row.tenant, run)}
+def _to_keep(connection: Connection, tenant: str, rows: Sequence[Any]) -> list[dict[str, Any]]:
+    """For each run, what was read from the content, and is no content itself."""
+    recounts = recounts_to_keep(connection, tenant, list(map(_key, rows)))
+    return [{"links": _links(connection, row), "recounts": recounts[_key(row)]} for row in rows]
 
 
-def _links(connection: Connection, run: RunKey, row: Any) -> list[CauseLink]:
+def _links(connection: Connection, row: Any) -> list[CauseLink]:
     if not row.errors or row.erased:
         return []
     try:
-        return links_to_keep([read_event(record) for record in log.read_run(connection, run)])
+        return links_to_keep([read_event(record) for record in log.read_run(connection, _key(row))])
     except Refused:  # a damaged body
         return []
 

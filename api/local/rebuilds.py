@@ -1,13 +1,16 @@
 """Making the stored projections again from the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from sqlalchemy import Connection, func, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.verification import HAS_ROW, RUNS_AT_ONCE, runs_after
+from firstcause.api.local.verification import HAS_ROW, RUNS_AT_ONCE, check_feed_and_indexes, runs_after
 from firstcause.api.store import OnProgress
+from firstcause.eventstore import feed_faults
 from firstcause.eventstore.block_index import first_with
+from firstcause.eventstore.feed_faults import Fault
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import NO_HASH
 from firstcause.eventstore.tables import events, runs
@@ -22,15 +25,20 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
     with store.database.reading() as connection:
         extent = select(func.count(), func.max(runs.c.run_no)).where(runs.c.tenant == store.tenant)
         total, newest = connection.execute(extent).one()
-    mended = 0
+    mended: set[str | None] = set()
     wrong_indexes: set[str] = set()
+
+    def mend_feed(faults: Sequence[Fault]) -> None:
+        wrong_indexes.update(upkeep.mend_feed(store.database, store.tenant, faults))
+        mended.update(fault.run.run_id for fault in faults)
+
     for some, has_rows in _runs_to_rebuild(store, newest):
         rebuilt: list[RunKey] = []
-        wrong: set[str | None] = set()
+        up_to_date = _up_to_date(store, some) if has_rows else set()
         for run in some:
             try:
-                if _rebuild_run(store, run, has_row=has_rows):
-                    wrong.add(run.run_id)
+                if run not in up_to_date and _rebuild_run(store, run, has_row=has_rows):
+                    mended.add(run.run_id)
                 rebuilt.append(run)
                 findings.runs += 1
             except Damaged as damage:
@@ -39,13 +47,17 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
                 on_progress(findings.runs, max(total, findings.runs))
         # Outside the runs' locks, so that no writer waits for it.
         with store.database.snapshot() as connection:
-            for index_name, problem in upkeep.check_runs(connection, store.tenant, rebuilt):
-                wrong_indexes.add(index_name)
-                wrong.add(problem.run_id)
-        mended += len(wrong)
+            faults, problems = check_feed_and_indexes(connection, store.tenant, rebuilt)
+        for index_name, problem in problems:
+            wrong_indexes.add(index_name)
+            mended.add(problem.run_id)
+        if faults:
+            mend_feed(faults)
+    while faults := _feed_faults_across_runs(store):
+        mend_feed(faults)
     return Rebuilt(
         runs=findings.runs,
-        mended=mended,
+        mended=len(mended),
         recounted=upkeep.rebuild(store.database, store.tenant, wrong_indexes),
         problem_count=findings.problem_count,
         problems=findings.problems,
@@ -68,6 +80,24 @@ def _runs_to_rebuild(store: LocalBase, newest: int | None) -> Iterator[tuple[lis
             return
         yield list(lost.values()), False
         key = max(lost)
+
+
+def _feed_faults_across_runs(store: LocalBase) -> list[Fault]:
+    with store.database.reading() as connection:
+        return feed_faults.across_runs(connection, store.tenant, RUNS_AT_ONCE)
+
+
+def _up_to_date(store: LocalBase, some: Sequence[RunKey]) -> set[RunKey]:
+    """Those that need nothing written, as most do. They are spared their lock and a commit."""
+    found = set()
+    with store.database.snapshot() as connection:
+        for run in some:
+            inspection = Inspection(connection, store.tenant, run)
+            with suppress(Damaged):  # `_rebuild_run` names it
+                inspection.check()
+                if not inspection.needs_saving():
+                    found.add(run)
+    return found
 
 
 def _rebuild_run(store: LocalBase, run: RunKey, *, has_row: bool) -> bool:

@@ -1,7 +1,7 @@
 """Checking a store against its own hashes and against a seal, and making seals."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ from sqlalchemy import Connection, Executable, exists, func, literal_column, sel
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.scratch import scratch_file
-from firstcause.eventstore import clock, log
+from firstcause.eventstore import clock, feed_faults, log
 from firstcause.eventstore.audit import find_run
 from firstcause.eventstore.errors import Refused
+from firstcause.eventstore.feed_faults import Fault
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import SEQ_BITS
 from firstcause.eventstore.tables import events, runs
@@ -60,17 +61,34 @@ def _verify(store: LocalBase, sealed: SealCheck | None) -> Iterator[Verification
         with store.database.snapshot() as connection:
             some = runs_after(connection, store.tenant, after, RUNS_AT_ONCE)
             sound = [run for run in some if _verify_run(store, connection, run, findings, sealed)]
-            for _, problem in upkeep.check_runs(connection, store.tenant, sound):
+            faults, problems = check_feed_and_indexes(connection, store.tenant, sound)
+            for problem in (*map(_misplaced, faults), *(problem for _, problem in problems)):
                 findings.add(problem)
         after = some[-1].run_no if some else newest
     with store.database.snapshot() as connection:
         for run_id, seq, placed in connection.execute(_strays(store.tenant)):
             findings.add(_stray(run_id, seq, placed=bool(placed)))
+        for fault in feed_faults.across_runs(connection, store.tenant, PROBLEMS_NAMED):
+            findings.add(_misplaced(fault))
         for problem in upkeep.check_totals(connection, store.tenant):
             findings.add(problem)
     for problem in sealed.problems(partial(_find_nearest, store)) if sealed else ():
         findings.add(problem)
     yield findings.report(done=True)
+
+
+def check_feed_and_indexes(
+    connection: Connection, tenant: str, sound: Sequence[RunKey]
+) -> tuple[list[Fault], list[tuple[str, Problem]]]:
+    """Only the feed says how much of a run an index should have, so a fault in it ends the run's check."""
+    faults = list(feed_faults.in_runs(connection, sound))
+    misplaced = {fault.run for fault in faults}
+    return faults, list(upkeep.check_runs(connection, tenant, [run for run in sound if run not in misplaced]))
+
+
+def _misplaced(fault: Fault) -> Problem:
+    detail = "the feed does not agree with the log: run firstcause rebuild"
+    return Problem(kind="projection", run_id=str(fault.run.run_id), seq=fault.seq, detail=detail)
 
 
 def _find_nearest(store: LocalBase, heads: Iterable[Head]) -> list[Head]:

@@ -108,7 +108,7 @@ def _consume_batch(database: Database, tenant: str, index: Index[Entry], end: in
         after = checkpoints.position(connection, tenant, index.name)
         if after >= end:
             return after
-        stretches, reached = feed.stretches(connection, tenant, after, min(after + EVENTS_AT_ONCE, end))
+        stretches, reached = feed.stretches(connection, tenant, after, end, EVENTS_AT_ONCE)
         erased = _erased(connection, stretches)
         entries = index.read(connection, tenant, stretches)
     with database.writing() as connection:
@@ -116,6 +116,9 @@ def _consume_batch(database: Database, tenant: str, index: Index[Entry], end: in
         current = checkpoints.position(connection, tenant, index.name)
         # Another consumer was quicker, or the entries hold content that has been erased since it was read.
         if current != after or _erased(connection, stretches) != erased:
+            return current
+        # A repair of the feed sets every checkpoint to 0, which shows no change if it stood there.
+        if not after and feed.stretches(connection, tenant, after, reached)[0] != stretches:
             return current
         index.save(connection, tenant, entries)
         checkpoints.move(connection, tenant, index.name, reached)

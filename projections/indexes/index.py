@@ -28,8 +28,8 @@ class Index(Generic[Entry]):
     save: Callable[[Connection, str, Sequence[Entry]], None]
     """Stores entries in the transaction that moves the checkpoint, so each event is counted once."""
 
-    forget: Callable[[Connection, str, RunKey], None]
-    """Removes all that came from a run's content, in the transaction that erases it."""
+    forget: Callable[[Connection, str, Sequence[RunKey]], None]
+    """Removes all that came from some runs' content, in the transaction that erases them."""
 
     clear: Callable[[Connection, str], None]
     """Removes all of the tenant's rows, for a rebuild."""

@@ -111,7 +111,7 @@ def _save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None
         connection.execute(requested_calls.insert(), rows)
 
 
-def _forget(connection: Connection, tenant: str, run: RunKey) -> None:
+def _forget(connection: Connection, tenant: str, runs: Sequence[RunKey]) -> None:
     """Ids and names are in the envelopes, which an erasure keeps."""
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from firstcause.eventstore import feed
+from firstcause.eventstore import feed, feed_faults
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.feed import Stretch
+from firstcause.eventstore.feed_faults import Fault
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.scrub import scrub
 from firstcause.projections.indexes import checkpoints
@@ -17,11 +18,11 @@ from firstcause.projections.indexes.registry import INDEXES
 from firstcause.projections.proof.views import Problem
 
 
-def forget(connection: Connection, tenant: str, run: RunKey) -> None:
-    """In the transaction that erases the run. A consumer that waits for the lock then finds it erased."""
+def forget(connection: Connection, tenant: str, runs: Sequence[RunKey]) -> None:
+    """In the transaction that erases them, once it has their locks. A waiting consumer finds them erased."""
     checkpoints.lock(connection, tenant)
     for index in INDEXES:
-        index.forget(connection, tenant, run)
+        index.forget(connection, tenant, runs)
 
 
 def scrub_files(database: Database, *, vacuum: bool = True) -> str | None:
@@ -65,12 +66,27 @@ def rebuild(database: Database, tenant: str, known_wrong: Collection[str]) -> bo
     for index in wrong:
         with database.writing() as connection:
             checkpoints.lock(connection, tenant)
-            index.clear(connection, tenant)
-            checkpoints.move(connection, tenant, index.name, 0)
+            _empty(connection, tenant, index)
         if index.scrub and database.engine.dialect.name == "sqlite":
             index.scrub(database)
         catch_up(database, tenant, index)
     return bool(wrong)
+
+
+def mend_feed(database: Database, tenant: str, faults: Sequence[Fault]) -> list[str]:
+    """Empties every index with it, or they would count events twice. Returns their names, for `rebuild`."""
+    with database.writing() as connection:
+        checkpoints.lock(connection, tenant)
+        for index in INDEXES:
+            _empty(connection, tenant, index)
+        # Last, since every reader of the feed may have to wait for its new rows.
+        feed_faults.mend(database, connection, tenant, faults)
+    return [index.name for index in INDEXES]
+
+
+def _empty(connection: Connection, tenant: str, index: Index[Any]) -> None:
+    index.clear(connection, tenant)
+    checkpoints.move(connection, tenant, index.name, 0)
 
 
 def _check_totals(connection: Connection, tenant: str, index: Index[Any]) -> Iterator[Problem]:

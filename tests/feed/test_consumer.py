@@ -35,8 +35,8 @@ def index(saved, monkeypatch):
     def read(connection, tenant, stretches):
         return [(run.run_id, seq) for run, first, last in stretches for seq in range(first, last + 1)]
 
-    def forget(connection, tenant, run):
-        saved[:] = [entry for entry in saved if entry[0] != run.run_id]
+    def forget(connection, tenant, runs):
+        saved[:] = [entry for entry in saved if entry[0] not in {run.run_id for run in runs}]
 
     index = Index(
         name="places",

@@ -57,3 +57,12 @@ def test_a_fork_locks_a_child_before_its_parent_although_the_child_was_stored_fi
     start_below(store, "middle", "low")
     start_below(store, "r", "middle")
     assert while_locking_upwards(postgres_db, "low", "middle", lambda: store.fork("r", 0, "f")).run_id == "f"
+
+
+def test_an_erasure_holds_no_run_while_it_waits_for_another(store, postgres_db):
+    """It takes a fork before its source, which is against the order of locks."""
+    Till(store).start(refund())
+    store.fork("r", 0, "f")
+    store.cancel("f")
+    result = while_locking_upwards(postgres_db, "r", "f", lambda: store.erase("r", reason="asked"))
+    assert [run.run_id for run in result.erased] == ["r", "f"] and store.verify().ok

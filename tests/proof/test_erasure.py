@@ -203,6 +203,24 @@ def test_a_hold_that_is_placed_after_the_plan_still_spares_its_runs(filled, monk
     assert erased(filled) == []
 
 
+def test_runs_share_transactions_of_a_bounded_size_and_every_index_stays_right(store, monkeypatch):
+    monkeypatch.setattr(erasures, "_RUNS_A_TRANSACTION", 3)
+    for number in range(7):
+        store.append(f"run-{number}", finished(SECRET))
+    store.append("kept", finished("Bob"))
+    assert len({hit.run_id for hit in store.search(SECRET)}) == 7
+    store.first_causes(), store.usage(by="agent")
+    sizes, forget = [], erasures.upkeep.forget
+    monkeypatch.setattr(
+        erasures.upkeep, "forget", lambda *given: (sizes.append(len(given[2])), forget(*given))
+    )
+    assert len(store.erase(labels={"customer": SECRET}, reason="asked").erased) == 7
+    with store.database.reading() as connection:
+        assert sizes == ([1] * 7 if store.database.is_sharded(connection) else [3, 3, 1])
+    assert list(store.search(SECRET)) == [] and {hit.run_id for hit in store.search("Bob")} == {"kept"}
+    assert len(sql(store, "SELECT * FROM labels")) == 1 and store.verify().ok
+
+
 def test_no_export_brings_erased_content_back_and_a_later_one_erases_a_copy(filled_sqlite, target, tmp_path):
     older = exported(filled_sqlite, tmp_path / "older", restricted=True)
     restored(target, older)

@@ -1,6 +1,7 @@
 import pytest
 
 import firstcause
+from firstcause.projections import snapshots
 from tests.support.refunds import exported, restored
 from tests.support.story import called, event, refusal, run_started, said, started
 from tests.support.tampering import body_of, named, sql
@@ -93,6 +94,13 @@ def test_every_projection_comes_back_after_its_rows_were_deleted(filled, db):
         other.append("long", [called("refund", "again", {"order": 3})])
         assert refusal(other.append, "long", [started("again")]).code == "decision_required"
     assert filled.verify().ok
+
+
+def test_a_snapshot_that_is_missing_or_of_another_version_is_made_again(filled):
+    for statements in (["UPDATE snapshots SET version = 1"], ["DELETE FROM snapshots", "DELETE FROM calls"]):
+        sql(filled, *statements)
+        assert filled.rebuild().mended == 0
+        assert sql(filled, f"SELECT version FROM snapshots {LONG}") == [(snapshots.VERSION,)]
 
 
 def test_a_worker_keeps_its_run_through_a_rebuild(filled):

@@ -11,6 +11,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.feed import Stretch, runs_of
 from firstcause.eventstore.log import RunKey, read_run
 from firstcause.eventstore.records import Record, read_event, to_event
+from firstcause.eventstore.scattered import of_runs
 from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections.causes.analysis import Tree
@@ -110,12 +111,13 @@ def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
     _count(connection, tenant, changes)
 
 
-def forget(connection: Connection, tenant: str, run: RunKey) -> None:
-    """The fingerprint could confirm a guess. The run gets a new entry when `run.erased` is consumed."""
-    its_own = (first_causes.c.run_id == run.run_id, first_causes.c.run_no == run.run_no)
-    dropped = first_causes.delete().where(*its_own, first_causes.c.fingerprint.is_not(None))
-    if row := connection.execute(dropped.returning(*ENTRIES.selected_columns)).first():
-        _count(connection, tenant, [Change(Entry(*row), None)])
+def forget(connection: Connection, tenant: str, keys: Sequence[RunKey]) -> None:
+    """A fingerprint could confirm a guess. A run gets a new entry when its `run.erased` is consumed."""
+    dropped = first_causes.delete().where(
+        *of_runs(first_causes, keys), first_causes.c.fingerprint.is_not(None)
+    )
+    rows = connection.execute(dropped.returning(*ENTRIES.selected_columns)).all()
+    _count(connection, tenant, [Change(Entry(*row), None) for row in rows])
 
 
 def clear(connection: Connection, tenant: str) -> None:
@@ -128,7 +130,7 @@ def signed(changes: Sequence[Change]) -> list[tuple[int, Entry]]:
 
 
 def _of(table: Table, entries: Sequence[Entry]) -> list[Any]:
-    return [table.c.run_id.in_([e.run_id for e in entries]), table.c.run_no.in_([e.run_no for e in entries])]
+    return of_runs(table, [RunKey(entry.run_no, entry.run_id) for entry in entries])
 
 
 def _count(connection: Connection, tenant: str, changes: Sequence[Change]) -> None:

@@ -1,6 +1,5 @@
 """Works out each event's entry in the index of words, and keeps the stored ones in step with the log."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -52,12 +51,14 @@ def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
         storage(connection, tenant).add(entries)
 
 
-def forget(connection: Connection, tenant: str, run: RunKey) -> None:
+def forget(connection: Connection, tenant: str, runs: Sequence[RunKey]) -> None:
     """The content is gone by now, so reading the events again leaves their ids alone."""
     stored = storage(connection, tenant)
-    if entries := stored.of_run(run):
-        stored.remove(run, entries)
-        save(connection, tenant, read(connection, tenant, [Stretch(run, 1, entries[-1].event_key & MAX_SEQ)]))
+    if entries := stored.of_runs(runs):
+        stored.remove(runs, entries)
+        last_seqs = {entry.run_id: entry.event_key & MAX_SEQ for entry in entries}
+        indexed = [Stretch(run, 1, last_seqs.get(run.run_id, 0)) for run in runs]
+        save(connection, tenant, read(connection, tenant, indexed))
 
 
 def clear(connection: Connection, tenant: str) -> None:
@@ -65,11 +66,11 @@ def clear(connection: Connection, tenant: str) -> None:
 
 
 def check_runs(connection: Connection, tenant: str, consumed: Sequence[Stretch]) -> Iterator[Problem]:
-    due: defaultdict[str, list[Entry]] = defaultdict(list)
-    for entry in read(connection, tenant, consumed):
-        due[entry.run_id].append(entry)
-    for run, _, _ in consumed:
-        if storage(connection, tenant).of_run(run) != due[run.run_id]:
+    runs = [stretch.run for stretch in consumed]
+    due, stored = set(read(connection, tenant, consumed)), storage(connection, tenant).of_runs(runs)
+    wrong = {entry.run_id for entry in due.symmetric_difference(stored)}
+    for run in runs:
+        if run.run_id in wrong:
             yield Problem(kind="projection", run_id=run.run_id, detail=_DISAGREES)
 
 

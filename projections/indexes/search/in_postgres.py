@@ -6,15 +6,23 @@ for them. `search_aliases` says which, and loses a digest's row with the last ev
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, any_, cast, func, literal, select, text
+from sqlalchemy.types import NullType
 
 from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.indexes.search import storage
-from firstcause.projections.indexes.search.storage import Matches, Span, Storage, in_order, to_matches
+from firstcause.projections.indexes.search.storage import (
+    Matches,
+    Span,
+    Storage,
+    in_order,
+    rows_of,
+    to_matches,
+)
 from firstcause.projections.indexes.search.terms import Entry, packed, unpacked
 from firstcause.projections.tables import search_aliases, search_terms
 
@@ -30,7 +38,7 @@ _ADD_USES = text(
     f"INSERT INTO {search_aliases.fullname} AS known (tenant, digest, uses) "
     f"SELECT :tenant, digest, uses FROM {_COUNTED} ORDER BY random() "
     "ON CONFLICT (tenant, digest) DO UPDATE SET uses = known.uses + excluded.uses "
-    "RETURNING digest, to_hex(alias) AS lexeme"
+    "RETURNING digest, alias, uses"
 )
 _ADD_ROWS = text(
     f"INSERT INTO {search_terms.fullname} (tenant, run_id, event_key, part, terms) "
@@ -43,7 +51,8 @@ _ADD_ROWS = text(
 class InPostgres(Storage):
     def add(self, entries: Sequence[Entry]) -> None:
         digests = [unpacked(each.digests) for each in entries]
-        alias_of = self._add_uses(Counter(itertools.chain.from_iterable(digests)))
+        counted = self._add_uses(Counter(itertools.chain.from_iterable(digests)))
+        alias_of = {digest: f"{alias:x}" for digest, alias, _ in counted}
         rows = [
             (entry.run_id, entry.event_key, *part)
             for entry, its_digests in zip(entries, digests, strict=True)
@@ -53,27 +62,30 @@ class InPostgres(Storage):
         columns = {"run_ids": run_ids, "keys": keys, "parts": parts, "terms": ",".join(terms)}
         self._connection.execute(_ADD_ROWS, {"tenant": self._tenant, **columns})
 
-    def of_run(self, run: RunKey) -> list[Entry]:
-        found = select(_stored.event_key, _stored.terms).order_by(_stored.event_key)
-        found = found.where(*Span.of_run(run).holds(_stored.event_key), _stored.tenant == self._tenant)
-        aliases: dict[int, list[int]] = {}
-        for key, lexemes in self._connection.execute(found):
-            aliases.setdefault(key, []).extend(_aliases_in(lexemes))
+    def of_runs(self, runs: Sequence[RunKey]) -> list[Entry]:
+        found = select(_stored.event_key, _stored.run_id, _stored.terms)
+        found = found.where(rows_of(runs), _stored.tenant == self._tenant)
+        aliases: dict[tuple[int, str], list[int]] = {}
+        for key, run_id, lexemes in self._connection.execute(found):
+            aliases.setdefault((key, run_id), []).extend(_aliases_in(lexemes))
         named = select(_aliases.alias, _aliases.digest).where(
             _among(_aliases.alias, set().union(*aliases.values())), unindexed(_aliases.tenant) == self._tenant
         )
         digest_of = dict(self._connection.execute(named).all()) if aliases else {}
-        return [
-            Entry(key, run.run_id, packed({digest_of.get(each, 0) for each in of_event}))
-            for key, of_event in aliases.items()
-        ]
+        return sorted(
+            Entry(*event, packed({digest_of.get(each, 0) for each in of_event}))
+            for event, of_event in aliases.items()
+        )
 
     def matching(self, digests: bytes, span: Span, *, backwards: bool) -> Matches:
         """GIN gives its rows in no order, so all are read and sorted. A common term is quicker without it."""
         from sqlalchemy.dialects.postgresql import TSQUERY
 
         rarest_first = select(func.to_hex(_aliases.alias), _aliases.uses).order_by(_aliases.uses)
-        known = self._connection.execute(rarest_first.where(*self._rows_of(unpacked(digests)))).all()
+        rarest_first = rarest_first.where(
+            _aliases.tenant == self._tenant, _among(_aliases.digest, unpacked(digests))
+        )
+        known = self._connection.execute(rarest_first).all()
         if len(known) < len(unpacked(digests)):
             return Matches([], has_more=False)
         words, at_once = [word for word, _ in known], storage.KEYS_AT_ONCE
@@ -97,11 +109,13 @@ class InPostgres(Storage):
         rows = self._connection.execute(found.limit(at_once)).all()
         return to_matches(rows, has_more=len(rows) == at_once)
 
-    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
+    def remove(self, runs: Sequence[RunKey], entries: Sequence[Entry]) -> None:
         uses = Counter(each for entry in entries for each in unpacked(entry.digests))
-        self._add_uses({digest: -count for digest, count in uses.items()})
-        self._connection.execute(search_aliases.delete().where(*self._rows_of(uses), _aliases.uses <= 0))
-        super().remove(run, entries)
+        counted = self._add_uses({digest: -count for digest, count in uses.items()})
+        # By alias: with no statistics of digests, the planner would read the whole table for many of them.
+        unused = [alias for _, alias, left in counted if left <= 0]
+        self._connection.execute(search_aliases.delete().where(_among(_aliases.alias, unused)))
+        super().remove(runs, entries)
 
     def clear(self) -> None:
         super().clear()
@@ -113,18 +127,20 @@ class InPostgres(Storage):
         counted = select(func.sum(_aliases.uses)).where(_aliases.tenant == self._tenant)
         return (stored or 0) == (self._connection.scalar(counted) or 0)
 
-    def _add_uses(self, uses: dict[int, int]) -> dict[int, str]:
-        """Gives each digest's alias, as a lexeme."""
-        counted = {"tenant": self._tenant, "digests": list(uses), "uses": list(uses.values())}
-        return dict(self._connection.execute(_ADD_USES, counted).all())
-
-    def _rows_of(self, digests: Collection[int]) -> list[ColumnElement[bool]]:
-        return [_aliases.tenant == self._tenant, _among(_aliases.digest, digests)]
+    def _add_uses(self, uses: dict[int, int]) -> Sequence[Any]:
+        """Gives each digest with its alias and its uses in all."""
+        counted = {"tenant": self._tenant, "digests": _array(uses), "uses": _array(uses.values())}
+        return self._connection.execute(_ADD_USES, counted).all()
 
 
 def _among(column: ColumnElement[Any], numbers: Collection[int]) -> ColumnElement[bool]:
-    """One parameter, however many there are."""
-    return column == any_(literal(list(numbers), ARRAY(BigInteger)))
+    """One parameter, however many there are. It has no type, since text would be cast anew for each row."""
+    return column == any_(cast(literal(_array(numbers), NullType()), ARRAY(BigInteger)))
+
+
+def _array(numbers: Iterable[int]) -> str:
+    """The driver takes many times as long over a list."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def _parts(aliases: list[str]) -> Iterator[str]:

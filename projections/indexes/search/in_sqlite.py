@@ -16,7 +16,14 @@ from firstcause.eventstore.audit import unindexed
 from firstcause.eventstore.database import Database
 from firstcause.eventstore.log import RunKey
 from firstcause.projections.indexes.search import storage
-from firstcause.projections.indexes.search.storage import Matches, Span, Storage, in_order, to_matches
+from firstcause.projections.indexes.search.storage import (
+    Matches,
+    Span,
+    Storage,
+    in_order,
+    rows_of,
+    to_matches,
+)
 from firstcause.projections.indexes.search.terms import WIDTH, Entry, each_digest
 from firstcause.projections.tables import search_terms
 
@@ -42,8 +49,8 @@ class InSQLite(Storage):
         self._connection.exec_driver_sql(_ADD_ROW, [(*each, self._tenant) for each in by_key])
         _tell_fts5(self._connection, _ADD_WORDS, self._within_fts5(by_key))
 
-    def of_run(self, run: RunKey) -> list[Entry]:
-        found = _AS_BYTES.where(*Span.of_run(run).holds(_stored.event_key), _stored.tenant == self._tenant)
+    def of_runs(self, runs: Sequence[RunKey]) -> list[Entry]:
+        found = _AS_BYTES.where(rows_of(runs), unindexed(_stored.tenant) == self._tenant)
         return list(map(Entry._make, self._connection.execute(found)))
 
     def matching(self, digests: bytes, span: Span, *, backwards: bool) -> Matches:
@@ -60,9 +67,9 @@ class InSQLite(Storage):
         first = sorted(rows, reverse=backwards)[: storage.KEYS_AT_ONCE]
         return to_matches(first, has_more=len(first) == storage.KEYS_AT_ONCE)
 
-    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
+    def remove(self, runs: Sequence[RunKey], entries: Sequence[Entry]) -> None:
         _tell_fts5(self._connection, _REMOVE_WORDS, self._within_fts5(entries))
-        super().remove(run, entries)
+        super().remove(runs, entries)
 
     def clear(self) -> None:
         super().clear()

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection
+from sqlalchemy import ColumnElement, Connection, and_, false, or_
 
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import MAX_SEQ, event_key
@@ -28,6 +28,10 @@ class Span(NamedTuple):
     def holds(self, key: ColumnElement[int]) -> list[ColumnElement[bool]]:
         of_run = [] if self.run_id is None else [_stored.run_id == self.run_id]
         return [key.between(self.keys.start, self.keys.stop - 1), *of_run]
+
+
+def rows_of(runs: Sequence[RunKey]) -> ColumnElement[bool]:
+    return or_(false(), *(and_(*Span.of_run(run).holds(_stored.event_key)) for run in runs))
 
 
 class Candidate(NamedTuple):
@@ -56,8 +60,8 @@ class Storage(ABC):
     def add(self, entries: Sequence[Entry]) -> None: ...
 
     @abstractmethod
-    def of_run(self, run: RunKey) -> list[Entry]:
-        """In order."""
+    def of_runs(self, runs: Sequence[RunKey]) -> list[Entry]:
+        """In order. Takes up to a few hundred runs."""
 
     @abstractmethod
     def matching(self, digests: bytes, span: Span, *, backwards: bool) -> Matches:
@@ -67,9 +71,9 @@ class Storage(ABC):
     def is_whole(self) -> bool:
         """Whether what else a search reads agrees with the rows of `search_terms`."""
 
-    def remove(self, run: RunKey, entries: Sequence[Entry]) -> None:
-        """`entries` are what `of_run` gave."""
-        self._connection.execute(search_terms.delete().where(*Span.of_run(run).holds(_stored.event_key)))
+    def remove(self, runs: Sequence[RunKey], entries: Sequence[Entry]) -> None:
+        """`entries` are what `of_runs` gave."""
+        self._connection.execute(search_terms.delete().where(rows_of(runs)))
 
     def clear(self) -> None:
         self._connection.execute(search_terms.delete().where(_stored.tenant == self._tenant))

@@ -69,8 +69,9 @@ def chunks_of(text: str) -> Iterator[set[bytes]]:
 
 def terms_in(text: str) -> set[str]:
     """Its words, their parts, and each two that are joined, so that A-1 is as rare as the identifier."""
-    if text.isascii() and text.isalpha() and text[1:].islower():  # as most are
-        return {text.lower()}
+    word = text.rstrip(".:")
+    if word.isascii() and (word.isdigit() or (word.isalpha() and word[1:].islower())):  # as most are
+        return {word.lower()}
     terms = {part[0].lower() for part in _parts_of_words(text)}
     for piece in _pieces(fold(text)):
         words, gaps = _split(piece)

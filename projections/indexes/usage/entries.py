@@ -131,12 +131,11 @@ def save(connection: Connection, tenant: str, entries: Sequence[Entry]) -> None:
         connection.execute(counts.insert_into(connection.dialect.name, charges).on_conflict_do_nothing(), new)
 
 
-def forget(connection: Connection, tenant: str, run: RunKey) -> None:
+def forget(connection: Connection, tenant: str, keys: Sequence[RunKey]) -> None:
     """Labels are content. The charges stay, and count from now on among those of runs without the labels."""
-    family = Family(connection, tenant, [run.run_id])
-    if row := family.runs.get(run.run_id):
-        family.runs[run.run_id] = row._replace(own=NO_LABELS)
-        _apply(connection, tenant, _relabel(connection, family, {run.run_id}, set()))
+    family = Family(connection, tenant, [run.run_id for run in keys])
+    family.runs = {run_id: row._replace(own=NO_LABELS) for run_id, row in family.runs.items()}
+    _apply(connection, tenant, _relabel(connection, family, set(family.runs), set()))
 
 
 def clear(connection: Connection, tenant: str) -> None:

@@ -58,13 +58,15 @@ def requests_in(connection: Connection, tenant: str, ranges: Sequence[SeqRange])
     return [Request(run, each, right.get((run, each.seq)) or noted_counts(each.facts)) for run, each in found]
 
 
-def recounts_to_keep(connection: Connection, tenant: str, run: RunKey) -> list[list[int]]:
-    """What `run.erased` must hold, so that the run's counts outlive its content."""
-    return [
-        [request.record.seq, *request.counts]
-        for request in requests_in(connection, tenant, [SeqRange(run)])
-        if request.counts != noted_counts(request.record.facts)
-    ]
+def recounts_to_keep(
+    connection: Connection, tenant: str, runs: Sequence[RunKey]
+) -> dict[RunKey, list[list[int]]]:
+    """What each run's `run.erased` must hold, so that its counts outlive its content."""
+    kept: dict[RunKey, list[list[int]]] = {run: [] for run in runs}
+    for run, record, counts in requests_in(connection, tenant, list(map(SeqRange, runs))):
+        if counts != noted_counts(record.facts):
+            kept[run].append([record.seq, *counts])
+    return kept
 
 
 def data_of(record: Record) -> dict[str, Any] | None:
