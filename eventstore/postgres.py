@@ -111,7 +111,7 @@ class PostgreSQL(Database):
 
     def _commit(self, connection: Connection) -> None:
         session: Any = connection.connection.driver_connection
-        if session.pgconn.transaction_status != TransactionStatus.IDLE:  # as after `apply_last`
+        if session.pgconn.transaction_status != TransactionStatus.IDLE:  # `apply_last` commits by itself
             super()._commit(connection)
         session.check_replicated()
 

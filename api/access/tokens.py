@@ -11,7 +11,7 @@ from sqlalchemy import Row, bindparam, select, update
 
 from firstcause.api.roles import Role
 from firstcause.eventstore import clock
-from firstcause.eventstore.database import Database
+from firstcause.eventstore.database import Database, Question
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.events import Moment, Name
 from firstcause.eventstore.queries import checked
@@ -21,6 +21,8 @@ from firstcause.eventstore.tables import tokens
 from firstcause.projections.drafts import check_name
 
 PREFIX = "fct_"
+# A list of digests has its statement rewritten and planned each time, which costs as much as so many lookups.
+_FEW = 3
 _FIRST_ID = "first"
 
 
@@ -90,11 +92,11 @@ class Tokens:
         return secret if added else None
 
     def find_all(self, digests: Collection[bytes]) -> dict[bytes, Token]:
+        if len(digests) <= _FEW:
+            answers = self._database.ask(*(Question(self._one, {"digest": digest}) for digest in digests))
+            return {row.digest: _described(row) for rows in answers for row in rows}
         with self._database.reading() as connection:
-            if len(digests) == 1:  # as for most requests, and a list has its statement rewritten each time
-                rows = connection.execute(self._one, {"digest": next(iter(digests))})
-            else:
-                rows = connection.execute(self._several, {"digests": list(digests)})
+            rows = connection.execute(self._several, {"digests": list(digests)})
             return {row.digest: _described(row) for row in rows}
 
     def check(self, digest: bytes) -> Token:

@@ -10,15 +10,15 @@ import multiprocessing
 import os
 import shutil
 import signal
-import socket
 import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 from fastapi import FastAPI
 from prometheus_client.multiprocess import mark_process_dead
@@ -26,6 +26,7 @@ from prometheus_client.multiprocess import mark_process_dead
 from firstcause.api.http.listener import Listener
 from firstcause.api.http.metrics import SHARED_FOLDER
 from firstcause.api.http.server import GRACE_S, Server, log_to_stderr
+from firstcause.api.http.shares import Share, SharedSocket
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.projections.secrets.redaction import redact_text
 
@@ -46,7 +47,7 @@ class Processes:
     def __init__(self, open_app: OpenApp, listener: Listener, count: int) -> None:
         self._open_app = open_app
         self._listener = listener
-        self._count = count
+        self._free_shares = Share.for_each_of(count)
         self._children: list[_Child] = []
         self._signals = 0
 
@@ -85,8 +86,8 @@ class Processes:
         self._signals += 1
 
     def _start_missing(self) -> None:
-        while len(self._children) < self._count:
-            self._children.append(_Child(self._open_app, self._listener))
+        while self._free_shares:
+            self._children.append(_Child(self._open_app, self._listener, self._free_shares.pop()))
 
     def _ended(self) -> list["_Child"]:
         """Waits a moment for news, and takes the processes that have ended off the list."""
@@ -94,6 +95,8 @@ class Processes:
         ended = [child for child in self._children if child.pipe in with_news and not child.hear()]
         for child in ended:
             self._children.remove(child)
+            child.share.withdraw()
+            self._free_shares.append(child.share)
         return ended
 
     def _stop_all(self) -> None:
@@ -112,12 +115,13 @@ class Processes:
 class _Child:
     """One process, as the parent sees it."""
 
-    def __init__(self, open_app: OpenApp, listener: Listener) -> None:
+    def __init__(self, open_app: OpenApp, listener: Listener, share: Share) -> None:
+        self.share = share
         # Not forked: the parent has had the database open, and not every system can fork.
         context = multiprocessing.get_context("spawn")
         self.pipe, other_end = context.Pipe()
         self.process = context.Process(
-            target=_serve, args=(open_app, listener, other_end, gc.get_threshold())
+            target=_serve, args=(open_app, listener, share, other_end, gc.get_threshold())
         )
         self.has_started = False
         self.fate = ""
@@ -146,13 +150,15 @@ class _Child:
         return True
 
 
-def _serve(open_app: OpenApp, listener: Listener, parent: Connection, collector: tuple[int, ...]) -> None:
+def _serve(
+    open_app: OpenApp, listener: Listener, share: Share, parent: Connection, collector: tuple[int, ...]
+) -> None:
     """The whole life of one process. `collector` has the parent's thresholds for garbage."""
     log_to_stderr()
     gc.set_threshold(*collector)
     try:
         with open_app() as app:
-            server = _ChildServer(app, listener)
+            server = _ChildServer(app, listener, share)
             threading.Thread(target=_stop_at_end_of, args=(parent, server), daemon=True).start()
             _tell(parent, _STARTED)
             server.serve_until_stopped()
@@ -176,22 +182,15 @@ def _stop_at_end_of(parent: Connection, server: Server) -> None:
     server.stop()
 
 
-class _TakingTurns(socket.socket):
-    """Accepts one connection each time that asyncio looks, or one process would take all of a burst."""
-
-    _has_taken = False
-
-    def accept(self) -> tuple[socket.socket, Any]:
-        if self._has_taken:
-            self._has_taken = False
-            raise BlockingIOError
-        accepted = super().accept()
-        self._has_taken = True
-        return accepted
-
-
 class _ChildServer(Server):
-    socket_type = _TakingTurns
+    def __init__(self, app: FastAPI, listener: Listener, share: Share) -> None:
+        super().__init__(app, listener)
+        self._share = share
+        self.make_socket = partial(SharedSocket, share)
+
+    async def on_tick(self, counter: int) -> bool:
+        self._share.set(len(self.server_state.connections))
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # A signal to the whole group comes beside the parent's word, and is no second signal.

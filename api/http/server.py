@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
@@ -22,11 +23,14 @@ def log_to_stderr() -> None:
 class Server(uvicorn.Server):
     """On a signal it ends the tails and finishes the other requests. A second signal ends those too."""
 
-    socket_type: type[socket.socket] = socket.socket
-
     def __init__(self, app: FastAPI, listener: Listener) -> None:
         config = uvicorn.Config(
             app,
+            # Named, or uvicorn would take httptools and uvloop wherever they are installed. The first has no
+            # limit on headers, and drops the body of a request that offers HTTP/2, as Java's client does.
+            # The second accepts connections without asking our socket.
+            http="h11",
+            loop="asyncio",
             ws="none",
             lifespan="off",
             log_config=None,
@@ -46,11 +50,12 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._stopping = app.state.stopping
         self._socket = listener.socket
+        self.make_socket: Callable[..., socket.socket] = socket.socket
 
     def serve_until_stopped(self) -> None:
         # asyncio turns Nagle's delay off only for a socket that names its protocol.
         family, number = self._socket.family, self._socket.detach()
-        self.run([self.socket_type(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, number)])
+        self.run([self.make_socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, number)])
 
     def stop(self) -> None:
         self._stopping.set()

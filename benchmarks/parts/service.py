@@ -68,8 +68,9 @@ def measure(setting: Setting) -> Figures:
                 rates = interleaved(trials, setting.scaled(4, 3))
         for name, rate in rates.items():
             figures.table.put(name, database, rate)
-        measure = "Speed of appends over HTTP, against an empty route"
-        figures.aim(measure, database, rates[_OURS] / rates[_EMPTY], "at least", 0.5)
+        for name in (_OURS, _TWO):
+            measure = f"Speed of appends to {name}, against an empty route in one process"
+            figures.aim(measure, database, rates[name] / rates[_EMPTY], "at least", 0.5)
     return figures
 
 

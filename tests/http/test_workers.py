@@ -254,6 +254,22 @@ def test_a_replacement_that_cannot_start_is_tried_again_while_the_other_serves(t
             assert connect_to(server, new, other).get("/v1/token").status_code == 200
 
 
+def test_a_burst_of_connections_is_spread_over_the_processes(tmp_path):
+    def sockets_of(worker):
+        return sum(os.path.realpath(each).count("socket:") for each in Path(f"/proc/{worker}/fd").iterdir())
+
+    with (
+        two_workers(str(tmp_path / "store.db"), tmp_path) as server,
+        client_of_each(server, server.token),
+        ExitStack() as stack,
+    ):
+        before = {worker: sockets_of(worker) for worker in workers_of(server)}
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)))
+        until(lambda: sum(map(sockets_of, before)) >= sum(before.values()) + 200)
+        assert min(sockets_of(worker) - count for worker, count in before.items()) >= 40
+
+
 def test_every_process_serves_tls(tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=here -addext subjectAltName=IP:127.0.0.1"
