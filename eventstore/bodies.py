@@ -52,10 +52,6 @@ def _known() -> zstandard.ZstdCompressionDict:
     return zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)
 
 
-def _compressor() -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(level=3, dict_data=_known())
-
-
 def _pooled(make: Callable[[], Coder]) -> Coder:
     """A context serves one thread at a time. The last one used is next, while its tables are still cached."""
     idle: list[Coder] = []
@@ -72,7 +68,7 @@ def _pooled(make: Callable[[], Coder]) -> Coder:
     return code
 
 
-_compress = _pooled(lambda: _compressor().compress)
+_compress = _pooled(lambda: zstandard.ZstdCompressor(level=3, dict_data=_known()).compress)
 _decompress = _pooled(lambda: zstandard.ZstdDecompressor(dict_data=_known()).decompress)
 
 
@@ -87,33 +83,12 @@ def new_salts(count: int) -> list[bytes]:
     return [random[start : start + SALT_BYTES] for start in range(0, len(random), SALT_BYTES)]
 
 
-def new_body(text: bytes, salt: bytes | None = None, *, compress: bool = True) -> Body:
-    salted = (salt or os.urandom(SALT_BYTES)) + text
-    stored = _PLAIN + salted
-    if compress and len(text) >= _WORTH_COMPRESSING:
-        stored = _smaller(stored, _compress(text))
+def new_body(text: bytes, salt: bytes | None = None) -> Body:
+    salt = salt or os.urandom(SALT_BYTES)
+    salted = salt + text
+    packed = _compress(text) if len(text) >= _WORTH_COMPRESSING else text
+    stored = _ZSTD + salt + packed if len(packed) < len(text) else _PLAIN + salted
     return Body(stored, hashlib.sha256(salted).digest())
-
-
-def compress_all(plain: list[bytes]) -> list[bytes]:
-    """Bodies that were made with `compress=False`, as they would be without. Other threads run meanwhile."""
-    # A withheld body is too short to be among them.
-    places = [place for place, each in enumerate(plain) if len(each) - _HEADER_BYTES >= _WORTH_COMPRESSING]
-    texts = [plain[place][_HEADER_BYTES:] for place in places]
-    if texts and "multi_compress_to_buffer" in zstandard.backend_features:
-        frames = _compressor().multi_compress_to_buffer([*texts])
-        packed = [frames[number].tobytes() for number in range(len(texts))]
-    else:
-        packed = list(map(_compress, texts))
-    stored = list(plain)
-    for place, its_text in zip(places, packed, strict=True):
-        stored[place] = _smaller(plain[place], its_text)
-    return stored
-
-
-def _smaller(plain: bytes, packed_text: bytes) -> bytes:
-    is_smaller = _HEADER_BYTES + len(packed_text) < len(plain)
-    return _ZSTD + plain[1:_HEADER_BYTES] + packed_text if is_smaller else plain
 
 
 def withheld(digest: bytes) -> Body:

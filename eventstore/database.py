@@ -19,12 +19,12 @@ Row = tuple[Any, ...]
 _INSUFFICIENT_PRIVILEGE = "42501"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Insert:
     """A many-row insert into a per-run table. With a `key`, a row replaces the one that has its key."""
 
     table: str
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] = field(hash=False)
     key: tuple[str, ...] = ()
     ends_with_shard: bool = False
     """The last column is there only to shard by, and SQLite's table lacks it."""

@@ -73,8 +73,8 @@ def _flagged_within(value: Any, depth: int) -> str | None:
     if depth > _MAX_NESTING:
         return None
     if isinstance(value, str):
-        names_a_flag = any(map(value.__contains__, ERROR_FLAGS))
-        return _flagged_within(_unwrapped(value), depth + 1) if names_a_flag else None
+        may_be_flagged = any(map(value.__contains__, ERROR_FLAGS)) and ("true" in value or "True" in value)
+        return _flagged_within(_unwrapped(value), depth + 1) if may_be_flagged else None
     if not isinstance(value, dict | list):
         return None
     for inner in value.values() if isinstance(value, dict) else value:

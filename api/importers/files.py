@@ -12,13 +12,13 @@ import zstandard
 
 from firstcause.api.importers.collector import fewer_collections
 from firstcause.api.importers.folders import files_in, open_file, size_of
-from firstcause.api.importers.format import Format, Importable, Unreadable
+from firstcause.api.importers.format import Format, Unreadable, effects_under
 from firstcause.api.importers.formats import FORMAT_NAMES, FORMATS
 from firstcause.api.importers.histories.readers import has_content, is_message
-from firstcause.api.importers.outcomes import TOO_DEEP, Broken, Imported, Outcome, Skipped, refusal
+from firstcause.api.importers.outcomes import Broken, Imported, Outcome, Skipped, refusal
+from firstcause.api.importers.reading import Unread, read_all
 from firstcause.api.importers.records import NOT_A_RECORD, CountedBytes, CutShort, Value, values_in
 from firstcause.api.importers.saving import Unsaved, save_all
-from firstcause.eventstore.errors import Refused
 
 __all__ = ["Broken", "Imported", "Skipped", "import_files"]
 
@@ -28,6 +28,8 @@ _END = "end of file"
 _UNRECOGNISED = "no list of messages, and no other format that import reads"
 _MOST_HELD_FAULTS = 1000
 _ARCHIVES = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")  # how gzip, Zstandard and zip begin
+
+_Found = Unread | Unsaved | Outcome
 
 
 def import_files(
@@ -40,7 +42,10 @@ def import_files(
     A path may be a folder, or `-` for stdin.
     `on_progress` gets the bytes done and the bytes in all, which are None if a file is a pipe.
     """
-    with closing(save_all(store, _read_files(store, paths, on_progress))) as outcomes:
+    with (
+        closing(read_all(store, _read_files(store, paths, on_progress))) as runs,
+        closing(save_all(store, runs)) as outcomes,
+    ):
         while True:
             with fewer_collections():
                 outcome = next(outcomes, None)
@@ -51,7 +56,7 @@ def import_files(
 
 def _read_files(
     store: Any, paths: Iterable[str | os.PathLike[str]], on_progress: Callable[[int, int | None], None] | None
-) -> Iterator[Unsaved | Outcome]:
+) -> Iterator[_Found]:
     named = [os.fspath(path) for path in paths]
     files: list[str] = []
     for path in named:
@@ -96,9 +101,9 @@ class _File:
         self.messages: list[Value] = []  # a history that was saved with one message on each line
         self.gaps = 0  # what could not be read, and may have been one of those messages
         self.is_recognised = False
-        self.formats = [format(lambda tool: store.policy.effect_of(tool) or "write") for format in FORMATS]
+        self.formats = [format(effects_under(store.policy)) for format in FORMATS]
 
-    def results(self) -> Iterator[Unsaved | Outcome]:
+    def results(self) -> Iterator[_Found]:
         try:
             if self.name.endswith(".zst"):  # as Codex keeps its older sessions
                 unpacker = zstandard.ZstdDecompressor()
@@ -112,7 +117,7 @@ class _File:
             yield self._broken(f"near byte {self.source.count}", "not valid Zstandard data")
         self._reach(self.source.count)
 
-    def _once_recognised(self, outcomes: Iterator[Unsaved | Outcome]) -> Iterator[Unsaved | Outcome]:
+    def _once_recognised(self, outcomes: Iterator[_Found]) -> Iterator[_Found]:
         """Holds faults back until the file proves to be of a known format. If it does not, they are one."""
         held: list[Broken] = []
         count = 0
@@ -140,7 +145,7 @@ class _File:
             return Skipped(file=self.name, cause=first.cause)
         return self._broken(first.position, f"{first.cause}. Import reads {FORMAT_NAMES}")
 
-    def _outcomes(self, text: CountedBytes) -> Iterator[Unsaved | Outcome]:
+    def _outcomes(self, text: CountedBytes) -> Iterator[_Found]:
         for found in values_in(text, is_one_record=lambda head: self._format_of(head) is not None):
             if isinstance(found, Value):
                 yield from self._value(found)
@@ -152,11 +157,12 @@ class _File:
             yield from self._history()
         for format in self.formats:
             for run in format.finish():
-                yield (
-                    refusal(self.name, _END, run) if isinstance(run, Unreadable) else self._unsaved(run, _END)
-                )
+                if isinstance(run, Unreadable):
+                    yield refusal(self.name, _END, run)
+                else:
+                    yield Unsaved(run, self.name, _END, self._bytes_read())
 
-    def _value(self, found: Value) -> Iterator[Unsaved | Outcome]:
+    def _value(self, found: Value) -> Iterator[_Found]:
         line, value, item = found
         format = self._format_of(value)
         if item is not None:
@@ -174,7 +180,7 @@ class _File:
             yield from self._record(self._format_of(record), record, f"line {line}, item {number}")
             self._reach(start + size * number // len(value))
 
-    def _history(self) -> Iterator[Unsaved | Outcome]:
+    def _history(self) -> Iterator[_Found]:
         first, last = self.messages[0].line, self.messages[-1].line
         position = f"line {first}" if first == last else f"lines {first}-{last}"
         history = [message.value for message in self.messages]
@@ -190,25 +196,19 @@ class _File:
     def _format_of(self, record: Any) -> Format | None:
         return next((format for format in self.formats if format.recognises(record)), None)
 
-    def _record(self, format: Format | None, record: Any, position: str) -> Iterator[Unsaved | Outcome]:
+    def _record(self, format: Format | None, record: Any, position: str) -> Iterator[_Found]:
         if format is None:
             self.gaps += 1
             yield self._broken(position, _UNRECOGNISED)
             return
         self.is_recognised = True
-        try:
-            for run in format.read(record):
-                yield self._unsaved(run, position)
-        except (Unreadable, Refused) as error:
-            yield refusal(self.name, position, error)
-        except RecursionError:
-            yield self._broken(position, TOO_DEEP)
+        bytes_read = self._bytes_read()
+        bytes_left = (self.progress.total or 0) - (bytes_read or 0)
+        unread = Unread(format, record, self.name, position, bytes_read, bytes_left)
+        yield from [unread] if format.has_records_that_stand_alone else unread.read()
 
-    def _unsaved(self, run: Importable, position: str) -> Unsaved:
-        bytes_read = (
-            None if self.progress.total is None else self.progress.done - self.counted + self.source.count
-        )
-        return Unsaved(run, self.name, position, bytes_read)
+    def _bytes_read(self) -> int | None:
+        return None if self.progress.total is None else self.progress.done - self.counted + self.source.count
 
     def _broken(self, position: str, cause: str) -> Broken:
         return Broken(file=self.name, position=position, cause=cause)

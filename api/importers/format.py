@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Effect
 from firstcause.eventstore.stored import Event
+from firstcause.projections.policy import Policy
 
 EffectOf = Callable[[str], Effect]
 
@@ -85,6 +86,9 @@ class Format(ABC):
     is_reading_a_log = False
     """The file is one to which a running program adds lines, so its last line may be unfinished."""
 
+    has_records_that_stand_alone = False
+    """`read` remembers nothing, so a record may be read later, twice, or in another process."""
+
     def __init__(self, effect_of: EffectOf) -> None:
         self.effect_of = effect_of
 
@@ -99,6 +103,10 @@ class Format(ABC):
     def finish(self) -> Iterable[Importable | Unreadable]:
         """At the end of the file: the runs still being gathered, or for each broken one, why."""
         return ()
+
+
+def effects_under(policy: Policy) -> EffectOf:
+    return lambda tool: policy.effect_of(tool) or "write"
 
 
 def digest_of(value: Any) -> str:

@@ -75,6 +75,8 @@ class _History(Foreign):
 
 
 class PydanticAI(Format):
+    has_records_that_stand_alone = True
+
     def recognises(self, record: Any) -> bool:
         return _is_history(record.get("messages") if isinstance(record, dict) else record)
 

@@ -1,6 +1,6 @@
 """Stores the runs that were read, each whole or not at all, and reports each once it is durable."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,15 +13,39 @@ from firstcause.eventstore.records import Record
 from firstcause.eventstore.stored import Event
 
 if TYPE_CHECKING:
-    from firstcause.api.local.new_runs import NewRuns
+    from firstcause.api.local.new_runs import NewRun, NewRuns
 
 # Two groups are in memory at a time, and other writers of a SQLite file wait while one is written.
 _GROUP_EVENTS = 2000
 _GROUP_BYTES = 2**21
 
 
+class Counts(NamedTuple):
+    events: int
+    calls: int
+    errors: int
+    parent: str | None
+    last_seq: int
+
+
+class Judged(NamedTuple):
+    """A run that is ready to be written, if the store lacks it."""
+
+    new_run: "NewRun"
+    counts: Counts
+    read_again: Callable[[], Importable]
+
+    @property
+    def run_id(self) -> str:
+        return str(self.new_run.run_row["run_id"])
+
+    @property
+    def size(self) -> int:
+        return self.counts.events
+
+
 class Unsaved(NamedTuple):
-    run: Importable
+    run: Importable | Judged
     file: str
     position: str
     bytes_read: int | None
@@ -32,7 +56,7 @@ class _Group(NamedTuple):
     """Runs that follow each other, of which the new ones share a transaction."""
 
     members: list[Unsaved]
-    runs: list[Standalone]
+    runs: list[Standalone | Judged]
 
 
 def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Generator[Outcome, None, None]:
@@ -53,7 +77,7 @@ def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Generator[Outcom
 def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved | Outcome]:
     group, events = _Group([], []), 0
     for each in found:
-        if isinstance(each, Unsaved) and isinstance(each.run, Standalone) and each.bytes_read:
+        if isinstance(each, Unsaved) and isinstance(each.run, Standalone | Judged) and each.bytes_read:
             group.members.append(each)
             group.runs.append(each.run)
             events += each.run.size
@@ -72,14 +96,18 @@ def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved 
         yield group
 
 
-def worked_out(store: Any, runs: Sequence[Standalone]) -> "NewRuns":
+def worked_out(store: Any, runs: Sequence[Standalone | Judged]) -> "NewRuns":
     """Those of the runs that a local store lacks, ready to be committed. Of two with one id, the first."""
-    by_id: dict[str, Standalone] = {}
+    by_id: dict[str, Standalone | Judged] = {}
     for run in runs:
         by_id.setdefault(run.run_id, run)
     new_runs: NewRuns = store.new_runs(by_id)
     for run_id, run in by_id.items():
-        if not new_runs.is_stored(run_id):
+        if new_runs.is_stored(run_id):
+            continue
+        if isinstance(run, Judged):
+            new_runs.add_judged(run_id, run.new_run)
+        else:
             with suppress(Unreadable, Refused, RecursionError):  # saving it alone meets that again
                 new_runs.add(run_id, run.as_new())
     return new_runs
@@ -88,17 +116,22 @@ def worked_out(store: Any, runs: Sequence[Standalone]) -> "NewRuns":
 def _once_written(store: Any, group: _Group, writing: Future[dict[str, list[Record]]]) -> Iterator[Outcome]:
     stored = writing.result()
     for each, run in zip(group.members, group.runs, strict=True):
-        if records := stored.pop(run.run_id, None):
-            run.after_new(store, records)
-            yield _imported(each, records, known=0)
-        else:
+        records = stored.pop(run.run_id, None)
+        if records is None:
             yield _save(store, each)
+        elif isinstance(run, Judged):
+            yield _imported(each, run.counts, known=0)
+        else:
+            run.after_new(store, records)
+            yield _imported(each, counts_of(records), known=0)
 
 
 def _save(store: Any, unsaved: Unsaved) -> Outcome:
+    if isinstance(unsaved.run, Judged):
+        return _save(store, unsaved._replace(run=unsaved.run.read_again()))
     try:
         known = _last_seq(store, unsaved.run.run_id)
-        return _imported(unsaved, unsaved.run.save(store), known)
+        return _imported(unsaved, counts_of(unsaved.run.save(store)), known)
     except IdTaken:
         return _save(store, unsaved)
     except (Unreadable, Refused) as error:
@@ -116,8 +149,7 @@ def _last_seq(store: Any, run_id: str) -> int:
         return 0
 
 
-def _imported(unsaved: Unsaved, stored: Iterable[Event | Record], known: int) -> Imported:
-    """`known` is the run's last `seq` before it was saved."""
+def counts_of(stored: Iterable[Event | Record]) -> Counts:
     events = errors = last_seq = 0
     parent = None
     calls: set[tuple[int | None, str | None]] = set()
@@ -131,13 +163,18 @@ def _imported(unsaved: Unsaved, stored: Iterable[Event | Record], known: int) ->
             calls.add((event.step, event.tool_call_id))
         elif event.type == "model.responded" and not event.facts.get("ignored"):
             calls.update((event.step, call[0]) for call in event.facts.get("calls") or ())
+    return Counts(events, len(calls), errors, parent, last_seq)
+
+
+def _imported(unsaved: Unsaved, counts: Counts, known: int) -> Imported:
+    """`known` is the run's last `seq` before it was saved."""
     return Imported(
         run_id=unsaved.run.run_id,
         file=unsaved.file,
         position=unsaved.position,
-        events=events,
-        calls=len(calls),
-        errors=errors,
-        parent=parent,
-        new=last_seq > known,
+        events=counts.events,
+        calls=counts.calls,
+        errors=counts.errors,
+        parent=counts.parent,
+        new=counts.last_seq > known,
     )

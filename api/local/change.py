@@ -49,7 +49,9 @@ _FROM_PEOPLE = ("message.added", "message.queued", "decision.recorded", "run.reo
 
 
 class Change:
-    def __init__(self, head: Head, author: Author, connect: Connect, *, held: bool) -> None:
+    def __init__(
+        self, head: Head, author: Author, connect: Connect, *, held: bool, now: int | None = None
+    ) -> None:
         self.head = head
         self.state = head.state
         self.connect = connect
@@ -68,8 +70,6 @@ class Change:
         """Those of new arguments, which the run's early errors may quote."""
         self.whole_log: list[Record] | None = None
         """The run's events before this change, if all of them have been read. None is then read again."""
-        self.compresses = True
-        """If not, its caller compresses the content of its records before they are stored."""
         self._author = author
         self._salts: list[bytes] = []
         self._follows = head.hash
@@ -79,7 +79,7 @@ class Change:
         self._data: dict[int, Any] = {}
         """By seq, the content of the new events, which spares decoding it again."""
         self._labels: list[Mapping[str, Any]] = []
-        self._now = max(clock.now(), head.state.updated_at)
+        self._now = max(now or clock.now(), head.state.updated_at)
         head.use_archive(connect)
 
     def look_up(self, ids: list[str]) -> dict[str, Record]:
@@ -100,10 +100,8 @@ class Change:
         return list(map(self._to_event, self._add_all(drafts, expected_seq, epoch)))
 
     def append_quietly(self, drafts: list[Draft]) -> list[Record]:
-        """`append` for a caller who needs no content back. None is kept but what is to be stored."""
-        records = self._add_all(drafts, None, None)
-        self._data, self._ahead = {}, echoes.Ahead()
-        return records
+        """`append` for a caller who needs no content back."""
+        return self._add_all(drafts, None, None)
 
     def _add_all(self, drafts: list[Draft], expected_seq: int | None, epoch: int | None) -> list[Record]:
         """Resends, epoch, seq, rules: in this order a lost reply never turns a success into a conflict."""
@@ -221,7 +219,7 @@ class Change:
             recent = partial(self._recent, draft.event.caused_by)
             quotable = echoes.behind(draft, self.state, self._ahead, recent, self.event_at)
             draft = echoes.unechoed(draft, quotable)
-            facts = {EARLY: True} if quotable.is_early else facts
+            facts = {**(facts or {}), EARLY: True} if quotable.is_early else facts
         event, state = draft.event, self.state
         record = self._envelope(event)
         if facts:
@@ -365,7 +363,7 @@ class Change:
 
     def _seal(self, record: Record, text: bytes, restricted_text: bytes | None = None) -> None:
         salt = self.head.salt if record.seq == 1 else self._salts.pop() if self._salts else None
-        content = bodies.new_body(text, salt, compress=self.compresses)
+        content = bodies.new_body(text, salt)
         restricted = None if restricted_text is None else bodies.new_body(restricted_text)
         if self.state.erased:
             content = bodies.withheld(content.digest)

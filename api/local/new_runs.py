@@ -3,22 +3,22 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from sqlalchemy import bindparam, select
 
-from firstcause.api.local.appends import Append
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change
-from firstcause.api.local.head import Head
+from firstcause.api.local.head import Author, Head
 from firstcause.eventstore import bodies, codec
 from firstcause.eventstore.database import Insert, Row
 from firstcause.eventstore.errors import Refused, Unavailable
+from firstcause.eventstore.events import RunStarted
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import NO_HASH, Record
+from firstcause.eventstore.records import NO_HASH, Record, event_key
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index
-from firstcause.projections.drafts import Batch, draft_all
+from firstcause.projections.drafts import Batch, check_name, draft_all
 from firstcause.projections.run.state import RunState
 
 CheckTypes = Callable[[Iterable[str]], None]
@@ -30,13 +30,46 @@ _STORED = select(runs.c.run_id).where(
 )
 
 
+class NewRun(NamedTuple):
+    """All that a run writes, except for the number that the database will give it. It can be pickled."""
+
+    run_row: dict[str, Any]
+    rows: dict[Insert, list[Row]]
+
+
+def judge(
+    author: Author, run_id: str, events: Batch, check_types: CheckTypes | None = None, now: int | None = None
+) -> tuple[NewRun, list[Record]] | None:
+    """As `observe` would, with no database. None for a run that it would refuse, or that needs one."""
+    run, salt = RunKey(_UNNUMBERED, run_id), os.urandom(bodies.SALT_BYTES)
+    head = Head(run, RunState(run_id), NO_HASH, salt, 0, {}, leased=False, needs_adoption=False)
+    change = Change(head, author, _no_database, held=False, now=now)
+    change.whole_log = []
+    with suppress(Refused):
+        check_name("run_id", run_id)
+        drafts = draft_all(events)
+        if drafts and isinstance(start := drafts[0].event, RunStarted) and start.data.mode == "observed":
+            if check_types:
+                check_types(draft.event.type for draft in drafts)
+            records = change.append_quietly(drafts)
+            if not change.needs_the_lock:
+                name = {"tenant": author.tenant, "run_id": run_id}
+                end = {"seq": head.state.seq, "hash": head.hash, "salt": salt, "unfed": True}
+                return NewRun(name | end | run_index.run_columns(head.state), change.rows()), records
+    return None
+
+
+def _no_database() -> NoReturn:
+    raise Refused("invalid_request", "this run cannot be judged without the store")
+
+
 class NewRuns:
     """Only a short cut. A run that it does not store needs an `observe`, which says what is wrong with it."""
 
     def __init__(self, store: LocalBase, run_ids: Collection[str], check_types: CheckTypes | None) -> None:
         self._store = store
         self._check_types = check_types
-        self._changes: dict[str, Change] = {}
+        self._runs: dict[str, NewRun] = {}
         self._records: dict[str, list[Record]] = {}
         named = {"tenant": store.tenant, "ids": list(filter(codec.is_plain_text, run_ids))}
         with store.database.reading() as connection:
@@ -47,56 +80,44 @@ class NewRuns:
         return run_id in self._stored
 
     def add(self, run_id: str, events: Batch) -> None:
-        """Judges the events as `observe` does. It writes nothing and holds no lock."""
-        store = self._store
-        run, salt = RunKey(_UNNUMBERED, run_id), os.urandom(bodies.SALT_BYTES)
-        head = Head(run, RunState(run_id), NO_HASH, salt, 0, {}, leased=False, needs_adoption=False)
-        change = Change(head, store.author, store.database.reading, held=False)
-        change.whole_log, change.compresses = [], False
-        with suppress(Refused):
-            pending = Append(store.writer, store.author, run_id, draft_all(events), None, None, observed=True)
-            if pending.drafts and pending.starts_run:
-                pending.check_mode(change.state)
-                if self._check_types:
-                    self._check_types(draft.event.type for draft in pending.drafts)
-                records = change.append_quietly(pending.drafts)
-                if not change.needs_the_lock:
-                    self._changes[run_id], self._records[run_id] = change, records
+        """It writes nothing and holds no lock."""
+        if judged := judge(self._store.author, run_id, events, self._check_types):
+            self._runs[run_id], self._records[run_id] = judged
+
+    def add_judged(self, run_id: str, run: NewRun) -> None:
+        """`commit` gives no events for this one."""
+        self._runs[run_id], self._records[run_id] = run, []
 
     def commit(self) -> dict[str, list[Record]]:
         """The events of each run that is now durable. One that another writer has begun is left out."""
-        if not self._changes:
+        if not self._runs:
             return {}
-        self._compress()
         database = self._store.database
         add_runs = database.insert(runs).on_conflict_do_nothing().returning(runs.c.run_no, runs.c.run_id)
-        run_rows = [self._run_row(change.head) for change in self._changes.values()]
+        run_rows = [run.run_row for run in self._runs.values()]
         rows: dict[Insert, list[Row]] = {}
         try:
             with database.writing() as connection:
                 added = sorted(RunKey(*row) for row in connection.execute(add_runs, run_rows))
                 for run in added:
-                    change = self._changes[run.run_id]
-                    change.head.run = run
-                    for insert, its_rows in change.rows().items():
-                        rows.setdefault(insert, []).extend(its_rows)
+                    for insert, its_rows in self._runs[run.run_id].rows.items():
+                        rows.setdefault(insert, []).extend(_numbered(insert, its_rows, run.run_no))
                 database.insert_new(connection, rows)
         except (Refused, Unavailable):  # such as a deadlock with an import of the same runs in another order
             return {}
         return {run.run_id: self._records[run.run_id] for run in added}
 
-    def _compress(self) -> None:
-        """Left until now, so that an import can read on in another thread meanwhile."""
-        records = [record for of_run in self._records.values() for record in of_run]
-        for record, content in zip(
-            records, bodies.compress_all([each.content for each in records]), strict=True
-        ):
-            record.content = content
 
-    def _run_row(self, head: Head) -> dict[str, Any]:
-        name = {"tenant": self._store.tenant, "run_id": head.run.run_id}
-        end = {"seq": head.state.seq, "hash": head.hash, "salt": head.salt, "unfed": True}
-        return name | end | run_index.run_columns(head.state)
+def _numbered(insert: Insert, rows: list[Row], run_no: int) -> list[Row]:
+    first_key = event_key(run_no, 0)
+    match insert.columns:
+        case ("event_key", "run_no", *_):
+            return [(first_key + row[0], run_no, *row[2:]) for row in rows]
+        case ("event_key", *_):
+            return [(first_key + row[0], *row[1:]) for row in rows]
+        case ("run_no", *_):
+            return [(run_no, *row[1:]) for row in rows]
+    raise AssertionError(f"the rows of {insert.table} do not begin with their run")
 
 
 def new_runs(store: LocalBase, run_ids: Collection[str], check_types: CheckTypes | None = None) -> NewRuns:

@@ -1,8 +1,8 @@
 """Import and OTLP intake, against release 0.1.0. The two take turns on the same input and an empty store.
 
-The inputs are runs of tau-bench, runs of LiveMCPBench, which were not used for tuning, and GenAI traces made
-with the OpenTelemetry SDK, as a file and as protobuf requests to `serve`. The command's time includes
-starting Python and creating the store.
+The inputs are runs of tau-bench and LiveMCPBench, runs of AgentRx, which were not used for tuning, and GenAI
+traces made with the OpenTelemetry SDK, as a file and as protobuf requests to `serve`. The command's time
+includes starting Python and creating the store. SQLite, where the two are closest, gets three rounds.
 """
 
 import functools
@@ -21,14 +21,16 @@ from typing import Any
 
 from benchmarks import work
 from benchmarks.figures import Figures, Setting, Table, interleaved, seconds
+from benchmarks.places import SQLITE
 from tests.support import traces
 from tests.support.service import http_client
 
 RELEASE, GROWTH, GOAL = "deb9784", 10, 2
 _ROOT = Path(__file__).resolve().parents[2]
 _OLD, _NEW = "0.1.0", "now"
-_TUNED = "tau-airline/gpt-4o-airline.json"
-_UNTUNED = "livemcpbench/claude-sonnet-4-20250514_Qwen3-Embedding-0.6B.json"
+_TAU = "tau-airline/gpt-4o-airline.json"
+_LIVE_MCP = "livemcpbench/claude-sonnet-4-20250514_Qwen3-Embedding-0.6B.json"
+_AGENT_RX = "agentrx-tau-retail/tau_dataset_passed.json"
 _STEPS_A_RUN, _SPANS_A_REQUEST, _RUNS_TO_WARM_UP = 5, 100, 5
 # It stays up between trials, as a program that imports does. Opening the store is not timed.
 _IMPORTER = """
@@ -114,7 +116,7 @@ def measure(setting: Setting) -> Figures:
                         label: functools.partial(_on_an_empty_store, setting, database, trial, version)
                         for label, version in versions.items()
                     }
-                    times = interleaved(trials, 1)
+                    times = interleaved(trials, setting.scaled(3) if database == SQLITE else 1)
                     for label, time in times.items():
                         figures.table.put(f"{name}, {runs:,} runs", f"{database}, {label}", runs / time)
                     if has_goal and runs > setting.scaled(small):
@@ -130,7 +132,7 @@ def _on_an_empty_store(setting: Setting, database: str, trial: Trial, version: _
 
 def _warm_up(setting: Setting, versions: dict[str, _Version], folder: Path) -> None:
     """So that both run from bytecode, and have built what they build at first use."""
-    for make in (_by_command, functools.partial(_by_function, _TUNED), _trace_file):
+    for make in (_by_command, functools.partial(_by_function, _TAU), _trace_file):
         trial = make(folder / "input.jsonl", _RUNS_TO_WARM_UP)
         for version in versions.values():
             _on_an_empty_store(setting, setting.databases[0], trial, version)
@@ -187,7 +189,7 @@ def _by_function(source: str, path: Path, runs: int) -> Trial:
 
 
 def _by_command(path: Path, runs: int) -> Trial:
-    _write_histories(_TUNED, path, runs)
+    _write_histories(_TAU, path, runs)
     return lambda version, target: version.command(target, path, runs)
 
 
@@ -207,9 +209,10 @@ def _trace_requests(_: Path, runs: int) -> Trial:
 
 # The name, the runs of the smaller input, what makes a trial, and whether it is to be twice as fast.
 _CASES: tuple[tuple[str, int, Callable[[Path, int], Trial], bool], ...] = (
-    ("`import_files`, tau-bench", 40, functools.partial(_by_function, _TUNED), True),
-    ("`import_files`, LiveMCPBench", 20, functools.partial(_by_function, _UNTUNED), True),
-    ("`firstcause import`, tau-bench", 60, _by_command, True),
+    ("`import_files`, tau-bench", 150, functools.partial(_by_function, _TAU), True),
+    ("`import_files`, LiveMCPBench", 150, functools.partial(_by_function, _LIVE_MCP), True),
+    ("`import_files`, AgentRx", 150, functools.partial(_by_function, _AGENT_RX), True),
+    ("`firstcause import`, tau-bench", 150, _by_command, True),
     ("`import_files`, OTLP", 10, _trace_file, False),
     ("`POST /v1/traces`", 10, _trace_requests, False),
 )

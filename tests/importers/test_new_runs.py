@@ -4,11 +4,10 @@ import gc
 import json
 
 import pytest
-import zstandard
 
 from firstcause.api.importers import saving
 from firstcause.api.importers.files import import_files
-from firstcause.eventstore import bodies, codec
+from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from tests.support.imports import imported, saved
 from tests.support.traces import as_export, lookups, send
@@ -111,15 +110,6 @@ def test_one_request_may_begin_some_runs_and_end_others(store):
         each.type for each in store.events(new.run_id)
     ]
     assert store.run(old.run_id).status == "completed"
-
-
-@pytest.mark.parametrize("features", [zstandard.backend_features, set()], ids=["at once", "one by one"])
-def test_bodies_that_are_compressed_later_are_the_same(monkeypatch, features):
-    monkeypatch.setattr(zstandard, "backend_features", features)
-    texts = [b"{}", b"a" * 99, b"a" * 100, bytes(range(256)), b"many words " * 9000]
-    salt = b"s" * bodies.SALT_BYTES
-    plain = [bodies.new_body(text, salt, compress=False).stored for text in texts]
-    assert bodies.compress_all(plain) == [bodies.new_body(text, salt).stored for text in texts] != plain
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ def _slot(found: Found) -> tuple[Any, ...]:
 
 
 class Histories(Format):
+    has_records_that_stand_alone = True
     _searched: tuple[Any, list[Found]] = (None, [])
     """A record is read just after it is recognised, and need not be searched twice."""
 
