@@ -63,7 +63,9 @@ class ToolSpec(Frozen):
         "Unless they add up, a fork asks before it inherits any but the newest.",
     )
     undone_by: list[Name] | None = Field(
-        default=None, min_length=1, description="The other tools whose writes may undo one of its own."
+        default=None,
+        description="The other tools whose writes may undo one of its own. By default, a fork judges that "
+        "by their names and arguments.",
     )
     approval_timeout_s: float | None = Field(
         default=None, gt=0, le=1e9, description="A call that waits this long for a decision is rejected."
@@ -341,6 +343,8 @@ class InheritanceFacts(TypedDict, total=False):
     """The run, step and call id of the earlier write that it stands for."""
     overrides: str
     """Its tool, if it is a new write, which may undo an earlier one."""
+    subjects: list[str]
+    """Digests of what a new write of the fork itself acts on, if that is known."""
 
 
 class FailureFacts(TypedDict, total=False):

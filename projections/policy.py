@@ -167,7 +167,7 @@ class Policy(Frozen):
         undoing: Undoing = {}
         if writes := _entry_for(tool, self.writes):
             undoing["writes"] = writes
-        if undone_by := _entry_for(tool, self.undone_by):
+        if (undone_by := _entry_for(tool, self.undone_by)) is not None:
             undoing["undone_by"] = sorted(set(undone_by))
         return undoing
 

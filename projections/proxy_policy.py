@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from firstcause.eventstore.events import Writes
 from firstcause.eventstore.signals import Effect, Frozen
 
 _Text = Annotated[str, Field(min_length=1)]
@@ -54,6 +55,8 @@ class ProxyTool(Frozen):
     needs_approval_if: list[Condition] = []
     key: Annotated[list[_Text], Field(min_length=1)] | None = None
     repeatable: StrictBool = False
+    writes: Writes | None = None
+    undone_by: list[_Text] | None = None
     receipt: ProxyReceipt | None = None
     may_be_unlisted: StrictBool = False
 
@@ -65,7 +68,9 @@ class ProxyTool(Frozen):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.effect == "read" and self.describes_a_write:
-            raise ValueError("key, repeatable and receipt are for writes, and its effect is read")
+            raise ValueError(
+                "key, repeatable, writes, undone_by and receipt are for writes, and its effect is read"
+            )
         if self.needs_approval is not None and self.needs_approval_if:
             raise ValueError("give needs_approval or needs_approval_if, and not both")
         if self.key and self.repeatable:
@@ -74,7 +79,7 @@ class ProxyTool(Frozen):
 
     @property
     def describes_a_write(self) -> bool:
-        return bool(self.key or self.repeatable or self.receipt)
+        return bool(self.key or self.repeatable or self.writes or self.undone_by or self.receipt)
 
 
 class ProxyPolicy(Frozen):

@@ -10,13 +10,11 @@ from typing import Any
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change, Locked
-from firstcause.api.local.known_writes import Write, record_at, records_of
+from firstcause.api.local.fork_checks import checked_records
+from firstcause.api.local.known_writes import Write, record_at
 from firstcause.eventstore import bodies, codec, log
-from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import COPIED, MAX_SEQ, Record, read_event
-from firstcause.projections.proof.chain import Chain, Damaged
-from firstcause.projections.refold import Inspection
+from firstcause.eventstore.records import COPIED, Record, read_event
 from firstcause.projections.run.state import RunState
 
 _EVENTS_AT_ONCE = 200
@@ -51,28 +49,11 @@ class ForkHistory:
 
     def copy(self, until: int, system: Any, family_id: str, generation: int) -> None:
         """Each event keeps its seq and id, since facts and frameworks refer to them."""
-        chain = Chain(self._store.tenant, self._source.run_id, exported_until=MAX_SEQ)
-        has_masked_copy = False
-        try:
-            for record in records_of(self._connection, self._source, 0, until):
-                chain.add(record)  # a fork must not give fresh hashes to a forgery
-                has_masked_copy |= bodies.has_masked_copy(record.content)
-                if record.seq == 1:
-                    self._start(record, system, {"family": family_id, "generation": generation})
-                else:
-                    self._copy(record, is_replaced=system is not None and self._is_the_prompt(record))
-            chain.finish()
-            if has_masked_copy:
-                self._check_masked_copies(chain)
-        except Damaged as damage:
-            raise Refused("incompatible_store", f"{damage}: run firstcause verify") from None
-
-    def _check_masked_copies(self, chain: Chain) -> None:
-        """They are what the fork gets, and no hash covers them. They follow from the source's whole log."""
-        inspection = Inspection(self._connection, self._store.tenant, self._source)
-        inspection.check()
-        if wrong := inspection.refold.masked_copies.wrong_seqs(self._connection, self._source):
-            raise chain.damaged(min(wrong), "the event's masked copy does not agree with the log")
+        for record in checked_records(self._connection, self._store.tenant, self._source, until):
+            if record.seq == 1:
+                self._start(record, system, {"family": family_id, "generation": generation})
+            else:
+                self._copy(record, is_replaced=system is not None and self._is_the_prompt(record))
 
     def _start(self, started: Record, system: Any, place: dict[str, Any]) -> None:
         data = read_event(started).data | ({} if system is None else {"system": system})

@@ -10,6 +10,7 @@ from firstcause.api.local import known_children
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.families import family_of, next_fork, row_of, rows_below
+from firstcause.api.local.fork_checks import checked_records
 from firstcause.api.local.fork_history import ForkHistory
 from firstcause.api.local.fork_points import check_takes_a_prompt, fork_point
 from firstcause.api.local.known_writes import RunWrites, Write, record_at
@@ -219,7 +220,7 @@ def _declarations(connection: Connection, run: RunKey, state: RunState) -> Itera
 
 def _writes_in(connection: Connection, rows: Sequence[Row[Any]]) -> Iterator[Write]:
     """Of the live run, which comes first, and of those below it. It knows those of all earlier runs."""
-    top = RunWrites(connection, _key(rows[0]))
+    top = _checked_writes(connection, rows[0])
     yield from top.known()
     top_id = rows[0].run_id
     anchors: dict[str, list[Any] | None] = {}
@@ -229,12 +230,16 @@ def _writes_in(connection: Connection, rows: Sequence[Row[Any]]) -> Iterator[Wri
             anchors[row.run_id] = [top_id, above.answer_seq] if above and above.answer_seq else None
         else:
             anchors[row.run_id] = anchors.get(row.parent_id)
-        own = top if row.run_id == top_id else RunWrites(connection, _key(row))
+        own = top if row.run_id == top_id else _checked_writes(connection, row)
         for call in own.calls():
             anchor = [top_id, call.answer_seq] if own is top and call.answer_seq else anchors[row.run_id]
-            delegates = bool(call.unsettled_attempt) and _has_children(rows, row.run_id, call.key)
+            delegates = _has_children(rows, row.run_id, call.key)
             if write := own.write_of(call, anchor, delegates):
                 yield write
+
+
+def _checked_writes(connection: Connection, row: Row[Any]) -> RunWrites:
+    return RunWrites(connection, _key(row), checked_records(connection, row.tenant, _key(row), row.seq))
 
 
 def _close(locked: Locked, request: ForkRequest) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -29,15 +30,25 @@ from firstcause.projections.causes.failures import arguments_in
 from firstcause.projections.run import digests, inheritance, rules
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.evolve import counts
-from firstcause.projections.run.inheritance import Inheritance, Verdict, Wish, reason_to_ask, write_ref
+from firstcause.projections.run.inheritance import (
+    Inheritance,
+    KnownWrite,
+    Subjects,
+    Verdict,
+    Wish,
+    reason_to_ask,
+    write_ref,
+)
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import EarlierWrite
 from firstcause.projections.snapshots import Connect
+from firstcause.projections.write_subjects import subjects_in_arguments, subjects_in_result
 
 _NAMED = (runs.c.run_id == bindparam("run_id"), runs.c.tenant == bindparam("tenant"))
 # No shared lock: the same change may go on to lock the parent for writing, and two siblings would deadlock.
 _PARENT = select(runs.c.fork_id, runs.c.forked_to).where(*_NAMED).with_for_update()
 _LOCKED = select(runs.c.run_no, runs.c.seq, runs.c.salt).where(*_NAMED).with_for_update()
+_MOST_SUBJECTS_IN_FACTS = 50
 
 Answer = tuple[NewEvent, dict[str, Any]]
 """An event of the store's own, with its facts."""
@@ -80,7 +91,7 @@ class Heir:
             arguments = digests.key_arguments(self._arguments_of(call), state.spec(call.tool).get("key"))
             facts["compared_as"] = digests.call_fingerprint(self.head.salt, call.tool, arguments)
         if (judged := self._judge_start(start, call)) is None:
-            return facts | self._news_for_the_fork(start.data.name or (call.tool if call else None))
+            return facts | self._as_a_new_write(start, call)
         action, write, _ = judged.verdict
         named = {"calls": [{"step": call.step if call else start.step, "tool_call_id": start.tool_call_id}]}
         data = named | {"earlier_write": write_ref(write.facts["of"]).model_dump()}
@@ -92,17 +103,26 @@ class Heir:
                 "call_settled", f"call {start.tool_call_id} is settled: {made}, and it has that result", data
             )
         if call and call.decision == "approve" and _covers(call, judged):
-            return facts | {"overrides": call.tool}
+            return facts | self._as_a_new_write(start, call)
         reason = reason_to_ask(self._earlier(judged))
         detail = f"call {start.tool_call_id} needs a decision before it starts: {reason}"
         raise Refused("decision_required", detail, data | {"reason": reason})
 
-    def _news_for_the_fork(self, tool: str | None) -> dict[str, Any]:
-        """A fork sees its own starts. It must hear of each tool that writes below it, though only once."""
-        state = self.head.state
-        if tool is None or state.fork_id == state.run_id or state.effect_of(tool) == "read":
+    def _as_a_new_write(self, start: ToolStarted, call: Call | None) -> dict[str, Any]:
+        """The facts by which the fork judges whether this call undoes a known write.
+
+        Of a run below, it hears each tool once, and no subjects: under its key they would outlive that run's
+        erasure.
+        """
+        state, tool = self.head.state, start.data.name or (call.tool if call else None)
+        if tool is None or state.effect_of(tool) == "read":
             return {}
-        return {} if self._inheritance()[0].has_run(tool) else {"overrides": tool}
+        if state.fork_id != state.run_id:
+            return {} if self._inheritance()[0].has_heard_from_below(tool) else {"overrides": tool}
+        subjects = subjects_in_arguments(self._arguments_at(start, call))
+        if not 0 < len(subjects) <= _MOST_SUBJECTS_IN_FACTS:
+            return {"overrides": tool}
+        return {"overrides": tool, "subjects": sorted(_digests(self.head.salt, subjects))}
 
     def in_place_of(self, start: ToolStarted) -> Answer | None:
         call = self.head.state.find(start.tool_call_id, start.step)
@@ -147,7 +167,7 @@ class Heir:
         action, write, _ = judged.verdict
         place: dict[str, Any] = {"step": call.step if call else step, "tool_call_id": call_id}
         if action == "answer":
-            known = self._content_of(judged)
+            known = self._content_of(judged.fork, write)
             result = {name: known[name] for name in ("result", "truncated", "result_lost") if name in known}
             return WriteInherited(data=WriteInheritedData(**result, **naming), **place), {
                 "uses": write.facts["of"]
@@ -171,10 +191,14 @@ class Heir:
         place["overtaken_seq"] = newer and newer.seq
         return EarlierWrite.model_validate({**write_ref(write.facts["of"]).model_dump(), "why": why, **place})
 
-    def _content_of(self, judged: _Judged) -> Any:
-        seq = judged.verdict.write.seq
+    def _subjects_of(self, fork: RunKey, key: bytes, write: KnownWrite) -> Subjects:
+        known = self._content_of(fork, write)
+        in_arguments = _digests(key, subjects_in_arguments(known.get("arguments")))
+        return Subjects(in_arguments, in_arguments | _digests(key, subjects_in_result(known.get("result"))))
+
+    def _content_of(self, fork: RunKey, write: KnownWrite) -> Any:
         with self.connect() as connection:
-            [record] = log.read_run(connection, judged.fork, after=seq - 1, until=seq)
+            [record] = log.read_run(connection, fork, after=write.seq - 1, until=write.seq)
         return read_event(record).data
 
     def _arguments_of(self, call: Call) -> Any:
@@ -185,9 +209,13 @@ class Heir:
         tool = data.name or (call.tool if call else None)
         if tool is None or (call and data.named_seq not in (None, call.named_seq)):
             return None  # the rules refuse it
-        is_as_named = call is not None and data.arguments is None and tool == call.tool
-        arguments = self._arguments_of(call) if call and is_as_named else data.arguments
-        return self._judge(call, tool, arguments, data.compared_as)
+        return self._judge(call, tool, self._arguments_at(start, call), data.compared_as)
+
+    def _arguments_at(self, start: ToolStarted, call: Call | None) -> Any:
+        data = start.data
+        if call and data.arguments is None and data.name in (None, call.tool):
+            return self._arguments_of(call)
+        return data.arguments
 
     def _judge(
         self,
@@ -209,7 +237,11 @@ class Heir:
         # The copied history may have what an older policy said of an undeclared tool.
         undoing = self.author.policy.undoing_of(tool)
         undoing.update(state.spec(tool))
-        verdict = known.judge(Wish(tool, effect, undoing, own, asked_for_next, was_made))
+        parent = state.parent or {}
+        within_call = parent.get("tool_call_id") if parent.get("run_id") == fork.run_id else None
+        read_subjects = partial(self._subjects_of, fork, key)
+        wish = Wish(tool, effect, undoing, own, asked_for_next, was_made, within_call, read_subjects)
+        verdict = known.judge(wish)
         if verdict is None:
             return None
         is_sent_again = (
@@ -239,7 +271,7 @@ class Heir:
         for record in self.unsaved:
             if fork != head.run:
                 if use_in(record):  # until the fork's own note of it is read
-                    known.add(replace(record, seq=stored_seq + 1))
+                    known.add(replace(record, seq=stored_seq + 1, tool_call_id=None))
             elif record.seq > known.seq:
                 known.seq = record.seq
                 known.add(record)
@@ -253,6 +285,10 @@ class Heir:
             if above.run_id != fork_id:
                 connection.execute(_LOCKED, {"run_id": above.run_id, "tenant": tenant}).all()
         return connection.execute(_LOCKED, {"run_id": fork_id, "tenant": tenant}).first()
+
+
+def _digests(key: bytes, subjects: Set[str]) -> set[str]:
+    return {digests.digest(key, each) for each in subjects}
 
 
 def _can_be_answered(state: RunState, call: Call) -> bool:

@@ -1,6 +1,6 @@
 """Reads the writes that a run has made, in the form in which a fork is told of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -22,15 +22,8 @@ from firstcause.projections.run.decide_tool_events import ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 
-_RECORDS_AT_ONCE = 20
 _KEPT_OF_A_LARGE_RESULT = 64 * 1024
 _ACTING = ("tool.started", "tool.succeeded", "tool.failed", "receipt.checked", "decision.recorded")
-
-
-def records_of(connection: Connection, run: RunKey, after: int, until: int) -> Iterator[Record]:
-    """With their content, of which only a few events' is in memory at a time."""
-    for start in range(after, until, _RECORDS_AT_ONCE):
-        yield from log.read_run(connection, run, after=start, until=min(start + _RECORDS_AT_ONCE, until))
 
 
 def record_at(connection: Connection, run: RunKey, seq: int) -> Record:
@@ -61,14 +54,15 @@ class Write:
 class RunWrites:
     """One run's own writes. It holds a few numbers for each call, and reads content write by write."""
 
-    def __init__(self, connection: Connection, run: RunKey) -> None:
+    def __init__(self, connection: Connection, run: RunKey, records: Iterable[Record] | None = None) -> None:
+        """`records` are the run's events, if the caller reads them in its own way."""
         self._connection, self._run = connection, run
         self.state = RunState(run.run_id)
         self._acted_at: dict[CallKey, int] = {}
         self._newest: dict[tuple[str, CallKey], int] = {}
         self._known_seqs: dict[tuple[Any, ...], int] = {}
         self._event_at = lru_cache(4)(self._read)
-        for record in log.read_run(connection, run, content=False):
+        for record in log.read_run(connection, run, content=False) if records is None else records:
             evolve(self.state, record)
             self._note(record)
         rules.check_understood(self.state)

@@ -43,11 +43,12 @@ def how_to_allow(run_id: str) -> str:
     )
 
 
-def from_earlier(runs: Runs, earlier: Standing, call: Call, advice: str) -> Answer:
-    """Answers a call with what became of an equal one."""
+def from_earlier(
+    runs: Runs, earlier: Standing, call: Call, advice: str, overwriter: str | None = None
+) -> Answer:
+    """Answers a call with what became of an equal one. After an `overwriter`, that is no success."""
     data = runs.answer(earlier)
     result, why = data.get("result"), "repeat"
-    overwriter = runs.overwriter(earlier, call)
     text = f"This call was not sent again. It equals run {earlier.run_id}, "
     text += f"which {fate(earlier, result, overwriter)}."
     if earlier.call.settled == "supplied":
@@ -55,10 +56,8 @@ def from_earlier(runs: Runs, earlier: Standing, call: Call, advice: str) -> Answ
     else:
         text += f" {_what_is_left_undone(runs, earlier, call)}"
     text = f"{text} {advice}".rstrip()
-    if overwriter:  # the earlier result would say that it is set
-        return Answer(why, text, earlier.run_id)
     by_receipt = "outcome" in data
-    if is_tool_result(result) and not by_receipt:
+    if is_tool_result(result) and not (by_receipt or overwriter):
         return Answer(why, f"{text} That result follows.", earlier.run_id, result)
     said = data.get("error", {}).get("message") or (None if is_question(result) else result)
     if said is not None:
@@ -66,18 +65,23 @@ def from_earlier(runs: Runs, earlier: Standing, call: Call, advice: str) -> Answ
             " The answer was too large to keep, and began:" if data.get("truncated") else " The answer was:"
         )
         text += f" {as_text(said['content'] if is_tool_result(said) else said)}"
-    is_result = earlier.call.settled and not is_question(result) and not call.tool.output_schema
+    is_result = earlier.call.settled and not (overwriter or is_question(result) or call.tool.output_schema)
     return Answer(why, text, earlier.run_id, is_error=not is_result)
 
 
+def waiting_as_a_repeat(runs: Runs, earlier: Standing, call: Call, run_id: str, overwriter: str) -> Answer:
+    advice = f"This call waits for a person. {how_to_allow(run_id)}"
+    return Answer("waiting", from_earlier(runs, earlier, call, advice, overwriter).text, run_id)
+
+
 def fate(earlier: Standing, result: object, overwriter: str | None) -> str:
-    if overwriter:
-        return f"was followed by run {overwriter}, so that what it set may no longer hold"
     if is_question(result):
         return "asked for input, and may have done part of its work"
-    if earlier.call.settled:
-        return "has already taken effect"
-    return "failed, and may have taken effect all the same"
+    if not earlier.call.settled:
+        return "failed, and may have taken effect all the same"
+    if overwriter:
+        return f"took effect, but was followed by run {overwriter}, so that what it did may no longer hold"
+    return "has already taken effect"
 
 
 def _what_is_left_undone(runs: Runs, earlier: Standing, call: Call) -> str:

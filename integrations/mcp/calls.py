@@ -1,6 +1,6 @@
 """A tool call as the proxy judges it: its effect, whether it needs approval, and which calls equal it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,9 @@ class GuardedTool:
     rules: ProxyTool
     effect: str
     always_needs_approval: bool
+    declared_writes: str | None
+    """The policy's `writes`: whether they add up, or each overwrites the one before."""
+    undone_by: Sequence[str] | None
 
     @property
     def writes(self) -> bool:
@@ -30,14 +33,6 @@ class GuardedTool:
     @property
     def writes_once(self) -> bool:
         return self.is_compared and self.effect == "write"
-
-    @property
-    def may_be_a_setter(self) -> bool:
-        """Making it again changes nothing, unless another call has come between."""
-        return (
-            self.effect == "idempotent_write"
-            or object_in(self.listed, "annotations").get("idempotentHint") is True
-        )
 
     @property
     def schema(self) -> Json:
@@ -64,6 +59,8 @@ class Call:
     answers_question: bool = False
     """It brings the input for which an `input_required` result asked."""
     request_state: Any = None
+    list_writes: Callable[[], list[str]] = list
+    """Gives the names of all the server's tools that write. Only a repeat needs them."""
 
     @cached_property
     def stated(self) -> Json:

@@ -121,7 +121,15 @@ class Gate:
         return self._begin(next_id, call, arrival, _inherited_id(call, earlier))
 
     def _precedent(self, call: Call, series: str, length: int) -> Standing | None:
-        """The run that bears on this call: in its own series, or else in one that was restored here."""
+        """The run that bears on this call. A write that is known to be overwritten is as good as not made."""
+        earlier = self._newest_equal(call, series, length)
+        if earlier and call.tool.declared_writes == "overwrite" and self._runs.overwriter(earlier, call):
+            stands = earlier.call.outcome_unknown or earlier.call.settled == "rejected"
+            return earlier if stands else None
+        return earlier
+
+    def _newest_equal(self, call: Call, series: str, length: int) -> Standing | None:
+        """In its own series, or else in one that was restored here."""
         if earlier := self._precedent_in(series, length):
             return earlier
         runs = self._runs
@@ -150,14 +158,15 @@ class Gate:
         if earlier.call.settled == "rejected":
             if repeat := self._runs.newest(earlier.run_id, REPEAT):
                 first = self._runs.standing(repeat.caused_by or earlier.run_id)
+                advice = "A person has refused to let it be made again."
                 return answers.from_earlier(
-                    self._runs, first, call, "A person has refused to let it be made again."
+                    self._runs, first, call, advice, self._runs.overwriter(first, call)
                 )
             return answers.rejected(earlier.run_id, self._runs.answer(earlier).get("reason"))
-        if earlier.call.settled == "supplied":
-            return answers.from_earlier(self._runs, earlier, call, "")
         # Under its first operation id, the last of A, B, A would be taken for a resend, and leave B.
         overwriter = self._runs.overwriter(earlier, call)
+        if earlier.call.settled == "supplied":
+            return answers.from_earlier(self._runs, earlier, call, "", overwriter)
         if not (call.tool.writes_once or overwriter):
             return None
         result = self._runs.answer(earlier).get("result")
@@ -167,7 +176,15 @@ class Gate:
             return Wait(answers.from_earlier(self._runs, earlier, call, "Call it again in a while."), earlier)
         reason = f"it repeats {earlier.run_id}, which {answers.fate(earlier, result, overwriter)}"
         self._ask(next_id, call, arrival, reason, repeats=earlier.run_id)
-        return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(next_id))
+        return self._answer_to_repeat(earlier, call, next_id, overwriter)
+
+    def _answer_to_repeat(
+        self, earlier: Standing, call: Call, asking_id: str, overwriter: str | None
+    ) -> Verdict:
+        """The earlier result, if that still says how things stand."""
+        if earlier.call.settled and overwriter:
+            return Wait(answers.waiting_as_a_repeat(self._runs, earlier, call, asking_id, overwriter))
+        return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(asking_id))
 
     def _is_worth_a_receipt(self, earlier: Standing, call: Call, arrival: Arrival) -> bool:
         """For a refused write, until its receipt has had the time to say no."""
@@ -180,7 +197,7 @@ class Gate:
         if self._runs.newest(latest.run_id, REPEAT) is None:
             return Wait(answers.waiting(latest.run_id))
         if earlier := self._precedent(call, series, length - 1):
-            return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(latest.run_id))
+            return self._answer_to_repeat(earlier, call, latest.run_id, self._runs.overwriter(earlier, call))
         self._runs.withdraw_repeat(latest)
         return None
 

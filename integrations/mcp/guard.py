@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -119,7 +120,8 @@ class Guard:
         ):
             return error_reply(wrong.code, wrong.message)
         answers = params.get("inputResponses") is not None or params.get("requestState") is not None
-        return Call(tool, arguments or {}, relay.labels_of(request), answers, params.get("requestState"))
+        labels, list_writes = relay.labels_of(request), partial(self._rules.writes_in, listing)
+        return Call(tool, arguments or {}, labels, answers, params.get("requestState"), list_writes)
 
     async def _hold(
         self, relay: Relay, request: Request, call: Call, arrival: Arrival, until: float

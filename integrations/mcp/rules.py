@@ -26,7 +26,14 @@ class Rules:
             effect = "write"
         by_default = self.settings.writes_need_approval and effect != "read" and not rules.needs_approval_if
         asks = by_default if rules.needs_approval is None else rules.needs_approval
-        return GuardedTool(name, listed, rules, effect, asks)
+        general = self._policy.undoing_of(name)
+        undone_by = general.get("undone_by") if rules.undone_by is None else rules.undone_by
+        return GuardedTool(
+            name, listed, rules, effect, asks, rules.writes or general.get("writes"), undone_by
+        )
+
+    def writes_in(self, listing: Mapping[str, Json]) -> list[str]:
+        return [name for name, listed in listing.items() if self.tool(name, listed).writes]
 
     def mistakes(self, listing: Mapping[str, Json]) -> Iterator[str]:
         """The names in the policy that the server does not know. Each would leave a guard off."""
@@ -46,6 +53,9 @@ class Rules:
                     yield f"{where}.receipt: {receipt.tool} is not a read"
                 else:
                     yield from _unknown(f"{where}.receipt", listing[receipt.tool], list(receipt.arguments))
+            for other in rules.undone_by or ():
+                if other not in listing and not self.tool(other, {}).rules.may_be_unlisted:
+                    yield f"{where}.undone_by: the server lists no tool {other}"
             if nested := [each for each in rules.key or () if "." in each and not _has(listing[name], each)]:
                 yield f"{where}.key: {nested[0]} is a path, and a key names whole arguments"
             yield from _unknown(where, listing[name], used)

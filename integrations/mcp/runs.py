@@ -7,7 +7,7 @@ series free, one begins its next run and the other must look again.
 
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +17,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from firstcause import Event, Refused, Store
-from firstcause.adapter import CallState, RunSummary, beginning_of, codec, digest, json_safe
+from firstcause.adapter import CallState, RunSummary, beginning_of, codec, digest, json_safe, undoing_test
 from firstcause.integrations.mcp.calls import Call
 from firstcause.integrations.mcp.json_values import Json
 from firstcause.integrations.mcp.replies import Answer, is_question
@@ -195,16 +195,31 @@ class Runs:
         return (self.now() - end.at).total_seconds() if end else None
 
     def overwriter(self, earlier: Standing, call: Call) -> str | None:
-        """A run that has called the same tool since, and may have undone what the earlier one set."""
-        if not (call.tool.is_compared and call.tool.may_be_a_setter):
+        """A run that has written since, and may have undone what the earlier one did."""
+        tool = call.tool
+        if not tool.is_compared:
             return None
-        tool = earlier.call.tool or ""
-        since = earlier.call.started_at
-        starts = (
-            self.store.events(type="tool.started", tool=tool, since=since, recorded=True) if since else ()
-        )
-        others = (start.run_id for start in starts if start.run_id != earlier.run_id)
-        return next((each for each in others if each.startswith(self.prefix_of(tool))), None)
+        itself = () if tool.declared_writes == "add" else (tool.name,)
+        for start in self._starts_since(earlier, [*itself, *(tool.undone_by or ())]):
+            return start.run_id
+        if tool.undone_by is not None:
+            return None
+        may_undo = None
+        for start in self._starts_since(earlier, [name for name in call.list_writes() if name != tool.name]):
+            may_undo = may_undo or undoing_test(self.arguments(earlier), self.answer(earlier).get("result"))
+            arguments = start.data.get("arguments") or self.arguments(self.standing(start.run_id))
+            if may_undo(start.tool or "", arguments):
+                return start.run_id
+        return None
+
+    def _starts_since(self, earlier: Standing, tools: Iterable[str]) -> Iterator[Event]:
+        """Those of these tools that a proxy of this name has made."""
+        if (since := earlier.call.started_at) is None:
+            return
+        for tool in tools:
+            for start in self.store.events(type="tool.started", tool=tool, since=since, recorded=True):
+                if start.run_id != earlier.run_id and start.run_id.startswith(self.prefix_of(tool)):
+                    yield start
 
     def now(self) -> datetime:
         return self.store.clock().now
@@ -249,7 +264,7 @@ class Runs:
         self.store.append(standing.run_id, [end], expected_seq=standing.run.seq)
 
     def withdraw_repeat(self, standing: Standing) -> None:
-        data = {"reason": "nobody allowed this repeat, and the earlier call is no longer recent"}
+        data = {"reason": "nobody allowed this repeat, and the earlier call no longer stands in its way"}
         self.store.append(standing.run_id, [{"type": "run.cancelled", "data": data}], standing.run.seq)
 
     def note_answer(self, call: Call, answer: Answer) -> None:

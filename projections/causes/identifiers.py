@@ -46,7 +46,7 @@ _TOOL_NAME = re.compile(r"[\w.:/ -]{1,128}")
 _WORD_PARTS = re.compile(r"[\w.@-]+")
 
 
-def leaves(value: Any) -> Iterator[tuple[str, str]]:
+def leaves(value: Any, longest: int = _MAX_LENGTH) -> Iterator[tuple[str, str]]:
     """Each string and whole number, as text, with the name of the argument that holds it."""
     stack = [("", value)]
     while stack:
@@ -56,7 +56,7 @@ def leaves(value: Any) -> Iterator[tuple[str, str]]:
         elif isinstance(item, list):
             stack.extend((name, member) for member in reversed(item))
         elif isinstance(item, str):
-            if len(item) <= _MAX_LENGTH:
+            if len(item) <= longest:
                 yield name, item.strip()
         elif type(item) is int:
             yield name, str(item)
@@ -108,13 +108,16 @@ def _last_word(name: str) -> str:
     return word[:-1] if word[:-1] in _KNOWN_NAMES and word.endswith("s") else word
 
 
-def _is_identifier(name: str, text: str) -> bool:
+def may_name_a_thing(name: str, text: str) -> bool:
+    """False for a blank, a word such as `default`, and a setting such as an amount."""
     lowered = text.lower()
-    if len(text) < 2 or lowered in _BLANKS or lowered in _COMMON_WORDS:
+    return not (lowered in _BLANKS or lowered in _COMMON_WORDS or _last_word(name) in _SETTING_NAMES)
+
+
+def _is_identifier(name: str, text: str) -> bool:
+    if len(text) < 2 or not may_name_a_thing(name, text):
         return False
     kind = _last_word(name)
-    if kind in _SETTING_NAMES:
-        return False
     if text.isdigit():
         return len(text) >= 4 if kind in _KEY_NAMES else len(text) >= 5 and not text.endswith("000")
     if _PATH.fullmatch(text):

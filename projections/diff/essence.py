@@ -75,11 +75,15 @@ def _essence(value: Any, name: str, sources: dict[str, str | None], *, writes: b
             return {"\0from": source}
         is_made_up = str(value).lower() not in sources and _UUID.fullmatch(str(value))
         return {"\0made up": True} if is_made_up else value
-    if isinstance(value, str) and _PROSE.search(_snake_case(name)) and " " in value.strip():
+    if isinstance(value, str) and is_prose(name, value):
         # An amount or an order in the text of a mail is more than wording.
         figures = [token for token in _TOKEN.findall(value) if _DIGIT.search(token)] if writes else []
         return {"\0prose": sorted({sources.get(token) or token for token in figures})}
     return value
+
+
+def is_prose(name: str, text: str) -> bool:
+    return bool(_PROSE.search(_snake_case(name))) and " " in text.strip()
 
 
 def _ids_in(value: Any, name: str = "", path: str = "") -> Iterator[tuple[str, str]]:

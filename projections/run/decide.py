@@ -141,19 +141,21 @@ class Decider(ToolEventDecider):
             old = changed.get(tool.name) or self.state.tools.get(tool.name)
             before: sent.ToolGuards = old or {"effect": effect, "repeatable": tool.repeatable}
             by_policy = self.policy.undoing_of(tool.name)
-            undone_by = {*(tool.undone_by or by_policy.get("undone_by", ())), *before.get("undone_by", ())}
+            undone_by = by_policy.get("undone_by") if tool.undone_by is None else tool.undone_by
             spec = {
                 "effect": max(effect, before["effect"], key=STRICTNESS.__getitem__),
                 "needs_approval": tool.needs_approval or before.get("needs_approval"),
                 "repeatable": tool.repeatable and before.get("repeatable"),
                 "key": sorted(tool.key) if tool.key else before.get("key"),
                 "writes": tool.writes or by_policy.get("writes") or before.get("writes"),
-                "undone_by": sorted(undone_by),
                 "on_error": tool.on_error != "fail-run" and tool.on_error,
                 "approval_timeout_s": tool.approval_timeout_s or before.get("approval_timeout_s"),
                 "max_result_chars": tool.max_result_chars,
             }
-            if (spec := {name: value for name, value in spec.items() if value}) != old:
+            spec = {name: value for name, value in spec.items() if value}
+            if undone_by is not None or "undone_by" in before:  # an empty list says that nothing undoes it
+                spec["undone_by"] = sorted({*(undone_by or ()), *before.get("undone_by", ())})
+            if spec != old:
                 changed[tool.name] = spec
         return changed
 

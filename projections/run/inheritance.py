@@ -9,7 +9,7 @@ Each known write has a bearing, by where it stands to the fork point:
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from firstcause.eventstore.events import Undoing
 from firstcause.eventstore.own_events import WriteKnown
 from firstcause.eventstore.records import COPIED, Record
 from firstcause.eventstore.signals import Effect
+from firstcause.projections.run import tool_names
 from firstcause.projections.run.evolve import counts
 from firstcause.projections.run.views import EarlierWrite, WriteRef
 
@@ -40,12 +41,41 @@ def reason_to_ask(earlier: EarlierWrite) -> str:
     return _REASONS[earlier.why].format(place)
 
 
+class Subjects(NamedTuple):
+    """Digests, under the fork's key, of the values that may name what a write acts on."""
+
+    in_arguments: Set[str]
+    in_all: Set[str]
+    """With those in its result."""
+
+
+class _NewWrite(NamedTuple):
+    """One that the fork or a run below it has made."""
+
+    tool: str
+    call_id: str | None
+    subjects: Set[str]
+
+
+def may_undo(tool: str | None, subjects: Set[str], earlier: Set[str]) -> bool:
+    """For a later write of another tool, where nothing is declared.
+
+    A write without subjects may concern anything. Such are an erased one, and one without arguments.
+    """
+    if tool_names.sends_a_message(tool):
+        return False
+    is_unclear = not (subjects and earlier)
+    return is_unclear or tool_names.takes_back(tool) or not earlier.isdisjoint(subjects)
+
+
 @dataclass(slots=True, eq=False)
 class KnownWrite:
     seq: int
     at: int
     facts: WriteKnown.Facts
     used_seq: int = 0
+    subjects: Subjects | None = None
+    """Read from its content when they are first needed."""
 
     @property
     def order(self) -> tuple[int, int]:
@@ -68,12 +98,23 @@ class Wish:
     """Those of the calls after it in the same reply. The model expects these to stand in the end."""
     was_made_since: bool
     """Its run has itself made an equal write."""
+    within_call: str | None
+    """The fork's call that runs the child which asks."""
+    read_subjects: Callable[[KnownWrite], Subjects]
+
+    def subjects_of(self, write: KnownWrite) -> Subjects:
+        write.subjects = write.subjects or self.read_subjects(write)
+        return write.subjects
 
     @property
     def undone_by(self) -> set[str]:
         """Its own tool is among these unless it is declared otherwise, since no name can tell."""
         itself = () if self.undoing.get("writes") == "add" else (self.tool,)
         return {*itself, *self.undoing.get("undone_by", ())}
+
+    def is_declared_for(self, tool: str | None) -> bool:
+        """Whether `undone_by` has the last word on that tool's writes."""
+        return tool == self.tool or "undone_by" in self.undoing
 
 
 class Verdict(NamedTuple):
@@ -97,8 +138,8 @@ class Inheritance:
         self._by_tool: defaultdict[str | None, list[KnownWrite]] = defaultdict(list)
         """Those that have taken effect, or may have."""
         self._done_ids: set[str | None] = set()
-        self._tools_run: set[str | None] = set()
-        """By the fork or a run below it, and so after the known writes."""
+        self._new_writes: set[_NewWrite] = set()
+        """They come after the known writes."""
         self._request_seq = 0
 
     def add(self, record: Record[Any]) -> None:
@@ -113,8 +154,9 @@ class Inheritance:
                 self._request_seq = record.seq
         elif write := self._writes.get(tuple(facts.get("uses", ()))):
             write.used_seq = record.seq
-        elif "overrides" in facts or record.type == "tool.started":
-            self._tools_run.add(facts.get("overrides", record.tool))
+        elif "overrides" in facts:
+            subjects = frozenset(facts.get("subjects", ()))
+            self._new_writes.add(_NewWrite(facts["overrides"], record.tool_call_id, subjects))
 
     def _learn(self, write: KnownWrite) -> None:
         facts = write.facts
@@ -140,8 +182,8 @@ class Inheritance:
         )
         return sorted(standing, key=lambda each: each.order)
 
-    def has_run(self, tool: str) -> bool:
-        return tool in self._tools_run
+    def has_heard_from_below(self, tool: str) -> bool:
+        return _NewWrite(tool, None, frozenset()) in self._new_writes
 
     def judge(self, wish: Wish) -> Verdict | None:
         """None if the call may run."""
@@ -177,14 +219,33 @@ class Inheritance:
         self, action: Literal["answer", "resend", "same"], equal: list[KnownWrite], wish: Wish
     ) -> Verdict:
         """After basic and then pro, the result of basic no longer says what the value is."""
-        if not self._tools_run.isdisjoint(wish.undone_by):
+        if any(_is_undone_by_new(equal[-1], each, wish) for each in self._new_writes):
             return Verdict("overtaken", equal[-1])
         asked_for = wish.fingerprints | wish.asked_for_next
-        others = self._standing(
+        newer = self._standing(
             each
-            for tool in wish.undone_by
-            for each in self._by_tool.get(tool, ())
-            if asked_for.isdisjoint(each.facts.get("fps", ()))
+            for writes in self._by_tool.values()
+            for each in writes
+            if each.order > equal[0].order and asked_for.isdisjoint(each.facts.get("fps", ()))
         )
-        current = [each for each in equal if not others or each.order > others[-1].order]
-        return Verdict(action, current[0]) if current else Verdict("overtaken", equal[-1], others[-1])
+        undoing = None
+        for write in equal:
+            undoing = next((each for each in reversed(newer) if _is_undone_by(write, each, wish)), None)
+            if undoing is None:
+                return Verdict(action, write)
+        return Verdict("overtaken", equal[-1], undoing)
+
+
+def _is_undone_by(write: KnownWrite, other: KnownWrite, wish: Wish) -> bool:
+    tool = other.facts.get("tool")
+    if other.order < write.order:
+        return False
+    if wish.is_declared_for(tool) or other.facts.get("delegates"):  # its children's writes are known
+        return tool in wish.undone_by
+    return may_undo(tool, wish.subjects_of(other).in_arguments, wish.subjects_of(write).in_all)
+
+
+def _is_undone_by_new(write: KnownWrite, new: _NewWrite, wish: Wish) -> bool:
+    if wish.is_declared_for(new.tool) or (new.call_id and new.call_id == wish.within_call):
+        return new.tool in wish.undone_by
+    return may_undo(new.tool, new.subjects, wish.subjects_of(write).in_all)

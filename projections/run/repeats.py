@@ -1,13 +1,10 @@
 """When a write repeats an earlier one, what it then takes to be sent, and which operation id it gets."""
 
-import re
 from dataclasses import dataclass
 
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
-
-# For an idempotent tool without `writes`. Its service would drop a value that is set back under its old id.
-_NAME_OF_A_SETTER = re.compile(r"(?:[sS]et|[uU]pdate|[cC]hange|[sS]witch)(?![a-z])")
+from firstcause.projections.run.tool_names import sets_a_value
 
 
 @dataclass(frozen=True)
@@ -87,9 +84,12 @@ def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call |
 
 
 def _overwrites(state: RunState, tool: str | None) -> bool:
-    """Basic, pro and basic again is three writes, while refunding A, B and A again is a slip."""
+    """Basic, pro and basic again is three writes, while refunding A, B and A again is a slip.
+
+    A service would drop a value that is set back under its old operation id.
+    """
     declared = state.spec(tool).get("writes")
-    return declared == "overwrite" if declared else bool(_NAME_OF_A_SETTER.match(tool or ""))
+    return declared == "overwrite" if declared else sets_a_value(tool)
 
 
 def _is_surely_a_retry(state: RunState, other: Call) -> bool:

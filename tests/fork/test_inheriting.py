@@ -6,6 +6,7 @@ import pytest
 
 import firstcause
 from firstcause import Failed, Paused, Policy, Refused, Reply, Tool
+from tests.support import tampering
 from tests.support.agents import Model, ServiceError
 from tests.support.forking import Till, asks, refund
 from tests.support.story import called, refusal, run_started, said, started, succeeded
@@ -177,10 +178,83 @@ def test_whatever_its_name_an_older_write_is_inherited_only_if_writes_add_up(sql
     assert gives_the_first_of_two(sqlite_store, name, tools) == (writes == "add")
 
 
-@pytest.mark.parametrize("undone_by", [None, ["cancel"]])
+@pytest.mark.parametrize("undone_by", [None, ["cancel"], ["other"], []])
 def test_a_write_that_another_tool_has_undone_is_not_inherited(store, undone_by):
     tools = [Tool(name="book", writes="add", undone_by=undone_by)]
-    assert gives_the_first_of_two(store, "book", tools, later="cancel") == (not undone_by)
+    assert gives_the_first_of_two(store, "book", tools, later="cancel") == (undone_by in (["other"], []))
+
+
+def test_a_policy_can_declare_that_nothing_undoes_a_write(tmp_path):
+    with firstcause.open(tmp_path / "runs.db", policy=Policy(undone_by={"*": []})) as store:
+        assert gives_the_first_of_two(store, "book", [], later="cancel")
+
+
+def book(run, call_id):
+    arguments = {"seat": "window", "currency": "EUR", "api_key": "k-123456789"}
+    return run.guard(call_id, lambda _: "Booked as BK-17, or QXZRTP.", name="book", arguments=arguments)
+
+
+@pytest.mark.parametrize("by_the_fork", [False, True])
+@pytest.mark.parametrize(
+    ("tool", "arguments", "may_undo"),
+    [
+        ("stornieren", {"booking": "BK-17"}, True),
+        ("stornieren", {"codes": ["QXZRTP"]}, True),
+        ("give_up", {"seat": "window"}, True),
+        ("http", {"method": "DELETE", "path": "/bookings/BK-17"}, True),
+        ("shell", {"command": "bookings rm BK-17"}, True),
+        ("start_over", {}, True),
+        ("cancelTrip", {"trip": "one that a read has found"}, True),
+        ("update_email", {"booking": "BK-17"}, True),
+        ("send_email", {"booking": "BK-17"}, False),
+        ("add_note", {"text": "The window seat is BK-17."}, False),
+        ("rent_car", {"car": "C-3", "currency": "EUR", "api_key": "k-123456789"}, False),
+    ],
+)
+def test_with_nothing_declared_a_write_waits_if_a_later_one_may_have_undone_it(
+    sqlite_store, tool, arguments, may_undo, by_the_fork
+):
+    store = sqlite_store
+    with store.start("r", message="Go.") as run:
+        book(run, "c1")
+        if not by_the_fork:
+            run.guard("c2", lambda _: "ok", name=tool, arguments=arguments)
+    store.fork("r", 0, "f")
+    with suppress(Paused), store.resume("f") as run:
+        if by_the_fork:
+            run.guard("c2", lambda _: "ok", name=tool, arguments=arguments)
+        book(run, "c3")
+    call = store.call("f", "c3")
+    assert (call.attempts, bool(call.inherited)) == (0, not may_undo)
+    assert not may_undo or call.earlier.why == "overtaken"
+
+
+@pytest.mark.parametrize(
+    ("plan", "is_erased", "waits"), [("A", False, True), ("B", False, False), ("B", True, True)]
+)
+def test_a_childs_write_may_undo_one_too_and_an_erased_one_may_undo_any(store, plan, is_erased, waits):
+    till = Till(store)
+    till.below = [plans(plan)]
+    till.start(refund(), asks("delegate", task="A"))
+    if is_erased:
+        store.erase(next(iter(store.runs(parent_id="r"))).run_id, reason="asked")
+    store.fork("r", 0, "f")
+    assert (till.resume("f", refund()) != "done", len(till.made)) == (waits, 2)
+
+
+def test_a_new_write_of_the_forks_child_may_undo_any(store):
+    till = Till(store, delegate={"effect": "read"})
+    till.start(refund())
+    store.fork("r", 0, "f")
+    till.below = [plans("pro")]
+    assert till.resume("f", asks("delegate", task="Go."), refund()).earlier.why == "overtaken"
+
+
+def test_the_call_that_runs_a_child_does_not_undo_what_that_child_asks_for(till, store):
+    till.start(refund("A-1"))
+    store.fork("r", 0, "f")
+    till.below = [[refund("A-1")]]
+    assert (till.resume("f", asks("delegate", task="Refund A-1.")), till.made) == ("done", [("A-1", 5)])
 
 
 @pytest.mark.parametrize("tools", [[], [{"name": "book"}]])
@@ -315,6 +389,24 @@ def test_a_call_whose_child_waited_is_sent_again_under_its_operation_id_with_a_n
     assert till.resume("f", asks("delegate", task="Pay.")) == "done"
     first, _, again = till.operation_ids
     assert (first, till.made, len(list(store.runs(parent_id="f")))) == (again, [("A", 5)], 1)
+
+
+@pytest.mark.parametrize("place", ["the source", "its child", "an earlier fork"])
+def test_a_result_that_was_changed_after_the_fork_point_is_not_inherited(sqlite_store, place):
+    store = sqlite_store
+    till = Till(store, delegate={"effect": "read"})
+    till.below = [[refund("B")]]
+    till.start(refund(), asks("delegate", task="Pay."))
+    run_id, kind = "r", "tool.succeeded"
+    if place == "its child":
+        run_id = next(store.runs(parent_id="r")).run_id
+    elif place == "an earlier fork":
+        run_id, kind = store.fork("r", 0, "f", system="Be brief.").run_id, "write.known"
+    first = next(store.events(run_id, type=kind))
+    forged = tampering.records(store, run_id)[first.seq - 1].content.replace(b"receipt", b"forgery")
+    tampering.set_content(store, run_id, first.seq, forged)
+    with pytest.raises(Refused, match="does not match its hash"):
+        store.fork("r", 0, "g")
 
 
 def test_two_equal_calls_of_one_reply_do_not_share_a_result(till, store):

@@ -275,7 +275,7 @@ async def test_setting_a_value_back_is_not_passed_off_as_done(store, shop, tools
             for _ in range(2):
                 back = await set_price(cents)
                 assert (why(back), back.is_error, "may no longer hold" in text(back)) == (
-                    "repeat",
+                    "waiting",
                     True,
                     True,
                 )
@@ -285,6 +285,56 @@ async def test_setting_a_value_back_is_not_passed_off_as_done(store, shop, tools
             assert why(await set_price(cents)) is None
     assert [each["cents"] for each in shop.payments] == [1, 2, 1, 2]
     assert len({each["id"] for each in shop.payments}) == 4
+
+
+@pytest.mark.parametrize(
+    ("declared", "third", "paid"),
+    [
+        ({}, ("waiting", True), "AB"),
+        ({"writes": "add"}, ("repeat", False), "AB"),
+        ({"writes": "overwrite"}, (None, False), "ABA"),
+        ({"writes": "overwrite", "effect": "idempotent_write"}, (None, False), "ABA"),
+    ],
+)
+@in_a_loop
+async def test_after_another_write_of_its_tool_a_repeat_is_no_success_unless_declared(
+    store, shop, declared, third, paid
+):
+    async with proxied(store, shop, tools={"refund": declared}) as client:
+        *_, again = [await refund(client, order) for order in "ABA"]
+    assert (why(again), again.is_error) == third
+    assert [order for order, _ in shop.paid] == list(paid)
+    assert len({each["id"] for each in shop.payments}) == len(paid)
+
+
+@pytest.mark.parametrize(
+    ("declared", "order", "answer"),
+    [
+        ({}, "A-1", "waiting"),
+        ({}, "B-2", "repeat"),
+        ({"undone_by": []}, "A-1", "repeat"),
+        ({"undone_by": ["set_price"]}, "B-2", "waiting"),
+    ],
+)
+@in_a_loop
+async def test_a_write_that_another_tool_may_have_undone_is_no_success(
+    sqlite_store, shop, declared, order, answer
+):
+    async with proxied(sqlite_store, shop, tools={"refund": declared}) as client:
+        await refund(client)
+        await client.call_tool("look", {"order": "A-1"})
+        await client.call_tool("set_price", {"order": order, "cents": 5})
+        again = await refund(client)
+    assert (why(again), again.is_error, len(shop.paid)) == (answer, answer == "waiting", 2)
+    assert "paid 5 for A-1" in text(again)
+
+
+@in_a_loop
+async def test_a_repeat_that_waits_is_withdrawn_once_its_value_is_overwritten(sqlite_store, shop):
+    async with proxied(sqlite_store, shop, tools={"refund": {"writes": "overwrite"}}) as client:
+        answers = [why(await refund(client, order)) for order in "AABA"]
+        assert (answers, list(sqlite_store.runs("waiting"))) == ([None, "repeat", None, None], [])
+        assert why(await refund(client, "A")) == "repeat"
 
 
 @in_a_loop
@@ -468,7 +518,7 @@ async def test_a_restored_write_is_not_repeated(store, tmp_path, shop, monkeypat
         for _ in range(2):
             store.restore(exported)
         assert len(store.digest_key().restored) == is_in_use
-        assert [why(await refund(client)) for _ in range(2)] == ["repeat"] * 2
+        assert [why(await refund(client)) for _ in range(2)] == ["waiting" if is_in_use else "repeat"] * 2
         store.decide(waiting(store), "call", "approve", actor="ana")
         assert [why(await refund(client)) for _ in range(2)] == [None, "repeat"]
         pass_time(monkeypatch, store, minutes=61)
@@ -488,7 +538,7 @@ async def test_a_write_is_still_known_after_a_second_move(tmp_path, shop):
                     store.restore(exported)
                 exports = [list(store.export(run.run_id)) for run in store.runs()]
                 if not order:
-                    assert [why(await refund(client, each)) for each in ("A-1", "B")] == ["repeat"] * 2
+                    assert [why(await refund(client, each)) for each in ("A-1", "B")] == ["waiting", "repeat"]
 
 
 @in_a_loop

@@ -20,6 +20,7 @@ from tests.support.cli import run
         ('[mcp.shop.tools.refund]\nkey = "order"', "valid list"),
         ('[mcp.shop.tools.refund]\neffect = "read"\nkey = ["order"]', "its effect is read"),
         ('[mcp.shop.tools.refund]\nreceipt = {tool = "was_paid"}', "settle_s"),
+        ('[mcp.shop.tools.refund]\nwrites = "set"', "'add' or 'overwrite'"),
         ("[mcp.shop]\nrepeat_window_s = 0", "greater than 0"),
     ],
 )
@@ -34,6 +35,7 @@ def test_a_mistyped_policy_is_refused_at_the_start(tmp_path, text, cause):
     ("tools", "cause"),
     [
         ({"refnud": {"needs_approval": True}}, "refnud: the server lists no such tool"),
+        ({"refund": {"undone_by": ["cancle"]}}, "undone_by: the server lists no tool cancle"),
         ({"refund": {"key": ["ordre"]}}, "refund has no argument ordre"),
         ({"refund": {"needs_approval_if": {"argument": "cent", "above": 1}}}, "no argument cent"),
         ({"refund": {"receipt": RECEIPT | {"tool": "set_price"}}}, "set_price is not a read"),

@@ -104,14 +104,17 @@ def asking(name, *values):
     return Model(*([call(f"c{n}", name, cents=value)] for n, value in enumerate(values)))
 
 
-@pytest.mark.parametrize("name, declared", [("set_limit", None), ("updateLimit", None), ("cap", "overwrite")])
+@pytest.mark.parametrize("name, declared", [("set_limit", None), ("setPlan", None), ("cap", "overwrite")])
 def test_setting_a_value_back_is_a_new_write(take, name, declared):
     bank = Bank()
     loop(take(bank.tool(name=name, effect="idempotent_write", writes=declared)), asking(name, 1, 2, 1, 1))
     assert [bank.attempts.index(each) for each in bank.attempts] == [0, 1, 2, 2]
 
 
-@pytest.mark.parametrize("name, declared", [("pay", None), ("settle", None), ("update_balance", "add")])
+MAY_ADD = ["pay", "settle", "update_balance", "updateLimit", "change_stock", "set_reminder", "set_up_plan"]
+
+
+@pytest.mark.parametrize("name, declared", [*((name, None) for name in MAY_ADD), ("set_limit", "add")])
 @pytest.mark.parametrize("decision, writes", [("approve", 3), ("reject", 2)])
 def test_of_any_other_tool_a_person_says_whether_it_is_meant_again(
     quick, take, name, declared, decision, writes
