@@ -61,8 +61,9 @@ def erase(
     cli.print(result, lambda _: _print(cli.out, result))
     if result.warning:
         cli.err.line("firstcause: ", result.warning)
-    # Runs that a sweep spares are expected. A named run that is erased only in part is not.
-    if not dry_run and ((result.warning and vacuum) or (run and result.spared)):
+    # Runs that a sweep spares are expected. A damaged one is not, nor is a named run erased only in part.
+    is_incomplete = any(run or each.why == "damaged" for each in result.spared)
+    if not dry_run and ((result.warning and vacuum) or is_incomplete):
         raise typer.Exit(1)
 
 

@@ -14,6 +14,7 @@ from firstcause.api.store import runs_below
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.tables import runs
+from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary, State
@@ -48,6 +49,16 @@ def spared_for_its_write(run: State) -> SparedRun | None:
         return None
     detail = "its write may or may not have taken effect, so record its receipt first"
     return SparedRun(run_id=run.run_id, why="open", detail=detail)
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether reading a run failed over what is stored of it."""
+    return error.code == "incompatible_store" if isinstance(error, Refused) else isinstance(error, MALFORMED)
+
+
+def spared_as_damaged(run_id: str) -> SparedRun:
+    detail = "it cannot be read, and its content is still stored: run firstcause verify"
+    return SparedRun(run_id=run_id, why="damaged", detail=detail)
 
 
 def _above(run: RunSummary) -> str | None:
@@ -146,7 +157,20 @@ class Plan:
             return True
         query = EventQuery(run_id=run.run_id, since=time, recorded=True, exact=True)
         since = each_item(lambda after: self._store.event_page(query, after, _LOOKED_AT))
-        return all(event.type in _ABOUT_A_RUN for event in since)
+        try:
+            return all(event.type in _ABOUT_A_RUN for event in since)
+        except Exception as error:
+            if not is_damage(error):
+                raise
+            return False  # a recent event that cannot be read may be of any type
+
+    def _spared_for_its_write(self, run: RunSummary) -> SparedRun | None:
+        try:
+            return spared_for_its_write(self._store.state(run.run_id))
+        except Exception as error:
+            if not is_damage(error):
+                raise
+            return spared_as_damaged(run.run_id)
 
     def _judge(self, run: RunSummary) -> None:
         parent_id = run.parent.run_id if run.parent else None
@@ -154,7 +178,7 @@ class Plan:
             self.already_erased += 1
         elif (
             spared := why_spared(run)
-            or (run.needs_person and spared_for_its_write(self._store.state(run.run_id)))
+            or (run.needs_person and self._spared_for_its_write(run))
             or self._spared_by_an_ancestor(run.run_id, _above(run))
             or self._spared_by_a_fork(run)
         ):

@@ -9,7 +9,13 @@ from sqlalchemy import Connection, bindparam, select
 
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
-from firstcause.api.local.erasure_plan import Plan, spared_for_its_write, why_spared
+from firstcause.api.local.erasure_plan import (
+    Plan,
+    is_damage,
+    spared_as_damaged,
+    spared_for_its_write,
+    why_spared,
+)
 from firstcause.api.local.families import next_fork
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.audit import unindexed
@@ -69,6 +75,9 @@ def erasure(store: LocalBase, request: EraseRequest) -> Erasure:
     if erased or already or request.labels:
         obstacle = upkeep.scrub_files(store.database, vacuum=request.vacuum)
         warning = obstacle and f"erased text may still be in the store's files ({obstacle}): erase again"
+    for each in spared:
+        if each.why == "damaged" and each.run_id == request.run_id:
+            raise _refusal(each)
     return Erasure(dry_run=False, erased=erased[::-1], spared=spared, already_erased=already, warning=warning)
 
 
@@ -104,9 +113,20 @@ class _Eraser:
                 else:
                     due.append(run)
                     room -= run.events
-            outcomes = self._erase_together(self._read(due)) if due else []
+            outcomes = self._erase_the_sound(due) if due else []
             waiting.extendleft(reversed(due[len(outcomes) :]))
             yield from outcomes
+
+    def _erase_the_sound(self, due: Sequence[ErasedRun]) -> list[Outcome]:
+        """A damaged run rolls its transaction back. Each run then gets one of its own."""
+        try:
+            return self._erase_together(self._read(due))
+        except Exception as error:
+            if not is_damage(error):
+                raise
+        if len(due) == 1:
+            return [spared_as_damaged(due[0].run_id)]
+        return [outcome for run in due for outcome in self._erase_the_sound([run])]
 
     def _read(self, due: Sequence[ErasedRun]) -> list[_Read]:
         """The analysis of a long run takes a while, so it is done before the lock."""

@@ -177,7 +177,7 @@ class ErasedRun(View):
 
 class SparedRun(View):
     run_id: str
-    why: Literal["legal_hold", "open"]
+    why: Literal["legal_hold", "open", "damaged"]
     detail: str
 
 

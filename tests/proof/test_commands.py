@@ -72,6 +72,13 @@ def test_erase_asks_first(cli, filled_sqlite):
     ]
 
 
+def test_a_sweep_fails_over_a_damaged_run_once_it_has_erased_the_others(cli, filled_sqlite):
+    sql(filled_sqlite, "DELETE FROM events WHERE run_id = 'second' AND seq > 2")
+    done = cli("erase", "--older-than", "0s", "--reason", "retention", "--yes")
+    assert done.status == 1 and "second  it cannot be read" in done.out
+    assert filled_sqlite.run("first").erased
+
+
 def test_erase_fails_where_a_named_run_is_spared_in_whole_or_part(cli, filled_sqlite):
     filled_sqlite.append("child", finished(parent={"run_id": "first"}))
     assert "is under a legal hold" in cli("hold", "child", "--reason", "case 12").out

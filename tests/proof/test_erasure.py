@@ -241,6 +241,35 @@ def test_a_damaged_run_can_be_erased_and_stays_named(filled_sqlite):
     assert named(filled_sqlite.verify()) == [("log", "first", 2)]
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM events WHERE run_id = 'bad' AND seq > 2",
+        "UPDATE events SET facts = :junk WHERE run_id = 'bad'",
+    ],
+)
+@pytest.mark.parametrize("needs_person", [False, True])
+def test_a_run_that_cannot_be_loaded_keeps_no_other_from_being_erased(store, damage, needs_person):
+    for run_id in ("older", "bad", "newer"):
+        store.append(run_id, finished(SECRET))
+    sql(store, damage, junk=b"{")
+    sql(store, "UPDATE runs SET needs_person = :flag WHERE run_id = 'bad'", flag=needs_person)
+    result = store.erase(labels={"customer": SECRET}, reason="asked")
+    assert sorted(ids(result.erased)) == sorted(erased(store)) == ["newer", "older"]
+    assert [(run.run_id, run.why) for run in result.spared] == [("bad", "damaged")]
+    assert sql(store, "SELECT DISTINCT run_id FROM labels") == [("bad",)]
+    assert refusal(store.erase, "bad", reason="asked").data == {"why": "damaged"}
+
+
+def test_a_young_damaged_run_does_not_stop_an_erasure_by_age(store):
+    store.append("old", finished("Ada"))
+    store.append("young", finished("Bob")[:1])
+    between = datetime.now(UTC)
+    store.append("young", finished("Bob")[1:])
+    set_content(store, "young", 2, b"\x09")
+    assert ids(store.erase(before=between, reason="retention").erased) == erased(store) == ["old"]
+
+
 def test_the_text_is_gone_from_a_sqlite_file_while_another_connection_is_open(sqlite_store):
     store, chance = sqlite_store, random.Random(1)
     for number in range(60):
