@@ -6,7 +6,13 @@ from contextlib import suppress
 from sqlalchemy import Connection, func, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.verification import HAS_ROW, RUNS_AT_ONCE, check_feed_and_indexes, runs_after
+from firstcause.api.local.verification import (
+    HAS_ROW,
+    RUNS_AT_ONCE,
+    check_feed_and_indexes,
+    confirmed,
+    runs_after,
+)
 from firstcause.api.store import OnProgress
 from firstcause.eventstore import feed_faults
 from firstcause.eventstore.block_index import first_with
@@ -48,7 +54,7 @@ def rebuild(store: LocalBase, on_progress: OnProgress | None = None) -> Rebuilt:
         # Outside the runs' locks, so that no writer waits for it.
         with store.database.snapshot() as connection:
             faults, problems = check_feed_and_indexes(connection, store.tenant, rebuilt)
-        for index_name, problem in problems:
+        for index_name, problem in confirmed(store, rebuilt, problems):
             wrong_indexes.add(index_name)
             mended.add(problem.run_id)
         if faults:

@@ -62,16 +62,17 @@ def _verify(store: LocalBase, sealed: SealCheck | None) -> Iterator[Verification
             some = runs_after(connection, store.tenant, after, RUNS_AT_ONCE)
             sound = [run for run in some if _verify_run(store, connection, run, findings, sealed)]
             faults, problems = check_feed_and_indexes(connection, store.tenant, sound)
-            for problem in (*map(_misplaced, faults), *(problem for _, problem in problems)):
-                findings.add(problem)
+        for problem in (*map(_misplaced, faults), *(each for _, each in confirmed(store, sound, problems))):
+            findings.add(problem)
         after = some[-1].run_no if some else newest
     with store.database.snapshot() as connection:
         for run_id, seq, placed in connection.execute(_strays(store.tenant)):
             findings.add(_stray(run_id, seq, placed=bool(placed)))
         for fault in feed_faults.across_runs(connection, store.tenant, PROBLEMS_NAMED):
             findings.add(_misplaced(fault))
-        for problem in upkeep.check_totals(connection, store.tenant):
-            findings.add(problem)
+        wrong_totals = list(upkeep.check_totals(connection, store.tenant))
+    for problem in upkeep.confirmed(store.database, store.tenant, wrong_totals, upkeep.check_totals):
+        findings.add(problem)
     for problem in sealed.problems(partial(_find_nearest, store)) if sealed else ():
         findings.add(problem)
     yield findings.report(done=True)
@@ -84,6 +85,17 @@ def check_feed_and_indexes(
     faults = list(feed_faults.in_runs(connection, sound))
     misplaced = {fault.run for fault in faults}
     return faults, list(upkeep.check_runs(connection, tenant, [run for run in sound if run not in misplaced]))
+
+
+def confirmed(
+    store: LocalBase, sound: Sequence[RunKey], problems: list[tuple[str, Problem]]
+) -> list[tuple[str, Problem]]:
+    """Takes the problems that `check_feed_and_indexes` gave, once its snapshot has ended."""
+
+    def check_again(connection: Connection, tenant: str) -> list[tuple[str, Problem]]:
+        return check_feed_and_indexes(connection, tenant, sound)[1]
+
+    return upkeep.confirmed(store.database, store.tenant, problems, check_again)
 
 
 def _misplaced(fault: Fault) -> Problem:

@@ -1,12 +1,14 @@
 """What erasure, `verify` and `rebuild` do to every index."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from firstcause.eventstore import feed, feed_faults
 from firstcause.eventstore.database import Database
+from firstcause.eventstore.errors import Unavailable
 from firstcause.eventstore.feed import Stretch
 from firstcause.eventstore.feed_faults import Fault
 from firstcause.eventstore.log import RunKey
@@ -16,6 +18,8 @@ from firstcause.projections.indexes.consumer import EVENTS_AT_ONCE, catch_up
 from firstcause.projections.indexes.index import Index
 from firstcause.projections.indexes.registry import INDEXES
 from firstcause.projections.proof.views import Problem
+
+Finding = TypeVar("Finding")
 
 
 def forget(connection: Connection, tenant: str, runs: Sequence[RunKey]) -> None:
@@ -53,6 +57,29 @@ def check_totals(connection: Connection, tenant: str) -> Iterator[Problem]:
     """Takes a snapshot."""
     for index in INDEXES:
         yield from _check_totals(connection, tenant, index)
+
+
+def confirmed(
+    database: Database,
+    tenant: str,
+    found: list[Finding],
+    check: Callable[[Connection, str], Iterable[Finding]],
+) -> list[Finding]:
+    """What a check of the indexes has found, without its false alarms. Call it outside any transaction.
+
+    On Citus each node's snapshot begins at its own moment, so an index that moved in between looks wrong.
+    The check is then made again while no index can move.
+    """
+    if not found:
+        return found
+    with database.reading() as connection:
+        if not database.is_sharded(connection):
+            return found
+    with suppress(Unavailable), database.writing() as locking:
+        checkpoints.lock(locking, tenant)
+        with database.snapshot() as connection:
+            found = list(check(connection, tenant))
+    return found
 
 
 def rebuild(database: Database, tenant: str, known_wrong: Collection[str]) -> bool:

@@ -1,10 +1,14 @@
 import dataclasses
+from contextlib import contextmanager
 
 import pytest
 
+import firstcause
+from firstcause.api.local import verification
 from firstcause.eventstore import feed, feed_faults
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.indexes import consumer, search, upkeep
+from tests.support.refunds import finished
 from tests.support.story import run_started, said
 from tests.support.tampering import named, sql
 
@@ -113,3 +117,27 @@ def test_what_an_index_read_before_a_repair_is_not_saved_after_it(store):
 
     consumer.catch_up(store.database, store.tenant, dataclasses.replace(search.INDEX, read=read_then_mend))
     assert sorted(hit.run_id for hit in store.search("parcel")) == ["a", "b"] and store.verify().ok
+
+
+@pytest.mark.parametrize("first_read", [(verification, "runs_after"), (verification, "_strays")])
+def test_an_index_that_moves_on_as_a_check_begins_raises_no_alarm(postgres_db, monkeypatch, first_read):
+    """On Citus, the workers' snapshots begin later than the coordinator's."""
+    with firstcause.open(postgres_db) as store:
+        store.append("early", finished("Ada"))
+        snapshot, read = store.database.snapshot, getattr(*first_read)
+
+        @contextmanager
+        def begun_at_once():
+            with snapshot() as connection:
+                connection.exec_driver_sql("SELECT 1")
+                yield connection
+
+        def after_a_write(*given):
+            monkeypatch.setattr(*first_read, read)
+            store.append("late", finished("Bob"))
+            list(store.search("Ada")), store.usage(by="agent"), store.first_causes()
+            return read(*given)
+
+        monkeypatch.setattr(store.database, "snapshot", begun_at_once)
+        monkeypatch.setattr(*first_read, after_a_write)
+        assert store.verify().problems == [] and store.run("late").seq
