@@ -1,5 +1,6 @@
 """Forking a run: in one transaction, the one run of its family that can act is closed and another begins."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -224,6 +225,9 @@ def _writes_in(connection: Connection, rows: Sequence[Row[Any]]) -> Iterator[Wri
     yield from top.known()
     top_id = rows[0].run_id
     anchors: dict[str, list[Any] | None] = {}
+    children = defaultdict(list)
+    for row in rows:
+        children[row.parent_id, row.parent_call_id].append(row)
     for row in rows:
         if row.parent_id == top_id:
             above = top.state.find(row.parent_call_id, row.parent_step)
@@ -233,7 +237,7 @@ def _writes_in(connection: Connection, rows: Sequence[Row[Any]]) -> Iterator[Wri
         own = top if row.run_id == top_id else _checked_writes(connection, row)
         for call in own.calls():
             anchor = [top_id, call.answer_seq] if own is top and call.answer_seq else anchors[row.run_id]
-            delegates = _has_children(rows, row.run_id, call.key)
+            delegates = _has_children(children[row.run_id, call.id], row.run_id, call.key)
             if write := own.write_of(call, anchor, delegates):
                 yield write
 

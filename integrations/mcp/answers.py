@@ -39,6 +39,7 @@ def rejected(run_id: str, reason: str | None) -> Answer:
 
 def how_to_allow(run_id: str) -> str:
     return (
+        "Do not reword it or work around this. "
         f"If it is meant to happen again, a person must approve run {run_id}. Then make the same call again."
     )
 
@@ -70,7 +71,7 @@ def from_earlier(
 
 
 def waiting_as_a_repeat(runs: Runs, earlier: Standing, call: Call, run_id: str, overwriter: str) -> Answer:
-    advice = f"This call waits for a person. {how_to_allow(run_id)}"
+    advice = f"This repeat waits for a person. {how_to_allow(run_id)}"
     return Answer("waiting", from_earlier(runs, earlier, call, advice, overwriter).text, run_id)
 
 
@@ -80,7 +81,7 @@ def fate(earlier: Standing, result: object, overwriter: str | None) -> str:
     if not earlier.call.settled:
         return "failed, and may have taken effect all the same"
     if overwriter:
-        return f"took effect, but was followed by run {overwriter}, so that what it did may no longer hold"
+        return f"has already taken effect, though what it did may no longer hold after run {overwriter}"
     return "has already taken effect"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from firstcause.adapter import Condition, ProxyTool, mask
+from firstcause.adapter import Condition, ProxyTool, mask, tool_names
 from firstcause.integrations.mcp.json_values import MISSING, Json, is_among, object_in, value_at
 
 
@@ -80,6 +80,23 @@ class Call:
         """The names of the arguments in which it is not quite that call."""
         ours, theirs = self.stated, Call(self.tool, arguments).stated
         return [name for name in ours | theirs if ours.get(name, MISSING) != theirs.get(name, MISSING)]
+
+    def undoing_tools(self) -> tuple[list[str], list[str]]:
+        """The tools that may undo it: those of which any write counts, and those whose arguments tell.
+
+        A proxy serves many clients, so its own tool has often written between a call and the retry.
+        """
+        tool = self.tool
+        any_write = list(tool.undone_by or ())
+        by_arguments: list[str] = []
+        if tool.declared_writes == "overwrite":
+            any_write.insert(0, tool.name)
+        elif tool.declared_writes is None and not tool_names.adds_up(tool.name):
+            (by_arguments if tool_names.makes_a_thing(tool.name) else any_write).insert(0, tool.name)
+        if tool.undone_by is None:
+            others = (name for name in self.list_writes() if name != tool.name)
+            by_arguments += [name for name in others if not tool_names.sends_a_message(name)]
+        return any_write, by_arguments
 
     @cached_property
     def approval_reason(self) -> str | None:

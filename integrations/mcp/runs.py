@@ -105,7 +105,8 @@ class Runs:
         self.store, self.name = store, name
         self.credentials = ServerCredentials(secrets)
         self._lengths: LRUCache[str, int] = LRUCache(_SERIES_REMEMBERED)
-        self._lengths_lock = threading.Lock()
+        self._overwriters: LRUCache[tuple[str, int], str] = LRUCache(_SERIES_REMEMBERED)
+        self._memory_lock = threading.Lock()
 
     # Ids
 
@@ -133,7 +134,7 @@ class Runs:
 
     def length_of_series(self, series: str) -> int:
         """Runs are never deleted, so a series has no gaps, and its end is found by doubling and halving."""
-        with self._lengths_lock:
+        with self._memory_lock:
             taken = self._lengths.get(series, 0)
         stride = 1
         while self.find(id_in(series, taken + stride)):
@@ -141,7 +142,7 @@ class Runs:
         while stride := stride // 2:
             if self.find(id_in(series, taken + stride)):
                 taken += stride
-        with self._lengths_lock:
+        with self._memory_lock:
             self._lengths[series] = taken
         return taken
 
@@ -195,17 +196,24 @@ class Runs:
         return (self.now() - end.at).total_seconds() if end else None
 
     def overwriter(self, earlier: Standing, call: Call) -> str | None:
-        """A run that has written since, and may have undone what the earlier one did."""
-        tool = call.tool
-        if not tool.is_compared:
-            return None
-        itself = () if tool.declared_writes == "add" else (tool.name,)
-        for start in self._starts_since(earlier, [*itself, *(tool.undone_by or ())]):
+        """A run that has written since, and may have undone what the earlier one did.
+
+        One that is found is remembered, since a call that is held asks again at each look.
+        """
+        write = (earlier.run_id, earlier.call.attempts)
+        with self._memory_lock:
+            found = self._overwriters.get(write)
+        if found is None and call.tool.is_compared and (found := self._find_overwriter(earlier, call)):
+            with self._memory_lock:
+                self._overwriters[write] = found
+        return found
+
+    def _find_overwriter(self, earlier: Standing, call: Call) -> str | None:
+        whatever_they_pass, by_their_arguments = call.undoing_tools()
+        for start in self._starts_since(earlier, whatever_they_pass):
             return start.run_id
-        if tool.undone_by is not None:
-            return None
         may_undo = None
-        for start in self._starts_since(earlier, [name for name in call.list_writes() if name != tool.name]):
+        for start in self._starts_since(earlier, by_their_arguments):
             may_undo = may_undo or undoing_test(self.arguments(earlier), self.answer(earlier).get("result"))
             arguments = start.data.get("arguments") or self.arguments(self.standing(start.run_id))
             if may_undo(start.tool or "", arguments):

@@ -224,7 +224,8 @@ class Inheritance:
         asked_for = wish.fingerprints | wish.asked_for_next
         newer = self._standing(
             each
-            for writes in self._by_tool.values()
+            for tool, writes in self._by_tool.items()
+            if tool in wish.undone_by or not wish.is_declared_for(tool)
             for each in writes
             if each.order > equal[0].order and asked_for.isdisjoint(each.facts.get("fps", ()))
         )

@@ -10,6 +10,21 @@ _TAKING_BACK = {
 }
 _TELLING = {"email", "mail", "notify"}
 _MESSAGES = {"confirmation", "email", "mail", "message", "notification", "sms"}
+_PAYING = {"charge", "pay", "refund"}
+_PAID = {"card", "charge", "customer", "invoice", "order", "payment", "user"}
+_MAKING = {"add", "create", "insert"}
+_MADE = {
+    "charge",
+    "comment",
+    "invoice",
+    "issue",
+    "order",
+    "payment",
+    "payout",
+    "refund",
+    "ticket",
+    "transfer",
+}
 
 
 def _words_of(tool: str | None) -> list[str]:
@@ -24,6 +39,24 @@ def sets_a_value(tool: str | None) -> bool:
 
 def takes_back(tool: str | None) -> bool:
     return not _TAKING_BACK.isdisjoint(_words_of(tool))
+
+
+def adds_up(tool: str | None) -> bool:
+    """None of its writes undoes another. A wrong yes gives a stale result, so the verb alone is no proof."""
+    match _words_of(tool):
+        case [verb] if verb in _PAYING:
+            return True
+        case [verb, thing] if verb in _PAYING:
+            return thing in _PAID
+        case [verb, thing] if verb in {*_MAKING, "issue", "place"} and thing in _MADE:
+            return True
+    return sends_a_message(tool)
+
+
+def makes_a_thing(tool: str | None) -> bool:
+    """One of its writes can replace another only if both name the same thing, as with `create_file`."""
+    words = _words_of(tool)
+    return bool(words) and words[0] in _MAKING and not {"and", "or"}.intersection(words)
 
 
 def sends_a_message(tool: str | None) -> bool:

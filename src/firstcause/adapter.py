@@ -58,6 +58,7 @@ from firstcause.projections.providers.history import Reply as LoggedReply
 from firstcause.projections.providers.openai import reason_in_choice
 from firstcause.projections.providers.responses import reason_in_response
 from firstcause.projections.proxy_policy import Condition, ProxyPolicy, ProxyReceipt, ProxyTool
+from firstcause.projections.run import tool_names
 from firstcause.projections.run.digests import digest
 from firstcause.projections.run.views import CallState, Next, RunSummary
 from firstcause.projections.secrets.echoes import secrets_of, without_echoes
@@ -172,6 +173,7 @@ __all__ = [
     "take_run",
     "take_run_async",
     "taking_turns",
+    "tool_names",
     "undoing_test",
     "unless_an_error",
     "with_edit_noted",

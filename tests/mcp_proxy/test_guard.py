@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 from mcp import MCPError, types
+from mcp.client._memory import InMemoryTransport
+from mcp.server.mcpserver import MCPServer
 
 import firstcause
 from firstcause import Refused, Unavailable
@@ -290,14 +292,14 @@ async def test_setting_a_value_back_is_not_passed_off_as_done(store, shop, tools
 @pytest.mark.parametrize(
     ("declared", "third", "paid"),
     [
-        ({}, ("waiting", True), "AB"),
+        ({}, ("repeat", False), "AB"),
         ({"writes": "add"}, ("repeat", False), "AB"),
         ({"writes": "overwrite"}, (None, False), "ABA"),
         ({"writes": "overwrite", "effect": "idempotent_write"}, (None, False), "ABA"),
     ],
 )
 @in_a_loop
-async def test_after_another_write_of_its_tool_a_repeat_is_no_success_unless_declared(
+async def test_after_another_refund_a_repeat_gets_its_result_unless_declared_to_overwrite(
     store, shop, declared, third, paid
 ):
     async with proxied(store, shop, tools={"refund": declared}) as client:
@@ -305,6 +307,57 @@ async def test_after_another_write_of_its_tool_a_repeat_is_no_success_unless_dec
     assert (why(again), again.is_error) == third
     assert [order for order, _ in shop.paid] == list(paid)
     assert len({each["id"] for each in shop.payments}) == len(paid)
+
+
+@pytest.mark.parametrize(
+    ("tool", "between", "declared", "answer"),
+    [
+        ("refund_order", {"thing": "B", "text": "broken"}, {}, "repeat"),
+        ("createIssue", {"thing": "A", "text": "slow"}, {}, "repeat"),
+        ("send_email", {"thing": "A", "text": "slow"}, {}, "repeat"),
+        ("create_file", {"thing": "B", "text": "slow"}, {}, "repeat"),
+        ("create_file", {"thing": "A", "text": "slow"}, {}, "waiting"),
+        ("create_file", {"thing": "A", "text": "slow"}, {"undone_by": []}, "waiting"),
+        ("create_or_switch", {"thing": "B", "text": "slow"}, {}, "waiting"),
+        ("charge_mode", {"thing": "B", "text": "slow"}, {}, "waiting"),
+        ("send_command", {"thing": "B", "text": "slow"}, {}, "waiting"),
+        ("select", {"thing": "B", "text": "slow"}, {}, "waiting"),
+        ("select", {"thing": "B", "text": "slow"}, {"writes": "add"}, "repeat"),
+    ],
+)
+@in_a_loop
+async def test_another_clients_write_of_the_tool_holds_a_retry_up_only_if_it_may_undo_it(
+    sqlite_store, tool, between, declared, answer
+):
+    made, server = [], MCPServer("shop")
+
+    @server.tool(name=tool)
+    def write(thing: str, text: str) -> str:
+        made.append(thing)
+        return f"result-{len(made)}"
+
+    first = {"thing": "A", "text": "broken"}
+    for arguments in (first, between, first):
+        async with proxied(
+            sqlite_store, None, connect=lambda: InMemoryTransport(server), tools={tool: declared}
+        ) as client:
+            last = await client.call_tool(tool, arguments)
+    assert (why(last), last.is_error, len(made)) == (answer, answer == "waiting", 2)
+    for told in ("has already taken effect", "Do not reword it", "result-1"):
+        assert told in text(last)
+
+
+@in_a_loop
+async def test_a_repeat_that_waits_reads_the_newer_writes_once(sqlite_store, shop, monkeypatch):
+    async with proxied(sqlite_store, shop) as client:
+        await refund(client)
+        await client.call_tool("set_price", {"order": "A-1", "cents": 5})
+        queries, event_page = [], sqlite_store.event_page
+        monkeypatch.setattr(
+            sqlite_store, "event_page", lambda query, after: queries.append(query) or event_page(query, after)
+        )
+        assert [why(await refund(client)) for _ in range(3)] == ["waiting"] * 3
+    assert [query.tool for query in queries].count("set_price") == 1
 
 
 @pytest.mark.parametrize(
@@ -518,7 +571,7 @@ async def test_a_restored_write_is_not_repeated(store, tmp_path, shop, monkeypat
         for _ in range(2):
             store.restore(exported)
         assert len(store.digest_key().restored) == is_in_use
-        assert [why(await refund(client)) for _ in range(2)] == ["waiting" if is_in_use else "repeat"] * 2
+        assert [why(await refund(client)) for _ in range(2)] == ["repeat"] * 2
         store.decide(waiting(store), "call", "approve", actor="ana")
         assert [why(await refund(client)) for _ in range(2)] == [None, "repeat"]
         pass_time(monkeypatch, store, minutes=61)
@@ -538,7 +591,7 @@ async def test_a_write_is_still_known_after_a_second_move(tmp_path, shop):
                     store.restore(exported)
                 exports = [list(store.export(run.run_id)) for run in store.runs()]
                 if not order:
-                    assert [why(await refund(client, each)) for each in ("A-1", "B")] == ["waiting", "repeat"]
+                    assert [why(await refund(client, each)) for each in ("A-1", "B")] == ["repeat"] * 2
 
 
 @in_a_loop
