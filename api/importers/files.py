@@ -19,6 +19,7 @@ from firstcause.api.importers.outcomes import Broken, Imported, Outcome, Skipped
 from firstcause.api.importers.reading import Unread, read_all
 from firstcause.api.importers.records import NOT_A_RECORD, CountedBytes, CutShort, Value, values_in
 from firstcause.api.importers.saving import Unsaved, save_all
+from firstcause.eventstore import clock
 
 __all__ = ["Broken", "Imported", "Skipped", "import_files"]
 
@@ -160,7 +161,7 @@ class _File:
                 if isinstance(run, Unreadable):
                     yield refusal(self.name, _END, run)
                 else:
-                    yield Unsaved(run, self.name, _END, self._bytes_read())
+                    yield Unsaved(run, self.name, _END, self._bytes_read(), clock.now())
 
     def _value(self, found: Value) -> Iterator[_Found]:
         line, value, item = found
@@ -204,7 +205,7 @@ class _File:
         self.is_recognised = True
         bytes_read = self._bytes_read()
         bytes_left = (self.progress.total or 0) - (bytes_read or 0)
-        unread = Unread(format, record, self.name, position, bytes_read, bytes_left)
+        unread = Unread(format, record, self.name, position, bytes_read, clock.now(), bytes_left)
         yield from [unread] if format.has_records_that_stand_alone else unread.read()
 
     def _bytes_read(self) -> int | None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Less is imported by the time that a helper has started.
 _BYTES_WORTH_A_HELPER = 4 * 2**20
 _BATCH_BYTES, _BATCH_RECORDS = 2**19, 100
-_BATCHES_AHEAD = 8
+_BATCHES_AHEAD, _BYTES_AHEAD = 8, 2**23
 
 _JudgedRecord = list[tuple["NewRun", Counts]] | None
 """None unless each of the record's runs could be judged."""
@@ -36,17 +36,24 @@ class Unread(NamedTuple):
     file: str
     position: str
     bytes_read: int | None
-    """As in `Unsaved`."""
-    bytes_left: int = 0
+    found_at: int
+    """Both as in `Unsaved`."""
+    bytes_left: int
 
     def read(self) -> Iterator[Unsaved | Outcome]:
         try:
             for run in self.format.read(self.record):
-                yield Unsaved(run, self.file, self.position, self.bytes_read)
+                yield self.unsaved(run)
         except (Unreadable, Refused) as error:
             yield refusal(self.file, self.position, error)
         except RecursionError:
             yield Broken(file=self.file, position=self.position, cause=TOO_DEEP)
+
+    def unsaved(self, run: Importable | Judged) -> Unsaved:
+        return Unsaved(run, self.file, self.position, self.bytes_read, self.found_at)
+
+    def bytes_since(self, earlier: "Unread") -> int:
+        return (self.bytes_read or 0) - (earlier.bytes_read or 0)
 
     def run_at(self, place: int) -> Importable:
         return list(self.format.read(self.record))[place]
@@ -73,6 +80,7 @@ class _Team:
         self._store = store
         self._helpers: list[Helper] = []
         self._may_start = hasattr(store, "new_runs")
+        self._saved_alone_at = 0
         self._batch: list[Unread] = []
         self._ahead: deque[tuple[list[Unread], Future[list[_JudgedRecord] | None]]] = deque()
 
@@ -81,16 +89,21 @@ class _Team:
             self._may_start = False
             with suppress(OSError):
                 for _ in range(spare_cores()):
-                    self._helpers.append(Helper(partial(_judge_all, self._store.author, [], 0)))
+                    self._helpers.append(Helper(partial(_judge_all, self._store.author, [])))
         return any(helper.is_running for helper in self._helpers)
 
     def add(self, unread: Unread) -> Iterator[Unsaved | Outcome]:
         self._batch.append(unread)
-        size = (unread.bytes_read or 0) - (self._batch[0].bytes_read or 0)
-        if size >= _BATCH_BYTES or len(self._batch) >= _BATCH_RECORDS:
+        if unread.bytes_since(self._batch[0]) >= _BATCH_BYTES or len(self._batch) >= _BATCH_RECORDS:
             self._hand_out()
-            while self._ahead and (self._ahead[0][1].done() or len(self._ahead) > _BATCHES_AHEAD):
+            while self._ahead and self._oldest_is_due(unread):
                 yield from self._oldest()
+
+    def _oldest_is_due(self, newest: Unread) -> bool:
+        """A batch of long histories is far larger than planned, so the bytes are limited too."""
+        batch, judged = self._ahead[0]
+        is_too_far_ahead = len(self._ahead) > _BATCHES_AHEAD or newest.bytes_since(batch[0]) > _BYTES_AHEAD
+        return is_too_far_ahead or judged.done()
 
     def finish(self) -> Iterator[Unsaved | Outcome]:
         if self._batch:
@@ -104,9 +117,8 @@ class _Team:
 
     def _hand_out(self, *, to_a_helper: bool = True) -> None:
         batch, self._batch = self._batch, []
-        records = [(type(each.format), each.record) for each in batch]
-        # The time is taken here, so that the runs are listed in the files' order whoever judges them.
-        job = partial(_judge_all, self._store.author, records, clock.now())
+        records = [(type(each.format), each.record, each.found_at) for each in batch]
+        job = partial(_judge_all, self._store.author, records)
         helper = next((each for each in self._helpers if to_a_helper and each.has_room), None)
         judged: Future[list[_JudgedRecord] | None] = Future()
         if self._is_stored(batch[0]):  # most likely so are the others, and judging them would be in vain
@@ -124,17 +136,25 @@ class _Team:
     def _oldest(self) -> Iterator[Unsaved | Outcome]:
         batch, judged = self._ahead.popleft()
         for unread, runs in zip(batch, judged.result() or [None] * len(batch), strict=True):
-            if runs is None:
-                yield from unread.read()
-            for place, (run, counts) in enumerate(runs or ()):
-                ready = Judged(run, counts, partial(unread.run_at, place))
-                yield Unsaved(ready, unread.file, unread.position, unread.bytes_read)
+            if unread.found_at < self._saved_alone_at:  # or it would be listed before that earlier run
+                yield from self._read_here(unread._replace(found_at=self._saved_alone_at))
+            elif runs is None:
+                yield from self._read_here(unread)
+            else:
+                for place, (run, counts) in enumerate(runs):
+                    yield unread.unsaved(Judged(run, counts, partial(unread.run_at, place)))
+
+    def _read_here(self, unread: Unread) -> Iterator[Unsaved | Outcome]:
+        for each in unread.read():
+            yield each
+            if isinstance(each, Unsaved) and not isinstance(each.run, Standalone):
+                self._saved_alone_at = clock.now()
 
 
-def _judge_all(author: "Author", records: list[tuple[type[Format], Any]], now: int) -> list[_JudgedRecord]:
+def _judge_all(author: "Author", records: list[tuple[type[Format], Any, int]]) -> list[_JudgedRecord]:
     from firstcause.api.local.new_runs import judge
 
-    def judge_runs(runs: Iterable[Importable]) -> _JudgedRecord:
+    def judge_runs(runs: Iterable[Importable], now: int) -> _JudgedRecord:
         all_judged = []
         for run in runs:
             judged = isinstance(run, Standalone) and judge(author, run.run_id, run.as_new(), now=now)
@@ -144,9 +164,9 @@ def _judge_all(author: "Author", records: list[tuple[type[Format], Any]], now: i
         return all_judged
 
     results: list[_JudgedRecord] = []
-    for format, record in records:
+    for format, record, found_at in records:
         try:
-            results.append(judge_runs(format(effects_under(author.policy)).read(record)))
+            results.append(judge_runs(format(effects_under(author.policy)).read(record), found_at))
         except (Unreadable, Refused, RecursionError):  # reading it as usual meets that again
             results.append(None)
     return results

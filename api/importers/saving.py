@@ -50,6 +50,8 @@ class Unsaved(NamedTuple):
     position: str
     bytes_read: int | None
     """Of all files so far. None if one is a pipe, whose next record may be long in coming."""
+    found_at: int
+    """Its events' `recorded_at`, so that runs are listed in the files' order whoever judges them."""
 
 
 class _Group(NamedTuple):
@@ -65,7 +67,7 @@ def save_all(store: Any, found: Iterable[Unsaved | Outcome]) -> Generator[Outcom
         being_written: Iterable[Outcome] = ()
         for each in _in_groups(found) if hasattr(store, "new_runs") else found:
             if isinstance(each, _Group):
-                new_runs = worked_out(store, each.runs)
+                new_runs = worked_out(store, each.runs, [member.found_at for member in each.members])
                 yield from being_written
                 being_written = _once_written(store, each, writer.submit(new_runs.commit))
             else:
@@ -96,20 +98,20 @@ def _in_groups(found: Iterable[Unsaved | Outcome]) -> Iterator[_Group | Unsaved 
         yield group
 
 
-def worked_out(store: Any, runs: Sequence[Standalone | Judged]) -> "NewRuns":
+def worked_out(store: Any, runs: Sequence[Standalone | Judged], times: Sequence[int] = ()) -> "NewRuns":
     """Those of the runs that a local store lacks, ready to be committed. Of two with one id, the first."""
-    by_id: dict[str, Standalone | Judged] = {}
-    for run in runs:
-        by_id.setdefault(run.run_id, run)
+    by_id: dict[str, tuple[Standalone | Judged, int | None]] = {}
+    for place, run in enumerate(runs):
+        by_id.setdefault(run.run_id, (run, times[place] if times else None))
     new_runs: NewRuns = store.new_runs(by_id)
-    for run_id, run in by_id.items():
+    for run_id, (run, now) in by_id.items():
         if new_runs.is_stored(run_id):
             continue
         if isinstance(run, Judged):
             new_runs.add_judged(run_id, run.new_run)
         else:
             with suppress(Unreadable, Refused, RecursionError):  # saving it alone meets that again
-                new_runs.add(run_id, run.as_new())
+                new_runs.add(run_id, run.as_new(), now)
     return new_runs
 
 

@@ -79,9 +79,9 @@ class NewRuns:
         """Whether the store had this one of the given runs."""
         return run_id in self._stored
 
-    def add(self, run_id: str, events: Batch) -> None:
+    def add(self, run_id: str, events: Batch, now: int | None = None) -> None:
         """It writes nothing and holds no lock."""
-        if judged := judge(self._store.author, run_id, events, self._check_types):
+        if judged := judge(self._store.author, run_id, events, self._check_types, now):
             self._runs[run_id], self._records[run_id] = judged
 
     def add_judged(self, run_id: str, run: NewRun) -> None:

@@ -11,6 +11,7 @@ from firstcause.api.importers.files import import_files
 from firstcause.api.importers.format import ObservedRun
 from firstcause.api.importers.records import CountedBytes, Value, values_in
 from firstcause.api.importers.saving import Unsaved, save_all
+from firstcause.eventstore import clock
 from tests.support.cli import run
 
 ITEMS = [{"n": 2**70, "text": 'é"\\\ud83d' * 9}, [True, None], -1.5e300, float("inf"), "]", 12345, {}] * 5
@@ -116,7 +117,8 @@ def test_only_the_first_faults_of_a_file_are_printed(tmp_path):
 def test_a_run_that_is_refused_leaves_nothing_and_takes_no_other_with_it(store, type_of_second):
     def run(run_id, *types):
         start = {"id": "start", "type": "run.started", "data": {"mode": "observed"}}
-        return Unsaved(ObservedRun(run_id, [start, *({"type": type} for type in types)]), "f", run_id, 1)
+        events = [start, *({"type": type} for type in types)]
+        return Unsaved(ObservedRun(run_id, events), "f", run_id, 1, clock.now())
 
     store.observe("known", run("known").run.events)
     given = [run("z"), run("invalid", "nonsense"), run("m", type_of_second), run("known"), run("a"), run("z")]

@@ -8,6 +8,7 @@ import pytest
 import firstcause
 from firstcause.api.importers import helpers, reading
 from firstcause.api.importers.files import Imported, import_files
+from firstcause.api.importers.histories.runs import Histories
 from tests.support.imports import imported, saved
 
 POLICY = firstcause.Policy(tools={"look": "read"})
@@ -100,6 +101,33 @@ def test_what_a_killed_helper_had_is_imported_all_the_same(sqlite_store, tmp_pat
     assert [(each.position, each.new) for each in outcomes] == [(f"line {n + 1}", True) for n in range(90)]
     assert any(None in helper.results for helper in started)
     assert sqlite_store.verify().ok
+
+
+def test_runs_are_listed_in_the_files_order_when_an_import_is_finished_later(sqlite_store, tmp_path, started):
+    records = [history(number) for number in range(30)]
+    imported(sqlite_store, saved(tmp_path, *records[:4]))
+    run_ids = imported(sqlite_store, saved(tmp_path, *records))
+    assert [run.run_id for run in sqlite_store.runs()] == run_ids
+
+
+def test_runs_are_listed_in_the_files_order_around_one_that_is_saved_alone(sqlite_store, tmp_path, started):
+    records = [history(number) for number in range(30)]
+    records[4] = [{"kind": "request", "parts": [{"part_kind": "user-prompt", "content": "Hi"}]}]
+    run_ids = imported(sqlite_store, saved(tmp_path, *records))
+    assert [run.run_id for run in sqlite_store.runs()] == run_ids
+
+
+def test_few_long_histories_are_held_at_a_time(sqlite_store, tmp_path, started, monkeypatch):
+    monkeypatch.setattr(reading, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(reading, "_BYTES_AHEAD", 1)
+    found = []
+
+    def records():
+        for number in range(12):
+            found.append(number)
+            yield reading.Unread(Histories(lambda _: "read"), history(number), "f", "", number * 10, 1, 0)
+
+    assert max(len(found) - done for done, _ in enumerate(reading.read_all(sqlite_store, records()))) == 2
 
 
 def test_no_helper_outlives_an_import_that_is_left_early(sqlite_store, tmp_path, started):
