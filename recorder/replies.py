@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from firstcause.eventstore.errors import Refused
 from firstcause.projections import providers
+from firstcause.projections.classification.bodies import is_a_web_page
 from firstcause.projections.providers import finishes
 from firstcause.projections.providers.provider import with_usual_fields
 
@@ -100,6 +101,12 @@ def reply_of_an_sdk(response: Any) -> Reply:
         return reply_of(response)
     except Refused:
         return Reply(error=finishes.NO_RESPONSE)
+
+
+def reply_of_a_wrapper(response: Any) -> Reply:
+    """It may have taken the model's text out of the SDK's response, or have handed on a gateway's page."""
+    is_an_answer = isinstance(response, str) and not is_a_web_page(response)
+    return Reply(response) if is_an_answer else reply_of_an_sdk(response)
 
 
 def _not_a_response(response: Any) -> Refused:

@@ -8,6 +8,7 @@ from typing import Any
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
 from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_of_format, sdk_of
+from firstcause.recorder.replies import reply_of, reply_of_a_wrapper, reply_of_an_sdk
 from firstcause.recorder.tools import Tool, tool_schemas
 
 # How to reach the provider is no part of what it was asked, and may hold a credential.
@@ -46,7 +47,10 @@ class Requests:
             raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
         self._provider = provider = provider_of_format(self.format)
         self._method = sdk.method if sdk and sdk.provider is provider else None
-        self.is_an_sdks = sdk is not None
+        self.read_reply = reply_of if sdk is None else reply_of_an_sdk
+        # `functools.wraps` gives a function the name of an SDK's method, whatever it makes of the response.
+        if sdk and not hasattr(getattr(create, "func", create), "__self__"):
+            self.read_reply = reply_of_a_wrapper
         self.vendor = vendor or (sdk.vendor if sdk else None)
         self.recorded = _recorded(params)
         if sdk and isinstance(create, partial):  # or the fields that we add to would replace its own

@@ -20,7 +20,7 @@ from firstcause.recorder.failures import Error, failed_event, record_failure
 from firstcause.recorder.held_run import HeldRun
 from firstcause.recorder.outcomes import Failed, Paused, classification_in
 from firstcause.recorder.receipts import settle
-from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of, reply_of_an_sdk
+from firstcause.recorder.replies import ProviderError, Reply, is_whole, reply_of
 from firstcause.recorder.requests import Requests
 from firstcause.recorder.schemas import Mismatch, Schema, parsed
 from firstcause.recorder.screening import ambiguity, screen
@@ -215,8 +215,7 @@ class Asking:
             sent = partial(self._create, **keywords)
             if held.stand_in:
                 sent = self._in_a_replay(held.stand_in, sent)
-            read = reply_of_an_sdk if self._requests.is_an_sdks else reply_of
-            reply, ended = yield from _receive(held, sent, self._on_text, read)
+            reply, ended = yield from _receive(held, sent, self._on_text, self._requests.read_reply)
             reply.step = step
             if ended.given_up and held.is_suspended:  # nothing went wrong, and the next worker asks again
                 held.check()

@@ -1,6 +1,7 @@
 """The real SDKs, against a scripted server."""
 
 import asyncio
+import functools
 import itertools
 
 import anthropic
@@ -114,6 +115,22 @@ def test_a_gateways_page_with_status_200_is_no_answer_and_no_fault_of_the_models
     expected = ("network" if way == "stream" else "unavailable", "retry_read", "environment")
     assert [(each["category"], each["action"], each["location"]) for each in verdicts] == [expected] * 2
     assert "node-7" not in str(list(quick.events("r")))
+
+
+@cases("whole", "stream")
+def test_a_web_page_that_the_model_wrote_is_the_answer(converse):
+    assert converse(Turn("<!DOCTYPE html><html>Hello</html>")) == "<!DOCTYPE html><html>Hello</html>"
+
+
+def test_a_wrapper_with_an_sdks_name_may_return_the_models_text_but_no_gateways_page(quick):
+    texts = iter(["<html>Bad gateway</html>", "Hello"])
+
+    @functools.wraps(openai.resources.chat.Completions.create)
+    def create(**_):
+        return next(texts)
+
+    with quick.start("r", message="Greet me.") as run:
+        assert run.loop(create, model="m") == "Hello"
 
 
 def test_a_web_page_that_a_function_of_ones_own_returns_is_the_answer(quick):
