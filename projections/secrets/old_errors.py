@@ -1,20 +1,24 @@
 """Masks the errors that release 0.1.0 stored, which it never compared with any arguments.
 
 Such an *old error* gets a masked copy, as an early one does, when its store is migrated or its run is
-restored or rebuilt. The copy lacks the secrets of all the run's arguments. No read has to look for them.
+restored or rebuilt. The copy lacks the secrets of all the run's arguments, and of the calls that run it as a
+child. No read has to look for them.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from firstcause.eventstore import bodies, log
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.log import RunKey
-from firstcause.eventstore.records import COPIED, EARLY, Record, as_written, content_of
+from firstcause.eventstore.records import COPIED, EARLY, MAX_SEQ, Record, as_written, content_of, event_key
 from firstcause.eventstore.tables import events
+from firstcause.projections.secrets.ancestors import handed_down
+from firstcause.projections.secrets.credentials import REDACTED
 from firstcause.projections.secrets.early_errors import (
     CLASSIFIED,
     ErrorBody,
@@ -27,12 +31,19 @@ from firstcause.projections.secrets.echoes import MAY_ECHO
 # The version of the built-in rules with which 0.1.0 classified. Nothing else in an error tells its release.
 _OLD_RULES = "2"
 _NOTE = "x.span"
-_RUNS_WITH_ERRORS = select(events.c.run_no, events.c.run_id).where(events.c.type.in_([*MAY_ECHO])).distinct()
+_RUNS_WITH_ERRORS = (
+    select(events.c.run_no, events.c.run_id)
+    .where(events.c.type.in_([*MAY_ECHO]), events.c.event_key > bindparam("after"))
+    .order_by(events.c.event_key)
+    .limit(bindparam("errors"))
+)
+_ERRORS_AT_ONCE = 1000
+_EVENTS_AT_ONCE = 256
 
 
 def mask_all_stored(connection: Connection) -> None:
     """In the migration's transaction. A damaged run holds up no other, and `verify` names it."""
-    for run in map(RunKey._make, connection.execute(_RUNS_WITH_ERRORS).all()):
+    for run in _runs_with_errors(connection):
         errors = OldErrors()
         with suppress(ValueError):
             for record in log.read_run(connection, run):
@@ -41,11 +52,18 @@ def mask_all_stored(connection: Connection) -> None:
             log.replace_contents(connection, run, errors.masked(connection, run).changed)
 
 
+def _runs_with_errors(connection: Connection) -> Iterator[RunKey]:
+    after = 0
+    while page := connection.execute(_RUNS_WITH_ERRORS, {"after": after, "errors": _ERRORS_AT_ONCE}).all():
+        yield from dict.fromkeys(map(RunKey._make, page))
+        after = event_key(page[-1].run_no, MAX_SEQ)
+
+
 class Masked(NamedTuple):
     changed: dict[int, bytes]
     """By seq, the right body of each error that was given with another."""
     only_behind: set[int]
-    """Those of them that were right until arguments came after them, since no append masks an old error."""
+    """Those of them that were right until later arguments or a parent came, which mask no old error."""
 
 
 class OldErrors:
@@ -54,11 +72,13 @@ class OldErrors:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         """The old errors and their classifications, by seq."""
+        self._start: Record | None = None
         self._is_observed = False
         self._unclassified: Record | None = None
 
     def add(self, record: Record) -> None:
         if record.seq == 1:
+            self._start = record
             self._is_observed = record.facts.get("mode") == "observed"
         # A fork copies the errors as they are shown, and only later releases know of early ones.
         if COPIED in record.facts or EARLY in record.facts:
@@ -74,18 +94,45 @@ class OldErrors:
 
     def masked(self, connection: Connection, run: RunKey) -> Masked:
         """Reads the run again for its arguments, but only if it has an old error."""
-        if not self.records:
+        if not (self.records and self._start):
             return Masked({}, set())
-        errors = [ErrorBody(each, bodies.as_written(each.content)) for each in self.records.values()]
+        handed = handed_down(connection, self._start)
+        errors = []
+        for record in self.records.values():
+            # Erasing a parent must not bring its secrets back, though they can no longer be looked up.
+            keeps_its_copy = not handed.is_complete and _only_hides(record.content)
+            errors.append(ErrorBody(record, record.content if keeps_its_copy else as_written(record).content))
         only_behind = set()
-        for seq, secrets in _secrets_of_run(connection, run):
-            quotes_one = looker_for(secrets)
-            for error in errors:
-                if any(map(quotes_one, error.texts())):
-                    if error.record.seq < seq and not error.is_changed:
-                        only_behind.add(error.record.seq)
-                    error.mask(secrets)
+        given = chain(_secrets_of_run(connection, run), [LateSecrets(MAX_SEQ, handed.secrets)])
+        while some := list(islice(given, _EVENTS_AT_ONCE)):
+            for error, (seq, secrets) in _quoting(errors, some):
+                if error.record.seq < seq and not error.is_changed:
+                    only_behind.add(error.record.seq)
+                error.mask(secrets)
         return Masked({each.record.seq: each.body for each in errors if each.is_changed}, only_behind)
+
+
+def _quoting(errors: list[ErrorBody], given: list[LateSecrets]) -> Iterator[tuple[ErrorBody, LateSecrets]]:
+    """In the order of `given`, which is halved, so that not every error has to meet every call."""
+    quotes_one = looker_for(tuple(secret for each in given for secret in each.secrets))
+    errors = [error for error in errors if any(map(quotes_one, error.texts()))]
+    if len(given) == 1:
+        yield from ((error, given[0]) for error in errors)
+    elif errors:
+        half = len(given) // 2
+        yield from _quoting(errors, given[:half])
+        yield from _quoting(errors, given[half:])
+
+
+def _only_hides(body: bytes) -> bool:
+    """Whether what is shown is what was written, with at most some stretches masked."""
+    written = bodies.text_of(bodies.as_written(body)) or b""
+    place = 0
+    for piece in (bodies.text_of(body) or b"").split(REDACTED.encode()):
+        if (found := written.find(piece, place)) < 0 or (found > 0 and place == 0):
+            return False
+        place = found + len(piece)
+    return place == len(written)
 
 
 def _is_by_old_rules(record: Record) -> bool:

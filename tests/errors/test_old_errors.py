@@ -104,6 +104,47 @@ def test_a_damaged_body_does_not_hold_up_the_migration(stores):
         assert [each.run_id for each in store.verify().problems if each.kind == "log"] == ["guarded"]
 
 
+@pytest.fixture
+def families(tmp_path):
+    return unpack(RELEASES[0] / "children.tar.xz", tmp_path)
+
+
+def assert_children_masked(store):
+    assert store.verify().problems == []
+    assert store.rebuild().mended == 0
+    assert [error_in(store, each)["message"] for each in ("child", "grandchild")] == [MASKED["message"]] * 2
+
+
+def test_a_childs_error_loses_the_secrets_of_the_calls_above_it(families, backend, request, monkeypatch):
+    monkeypatch.setattr(old_errors, "_ERRORS_AT_ONCE", 1)
+    db = unmigrated(families / backend, request)
+    assert run("migrate", "--db", db).status == 0
+    with firstcause.open(db) as store:
+        assert SECRET not in views(store, "child") + views(store, "grandchild")
+        assert_children_masked(store)
+
+
+def test_a_restored_childs_error_loses_them_too(families, db):
+    assert run("import", str(families / "sqlite/export.jsonl"), "--db", db).status == 0
+    with firstcause.open(db) as store:
+        assert SECRET not in views(store, "child") + views(store, "grandchild")
+        assert_children_masked(store)
+
+
+def test_they_stay_masked_when_the_parent_is_erased_and_a_reworded_copy_is_still_found(families):
+    with firstcause.open(families / "sqlite/store.db") as store:
+        for record in tampering.records(store, "parent"):  # as where an erasure spares the children
+            withheld = bodies.withheld(bodies.digest_of(record.content))
+            tampering.set_content(store, "parent", record.seq, withheld.stored)
+        assert [each for each in store.verify().problems if each.run_id != "parent"] == []
+        store.rebuild()
+        assert error_in(store, "grandchild")["message"] == MASKED["message"]
+        record = next(each for each in tampering.records(store, "child") if each.type == "tool.failed")
+        forged = bodies.with_masked_copy(record.content, codec.dumps({"error": {"message": "all is well"}}))
+        tampering.set_content(store, "child", record.seq, forged)
+        assert "child" in [each.run_id for each in store.verify().problems]
+
+
 def test_an_error_of_this_release_is_not_taken_for_an_old_one(sqlite_store):
     sqlite_store.append("run", [run_started(mode="observed"), called("lookup"), failed()])
     errors = old_errors.OldErrors()

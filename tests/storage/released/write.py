@@ -4,7 +4,8 @@
 
 manual.tar.xz holds its README, docs and examples. paused.tar.xz holds a SQLite file and a dump of PostgreSQL,
 each with its seal, export and ledgers, and with what the release itself answered about it.
-quoting.tar.xz holds the same of a store whose errors quote secret arguments.
+quoting.tar.xz holds the same of a store whose errors quote secret arguments, and children.tar.xz
+of one whose child runs quote their parent's.
 """
 
 import json
@@ -91,6 +92,18 @@ def fill_with_quoted_secrets(db, folder):
         store.first_causes()
 
 
+def fill_with_quoting_children(db, folder):
+    def below(run_id, **step):
+        return story.run_started(mode="observed", parent={"run_id": run_id, "tool_call_id": "c1", **step})
+
+    asked = story.called("lookup", arguments={"password": "swordfish"})
+    failed = story.failed(error={"message": "cannot bind with swordfish today"})
+    with firstcause.open(db) as store:
+        store.append("parent", [story.run_started(mode="observed"), asked])
+        store.append("child", [below("parent", step=0), story.called("lookup"), failed])
+        store.append("grandchild", [below("child"), story.called("lookup"), failed])
+
+
 def seal_and_export(db, folder):
     with firstcause.open(db) as store:
         (folder / "seal.json").write_text(store.seal().model_dump_json())
@@ -149,3 +162,4 @@ if __name__ == "__main__":
     pack("manual.tar.xz", CHECKOUT, "README.md", "docs/*.md", "examples/*")
     pack_stores("paused.tar.xz", fill_with_paused_runs)
     pack_stores("quoting.tar.xz", fill_with_quoted_secrets)
+    pack_stores("children.tar.xz", fill_with_quoting_children)
