@@ -83,6 +83,9 @@ class Plan:
             childless = self._childless(some)
             for run in some:
                 self._judge_family(run, childless)
+
+    def forget_ancestors(self) -> None:
+        """So that `spared_since` reads them again."""
         self._shields.clear()
 
     def spared_since(self, run: ErasedRun) -> SparedRun | None:

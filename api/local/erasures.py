@@ -106,6 +106,7 @@ class _Eraser:
         while waiting:
             due: list[ErasedRun] = []
             room = _EVENTS_A_TRANSACTION
+            self._plan.forget_ancestors()
             while waiting and len(due) < most_runs and (not due or waiting[0].events <= room):
                 run = waiting.popleft()
                 if spared := self._plan.spared_since(run):

@@ -203,6 +203,22 @@ def test_a_hold_that_is_placed_after_the_plan_still_spares_its_runs(filled, monk
     assert erased(filled) == []
 
 
+def test_a_hold_that_is_placed_during_an_erasure_spares_the_children_that_are_left(filled, monkeypatch):
+    for name in ("older", "younger"):
+        filled.append(name, finished("Ada", **child_of("first")))
+    erase_together = erasures._Eraser._erase_together
+
+    def erase_then_hold(*given):
+        outcomes = erase_together(*given)
+        filled.hold("first", reason="case 12")
+        return outcomes
+
+    monkeypatch.setattr(erasures, "_RUNS_A_TRANSACTION", 1)
+    monkeypatch.setattr(erasures._Eraser, "_erase_together", erase_then_hold)
+    assert sorted(ids(filled.erase("first", reason="asked").spared)) == ["first", "older"]
+    assert erased(filled) == ["younger"]
+
+
 def test_runs_share_transactions_of_a_bounded_size_and_every_index_stays_right(store, monkeypatch):
     monkeypatch.setattr(erasures, "_RUNS_A_TRANSACTION", 3)
     for number in range(7):
