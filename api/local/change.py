@@ -155,6 +155,11 @@ class Change:
         evolve(self.state, upcast(record))
 
     @property
+    def is_empty(self) -> bool:
+        """Its head is still the stored one."""
+        return self.head.hash == self._follows and not self.columns
+
+    @property
     def needs_the_lock(self) -> bool:
         """It reaches other runs or earlier events, and is stored in one transaction with those changes."""
         return bool(self.wakes_ancestors or self.for_the_fork or self.late_calls or self.late_secrets)

@@ -47,6 +47,11 @@ class _Slot:
     shared: bool = False
     """Another process wrote to the run between our last two changes, so a guess would likely fail."""
 
+    def keep_after_refusal(self, change: Change) -> None:
+        """A fork refuses each start that it answers itself, and would read all its known writes again."""
+        if change.head.inheritance and change.is_empty:
+            self.head = change.head
+
 
 @dataclass(slots=True)
 class _Guess:
@@ -143,6 +148,7 @@ class Writer:
         try:
             stored = make(change)
         except Refused:
+            slot.keep_after_refusal(change)
             return None
         commit = None if change.needs_the_lock else change.to_commit()
         return None if commit is None else _Guess(slot, head, commit, stored)
@@ -169,7 +175,11 @@ class Writer:
                 else:
                     change = _change_of(head, author, connection, row)
                 head = change.head
-                yield Locked(change, connection, row)
+                try:
+                    yield Locked(change, connection, row)
+                except Refused:
+                    slot.keep_after_refusal(change)
+                    raise
                 commit = change.to_commit()
                 if commit and change.needs_the_lock:
                     self.apply(connection, change, commit)

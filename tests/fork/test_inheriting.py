@@ -6,6 +6,7 @@ import pytest
 
 import firstcause
 from firstcause import Failed, Paused, Policy, Refused, Reply, Tool
+from firstcause.api.local import inheriting
 from tests.support import tampering
 from tests.support.agents import Model, ServiceError
 from tests.support.forking import Till, asks, refund
@@ -58,6 +59,24 @@ def test_a_write_that_is_equal_only_as_its_function_gets_it_is_answered_as_it_st
         result = run.guard("own", till.refund, name="refund", arguments={"order": "a"}, received=received)
         assert (result, till.made) == ("receipt-1", [("A", 5)])
     assert store.transcript("f")["messages"][-1]["content"] == "receipt-1"
+
+
+def test_the_known_writes_are_not_read_again_for_each_call_that_inherits(sqlite_store, monkeypatch):
+    store, made, reads = sqlite_store, [], []
+
+    def pay_all(run):
+        for order in range(12):
+            run.guard(f"c{order}", made.append, name="pay", arguments={"order": order})
+
+    with store.start("r", tools=[Tool(name="pay", writes="add")], message="Go.") as run:
+        pay_all(run)
+    store.fork("r", 0, "f")
+    read = inheriting.Inheritance
+    monkeypatch.setattr(inheriting, "Inheritance", lambda fork_id: reads.append(fork_id) or read(fork_id))
+    with store.resume("f") as run:
+        pay_all(run)
+    assert len(made) == len(list(store.events("f", type="write.inherited"))) == 12
+    assert 1 <= len(reads) <= 2
 
 
 def test_another_write_of_that_tool_waits_for_a_person_and_names_the_earlier_one(till, store):
