@@ -144,6 +144,9 @@ class Database(ABC):
     def insert_new(self, connection: Connection, rows: dict[Insert, list[Row]]) -> None:
         """Writes the many rows of runs that this transaction has made. No two may have the same key."""
 
+    def tell_of_ready_runs(self, connection: Connection) -> None:  # noqa: B027
+        """Has `watch` tell of the runs that `insert_new` writes, as of a commit that makes one ready."""
+
     @abstractmethod
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         """Writes all of them durably in one transaction, with no read before. One caller at a time.

@@ -171,6 +171,9 @@ class PostgreSQL(Database):
                     for row in its_rows:
                         copy.write_row(row)
 
+    def tell_of_ready_runs(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"NOTIFY {postgres_writes.READY_CHANNEL}")
+
     def try_commit(self, commits: Sequence[Commit]) -> bool:
         if self.closed:
             return False

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -25,6 +26,7 @@ from firstcause.api.http.requests import request_model
 from firstcause.api.http.rounds import Rounds
 from firstcause.api.http.routing import Handler, PathName, new_router, serves
 from firstcause.api.local.appends import Append, commit_together
+from firstcause.api.local.new_runs import start_together
 from firstcause.api.local.store import LocalStore
 from firstcause.api.operations import operation_of
 from firstcause.api.store import Store
@@ -61,6 +63,8 @@ class Appender:
         self._small_bytes = min(_SMALL_BYTES, max_body_bytes)
         self._threads = ThreadPoolExecutor(_THREADS, "firstcause-append")
         self._rounds = Rounds(self._commit_round)
+        # Apart from the other appends, which need not wait for a second commit.
+        self._starts = Rounds(partial(start_together, store))
 
     def is_small_append(self, scope: Scope) -> bool:
         if scope["method"] != _APPEND.verb or not _PATH.match(scope["path"]):
@@ -78,9 +82,11 @@ class Appender:
         )
         if isinstance(outcome, Exception):
             raise outcome
-        if isinstance(outcome, Append):
-            return await self.alone(scope["caller"], lambda: outcome)
-        return _reply(outcome)
+        if isinstance(outcome, bytes):
+            return _reply(outcome)
+        if outcome.drafts and outcome.starts_run and (stored := await self._starts.ask(outcome)):
+            return _reply(_as_shown(scope["caller"], stored))
+        return await self.alone(scope["caller"], lambda: outcome)
 
     async def alone(self, caller: Caller, prepare: Callable[[], Append]) -> Response:
         def commit() -> bytes:
@@ -106,7 +112,7 @@ class Appender:
         committed = commit_together(self._store.writer, list(pending.values()))
         for place, stored in zip(pending, committed, strict=True):
             if stored:
-                outcomes[place] = _STORED.dump_json(list(map(callers[requests[place].digest].shown, stored)))
+                outcomes[place] = _as_shown(callers[requests[place].digest], stored)
         return outcomes
 
 
@@ -128,6 +134,10 @@ def _valid(validate: Any, value: Any, *place: str) -> Any:
     except ValidationError as error:
         problems = [{**each, "loc": (*place, *each["loc"])} for each in error.errors(include_input=False)]
         raise RequestValidationError(problems) from None
+
+
+def _as_shown(caller: Caller, stored: list[Event]) -> bytes:
+    return _STORED.dump_json(list(map(caller.shown, stored)))
 
 
 def _reply(body: bytes) -> Response:

@@ -1,21 +1,24 @@
-"""Stores many whole observed runs at once: each is worked out in memory, and one transaction writes all."""
+"""Stores many new runs at once: each is worked out in memory, and one transaction writes all."""
 
+import functools
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Table, bindparam, select
 
+from firstcause.api.local.appends import Append
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Change
 from firstcause.api.local.head import Author, Head
 from firstcause.eventstore import bodies, codec
-from firstcause.eventstore.database import Insert, Row
+from firstcause.eventstore.database import Database, Insert, Row
 from firstcause.eventstore.errors import Refused, Unavailable
 from firstcause.eventstore.events import RunStarted
 from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import NO_HASH, Record, event_key
+from firstcause.eventstore.stored import Event
 from firstcause.eventstore.tables import runs
 from firstcause.projections import run_index
 from firstcause.projections.drafts import Batch, check_name, draft_all
@@ -23,6 +26,8 @@ from firstcause.projections.run.state import RunState
 
 CheckTypes = Callable[[Iterable[str]], None]
 """Raises `Refused` if the writer may not append one of these types of event."""
+RunName = tuple[str, str]
+"""Its tenant and its id."""
 
 _UNNUMBERED = 0
 _STORED = select(runs.c.run_id).where(
@@ -41,10 +46,7 @@ def judge(
     author: Author, run_id: str, events: Batch, check_types: CheckTypes | None = None, now: int | None = None
 ) -> tuple[NewRun, list[Record]] | None:
     """As `observe` would, with no database. None for a run that it would refuse, or that needs one."""
-    run, salt = RunKey(_UNNUMBERED, run_id), os.urandom(bodies.SALT_BYTES)
-    head = Head(run, RunState(run_id), NO_HASH, salt, 0, {}, leased=False, needs_adoption=False)
-    change = Change(head, author, _no_database, held=False, now=now)
-    change.whole_log = []
+    change = _first_change(author, run_id, now)
     with suppress(Refused):
         check_name("run_id", run_id)
         drafts = draft_all(events)
@@ -53,10 +55,43 @@ def judge(
                 check_types(draft.event.type for draft in drafts)
             records = change.append_quietly(drafts)
             if not change.needs_the_lock:
-                name = {"tenant": author.tenant, "run_id": run_id}
-                end = {"seq": head.state.seq, "hash": head.hash, "salt": salt, "unfed": True}
-                return NewRun(name | end | run_index.run_columns(head.state), change.rows()), records
+                return _new_run(author, change), records
     return None
+
+
+def start_together(store: LocalBase, starts: Sequence[Append]) -> list[list[Event] | None]:
+    """Appends that each begin a run, in one transaction. None for each that needs a `commit` of its own."""
+    made: dict[RunName, tuple[Append, Change, list[Event]]] = {}
+    for start in starts:
+        change = _first_change(start.author, start.run_id)
+        with suppress(Exception):  # it comes again in the `commit`, and there to its own caller alone
+            stored = start.make(change)
+            if not (change.needs_the_lock or start.cancels_run):
+                made.setdefault((start.author.tenant, start.run_id), (start, change, stored))
+    numbers = _insert(store.database, [_new_run(start.author, change) for start, change, _ in made.values()])
+    answers: dict[int, list[Event]] = {}
+    for (tenant, run_id), run_no in numbers.items():
+        start, change, stored = made[tenant, run_id]
+        answers[id(start)] = stored
+        change.head.run = RunKey(run_no, run_id)
+        store.writer.remember(tenant, change.head)
+    return [answers.get(id(start)) for start in starts]
+
+
+def _first_change(author: Author, run_id: str, now: int | None = None) -> Change:
+    run, salt = RunKey(_UNNUMBERED, run_id), os.urandom(bodies.SALT_BYTES)
+    head = Head(run, RunState(run_id), NO_HASH, salt, 0, {}, leased=False, needs_adoption=False)
+    change = Change(head, author, _no_database, held=False, now=now)
+    change.whole_log = []
+    return change
+
+
+def _new_run(author: Author, change: Change) -> NewRun:
+    head = change.head
+    head.columns = run_index.run_columns(head.state)
+    name = {"tenant": author.tenant, "run_id": head.run.run_id}
+    end = {"seq": head.state.seq, "hash": head.hash, "salt": head.salt, "unfed": True}
+    return NewRun(name | end | head.columns, change.rows())
 
 
 def _no_database() -> NoReturn:
@@ -90,22 +125,35 @@ class NewRuns:
 
     def commit(self) -> dict[str, list[Record]]:
         """The events of each run that is now durable. One that another writer has begun is left out."""
-        if not self._runs:
-            return {}
-        database = self._store.database
-        add_runs = database.insert(runs).on_conflict_do_nothing().returning(runs.c.run_no, runs.c.run_id)
-        run_rows = [run.run_row for run in self._runs.values()]
-        rows: dict[Insert, list[Row]] = {}
-        try:
-            with database.writing() as connection:
-                added = sorted(RunKey(*row) for row in connection.execute(add_runs, run_rows))
-                for run in added:
-                    for insert, its_rows in self._runs[run.run_id].rows.items():
-                        rows.setdefault(insert, []).extend(_numbered(insert, its_rows, run.run_no))
-                database.insert_new(connection, rows)
-        except (Refused, Unavailable):  # such as a deadlock with an import of the same runs in another order
-            return {}
-        return {run.run_id: self._records[run.run_id] for run in added}
+        added = _insert(self._store.database, list(self._runs.values()))
+        return {run_id: self._records[run_id] for _, run_id in added}
+
+
+def _insert(database: Database, new: Sequence[NewRun]) -> dict[RunName, int]:
+    """The numbers of the runs that are now durable, in order. One that exists already is left out."""
+    if not new:
+        return {}
+    by_name = {(run.run_row["tenant"], run.run_row["run_id"]): run for run in new}
+    rows: dict[Insert, list[Row]] = {}
+    try:
+        with database.writing() as connection:
+            added = sorted(
+                map(tuple, connection.execute(_add_runs(database.insert), [run.run_row for run in new]))
+            )
+            for run_no, tenant, run_id in added:
+                for insert, its_rows in by_name[tenant, run_id].rows.items():
+                    rows.setdefault(insert, []).extend(_numbered(insert, its_rows, run_no))
+            database.insert_new(connection, rows)
+            if any(run.run_row["ready_at"] for run in new):
+                database.tell_of_ready_runs(connection)
+    except (Refused, Unavailable):  # such as a deadlock with an import of the same runs in another order
+        return {}
+    return {(tenant, run_id): run_no for run_no, tenant, run_id in added}
+
+
+@functools.cache
+def _add_runs(insert: Callable[[Table], Any]) -> Any:
+    return insert(runs).on_conflict_do_nothing().returning(*runs.c["run_no", "tenant", "run_id"])
 
 
 def _numbered(insert: Insert, rows: list[Row], run_no: int) -> list[Row]:

@@ -97,6 +97,13 @@ class Writer:
             except KeyError:
                 return self._slots.setdefault((tenant, run_id), _Slot())
 
+    def remember(self, tenant: str, head: Head) -> None:
+        """For a run that was just made. If another change has come between, the next guess merely fails."""
+        slot = self._slot(tenant, head.run.run_id)
+        if slot.turn.acquire(blocking=False):
+            slot.head = slot.head or head
+            slot.turn.release()
+
     def try_unlocked(self, author: Author, run_id: str, make: Make) -> list[Event] | None:
         """Judges by the remembered head, and commits on condition that it is still the head.
 

@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import firstcause
+from firstcause.api.local.appends import Append
+from firstcause.api.local.new_runs import start_together
 from firstcause.projections.drafts import draft_all
 from tests.support.story import event, run_started, said, started
 
@@ -50,3 +52,49 @@ def test_a_busy_faulty_or_moved_run_is_left_to_its_own_caller(db):
         results = store.writer.try_together([(store.author, run, note) for run in "ab"])
         assert [stored and stored[0].seq for stored in results] == [3, None]
         assert [run.seq for run in store.runs()] == [3, 1, 3]
+
+
+def starting(store, run_id, *events, expected_seq=None):
+    return Append(store.writer, store.author, run_id, draft_all(events), expected_seq, None)
+
+
+def test_runs_that_begin_together_are_stored_as_if_alone(db):
+    opening = [run_started(labels={"order": 7}), *map(said, range(80))]
+    with firstcause.open(db) as store, firstcause.open(db, tenant="other") as other:
+        store.append("alone", opening)
+        starts = [starting(each, "together", *opening) for each in (store, other)]
+        for each, stored in zip((store, other), start_together(store, starts), strict=True):
+            assert stored == list(each.events("together", exact=True))
+        assert store.writer.try_together([(store.author, "together", starting(store, "x", said()).make)])[0]
+        store.append("alone", said())
+        apart = {"run_id", "started_at", "updated_at", "ready_at", "hash"}
+        alone, together = (run.model_dump(exclude=apart) for run in store.runs(labels={"order": 7}))
+        assert alone == together and len(list(store.runs(ready=True))) == 2
+        assert store.verify().ok and other.verify().ok
+
+
+def test_a_start_that_is_known_doubled_or_wrong_is_left_to_its_own_caller(db):
+    with firstcause.open(db) as store:
+        store.append("known", run_started())
+        starts = [
+            starting(store, "known", run_started(), said()),
+            starting(store, "twice", run_started()),
+            starting(store, "twice", run_started(), said()),
+            starting(store, "refused", run_started(), run_started()),
+            starting(store, "late", run_started(), expected_seq=1),
+            starting(store, "child", run_started(parent={"run_id": "known"})),
+        ]
+        assert [stored and len(stored) for stored in start_together(store, starts)] == [None, 1, *[None] * 4]
+        assert [(run.run_id, run.seq) for run in store.runs()] == [("known", 1), ("twice", 1)]
+
+
+def test_a_start_whose_success_was_not_reported_is_not_made_twice(service, monkeypatch):
+    def lose_the_reply(connection):
+        monkeypatch.undo()
+        service.local.database._commit(connection)
+        raise firstcause.Unavailable("the connection was cut")
+
+    client = service.http()
+    monkeypatch.setattr(service.local.database, "_commit", lose_the_reply)
+    reply = client.post("/v1/runs/run/events", json={"events": [{"type": "run.started"}, {"type": "x.a"}]})
+    assert [each["seq"] for each in reply.json()] == [1, 2] and service.local.state("run").seq == 2
