@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from firstcause.api.importers.collector import fewer_collections
@@ -18,7 +19,7 @@ Result = TypeVar("Result")
 
 # With more, they would wait for the importing process, which still parses and writes everything.
 _MOST_HELPERS = 3
-_JOBS_OF_A_HELPER = 2
+_JOBS_OF_A_HELPER = 4
 
 
 def spare_cores() -> int:
@@ -40,7 +41,9 @@ class Helper:
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
-        self._thread = ThreadPoolExecutor(1, "firstcause-helper")
+        # Two, so that the next job is waiting in the pipe when the helper has done the last.
+        self._sender = ThreadPoolExecutor(1, "firstcause-to-helper")
+        self._receiver = ThreadPoolExecutor(1, "firstcause-from-helper")
         self._jobs: list[Future[Any]] = []
         self._has_failed = False
         self._starting = self.submit(warm_up)
@@ -56,15 +59,23 @@ class Helper:
 
     def submit(self, function: Callable[[], Result]) -> Future[Result | None]:
         """The result is None if the call could not be made, or raised."""
-        self._jobs.append(self._thread.submit(self._call, function))
+        self._sender.submit(self._unless_failed, partial(self._send, function))
+        self._jobs.append(self._receiver.submit(self._unless_failed, self._receive))
         return self._jobs[-1]
 
-    def _call(self, function: Callable[[], Any]) -> Any:
-        assert self._process.stdin and self._process.stdout
+    def _send(self, function: Callable[[], Any]) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(pickle.dumps(function))
+        self._process.stdin.flush()
+
+    def _receive(self) -> Any:
+        assert self._process.stdout
+        return pickle.load(self._process.stdout)
+
+    def _unless_failed(self, transfer: Callable[[], Any]) -> Any:
+        """After one failure, a result might be taken for another job's."""
         try:
-            self._process.stdin.write(pickle.dumps(function))
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
+            return None if self._has_failed else transfer()
         except Exception:
             self._has_failed = True
             self._process.kill()
@@ -72,7 +83,8 @@ class Helper:
 
     def close(self) -> None:
         self._process.kill()
-        self._thread.shutdown(cancel_futures=True)
+        for thread in (self._sender, self._receiver):
+            thread.shutdown(cancel_futures=True)
         with suppress(OSError), self._process:  # what was not sent can no longer be flushed
             pass
 

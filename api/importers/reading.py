@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Less is imported by the time that a helper has started.
 _BYTES_WORTH_A_HELPER = 4 * 2**20
 _BATCH_BYTES, _BATCH_RECORDS = 2**19, 100
-_BATCHES_AHEAD, _BYTES_AHEAD = 8, 2**23
+_BATCHES_AHEAD, _BYTES_AHEAD = 12, 2**23
 
 _JudgedRecord = list[tuple["NewRun", Counts]] | None
 """None unless each of the record's runs could be judged."""

@@ -212,7 +212,7 @@ _CASES: tuple[tuple[str, int, Callable[[Path, int], Trial], bool], ...] = (
     ("`import_files`, tau-bench", 150, functools.partial(_by_function, _TAU), True),
     ("`import_files`, LiveMCPBench", 150, functools.partial(_by_function, _LIVE_MCP), True),
     ("`import_files`, AgentRx", 150, functools.partial(_by_function, _AGENT_RX), True),
-    ("`firstcause import`, tau-bench", 150, _by_command, True),
+    ("`firstcause import`, tau-bench", 250, _by_command, True),
     ("`import_files`, OTLP", 10, _trace_file, False),
     ("`POST /v1/traces`", 10, _trace_requests, False),
 )

@@ -23,14 +23,14 @@ def started(monkeypatch):
     class Waited(helpers.Helper):
         def __init__(self, warm_up):
             super().__init__(warm_up)
-            self.results = []
+            self.jobs = []
             assert self._starting.result() == []
             made.append(self)
 
-        def _call(self, function):
-            result = super()._call(function)
-            getattr(self, "results", []).append(result)
-            return result
+        def submit(self, function):
+            job = super().submit(function)
+            getattr(self, "jobs", []).append(job)
+            return job
 
     monkeypatch.setattr(reading, "Helper", Waited)
     monkeypatch.setattr(reading, "spare_cores", lambda: 2)
@@ -83,7 +83,7 @@ def test_an_import_gives_the_same_with_helpers(db, tmp_path, request):
     started = request.getfixturevalue("started")
     with firstcause.open(db, policy=POLICY) as store:
         assert list(import_files(store, [path])) == outcomes
-        assert all(helper.results[-1] for helper in started[:1]) and len(started) == 2
+        assert all(helper.jobs[-1].result() for helper in started[:1]) and len(started) == 2
         assert contents(store) == expected
         assert [run.run_id for run in store.runs(labels={"number": 2})] == [outcomes[2].run_id]
         assert store.verify().ok
@@ -99,7 +99,7 @@ def test_what_a_killed_helper_had_is_imported_all_the_same(sqlite_store, tmp_pat
     path = saved(tmp_path, *(history(number, result="x" * 9000) for number in range(90)))
     outcomes = list(import_files(sqlite_store, [path], kill_them))
     assert [(each.position, each.new) for each in outcomes] == [(f"line {n + 1}", True) for n in range(90)]
-    assert any(None in helper.results for helper in started)
+    assert any(not helper.is_running for helper in started)
     assert sqlite_store.verify().ok
 
 
