@@ -180,10 +180,10 @@ class Gate:
 
     def _answer_to_repeat(
         self, earlier: Standing, call: Call, asking_id: str, overwriter: str | None
-    ) -> Verdict:
-        """The earlier result, if that still says how things stand."""
+    ) -> Answer:
+        """The earlier result, if that still says how things stand. It is not held, as nobody expects it."""
         if earlier.call.settled and overwriter:
-            return Wait(answers.waiting_as_a_repeat(self._runs, earlier, call, asking_id, overwriter))
+            return answers.waiting_as_a_repeat(self._runs, earlier, call, asking_id, overwriter)
         return answers.from_earlier(self._runs, earlier, call, answers.how_to_allow(asking_id))
 
     def _is_worth_a_receipt(self, earlier: Standing, call: Call, arrival: Arrival) -> bool:

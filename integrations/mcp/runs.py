@@ -105,7 +105,6 @@ class Runs:
         self.store, self.name = store, name
         self.credentials = ServerCredentials(secrets)
         self._lengths: LRUCache[str, int] = LRUCache(_SERIES_REMEMBERED)
-        self._overwriters: LRUCache[tuple[str, int], str] = LRUCache(_SERIES_REMEMBERED)
         self._memory_lock = threading.Lock()
 
     # Ids
@@ -196,19 +195,9 @@ class Runs:
         return (self.now() - end.at).total_seconds() if end else None
 
     def overwriter(self, earlier: Standing, call: Call) -> str | None:
-        """A run that has written since, and may have undone what the earlier one did.
-
-        One that is found is remembered, since a call that is held asks again at each look.
-        """
-        write = (earlier.run_id, earlier.call.attempts)
-        with self._memory_lock:
-            found = self._overwriters.get(write)
-        if found is None and call.tool.is_compared and (found := self._find_overwriter(earlier, call)):
-            with self._memory_lock:
-                self._overwriters[write] = found
-        return found
-
-    def _find_overwriter(self, earlier: Standing, call: Call) -> str | None:
+        """A run that has written since, and may have undone what the earlier one did."""
+        if not call.tool.is_compared:
+            return None
         whatever_they_pass, by_their_arguments = call.undoing_tools()
         for start in self._starts_since(earlier, whatever_they_pass):
             return start.run_id

@@ -337,27 +337,15 @@ async def test_another_clients_write_of_the_tool_holds_a_retry_up_only_if_it_may
         return f"result-{len(made)}"
 
     first = {"thing": "A", "text": "broken"}
+    settings = {"tools": {tool: declared}, "hold_s": 600}  # no repeat is held
     for arguments in (first, between, first):
         async with proxied(
-            sqlite_store, None, connect=lambda: InMemoryTransport(server), tools={tool: declared}
+            sqlite_store, None, connect=lambda: InMemoryTransport(server), **settings
         ) as client:
-            last = await client.call_tool(tool, arguments)
+            last = await client.call_tool(tool, arguments, read_timeout_seconds=60)
     assert (why(last), last.is_error, len(made)) == (answer, answer == "waiting", 2)
     for told in ("has already taken effect", "Do not reword it", "result-1"):
         assert told in text(last)
-
-
-@in_a_loop
-async def test_a_repeat_that_waits_reads_the_newer_writes_once(sqlite_store, shop, monkeypatch):
-    async with proxied(sqlite_store, shop) as client:
-        await refund(client)
-        await client.call_tool("set_price", {"order": "A-1", "cents": 5})
-        queries, event_page = [], sqlite_store.event_page
-        monkeypatch.setattr(
-            sqlite_store, "event_page", lambda query, after: queries.append(query) or event_page(query, after)
-        )
-        assert [why(await refund(client)) for _ in range(3)] == ["waiting"] * 3
-    assert [query.tool for query in queries].count("set_price") == 1
 
 
 @pytest.mark.parametrize(
