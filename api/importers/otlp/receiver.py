@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from firstcause.api.importers.format import EffectOf, Unreadable
+from firstcause.api.importers.format import Unreadable, effects_under
 from firstcause.api.importers.otlp import waiting_roots
 from firstcause.api.importers.otlp.intake import Trace, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
@@ -43,7 +43,8 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
         return error_reply(400, str(error), encoding)
     rejections = [str(item) for item in read if isinstance(item, Unreadable)]
     passed_over = 0
-    traces = traces_of((item for item in read if isinstance(item, Span)), _effects(store), are_whole=False)
+    spans = (item for item in read if isinstance(item, Span))
+    traces = traces_of(spans, effects_under(store.policy), are_whole=False)
     # Before the look for its run, while a request that makes the run looks for the root afterwards.
     for trace in traces:
         if not trace.is_about_an_agent:
@@ -81,10 +82,6 @@ def error_reply(status: int, message: str, content_type: str) -> Reply:
 
             return Reply(status, PROTOBUF, _as_protobuf(fields, Status()))
     return Reply(status, JSON, codec.dumps(fields))
-
-
-def _effects(store: Any) -> EffectOf:
-    return lambda tool: store.policy.effect_of(tool) or "write"
 
 
 def _add_waiting_root(store: Any, trace: Trace) -> None:
