@@ -8,7 +8,7 @@ from firstcause.eventstore.stored import View
 from firstcause.eventstore.tables import SCHEMA
 
 # All of one run lies in one shard. The feed is joined with events, so every worker has a copy of it.
-# The other tables are small and stay on the coordinator.
+# The other tables are small, or hold a day's rows, and stay on the coordinator.
 _BY_RUN = (
     "runs",
     "events",

@@ -123,6 +123,14 @@ digest_keys = Table(
     "digest_keys", metadata, Column("tenant", Text), Column("secret", LargeBinary), Column("is_own", Boolean)
 )
 
+waiting_roots = Table(
+    "waiting_roots",
+    metadata,
+    *columns(Text, "tenant", "trace_id"),
+    *columns(BigInteger, "priority", "arrived_at"),
+    Column("span", LargeBinary),
+)
+
 sessions = Table(
     "sessions",
     metadata,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from firstcause.api.local import waiting_roots
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
 from firstcause.api.local.erasure_plan import (
@@ -152,7 +153,7 @@ class _Eraser:
             done = zip(batch, outcomes, strict=False)
             if erased := [each.key for each, outcome in done if isinstance(outcome, ErasedRun)]:
                 drop_labels(connection, erased)
-                upkeep.forget(connection, self._store.tenant, erased)
+                _forget(connection, self._store.tenant, erased)
         return outcomes
 
     def _erase_run(self, connection: Connection, read: _Read) -> Outcome:
@@ -220,7 +221,12 @@ def admin_data(reason: str, actor: str) -> AdminData:
 
 def remove_content(connection: Connection, tenant: str, run: RunKey, *, until: int) -> None:
     _empty_bodies(connection, run, until=until)
-    upkeep.forget(connection, tenant, [run])
+    _forget(connection, tenant, [run])
+
+
+def _forget(connection: Connection, tenant: str, erased: Sequence[RunKey]) -> None:
+    waiting_roots.erase(connection, tenant, [run.run_id for run in erased])
+    upkeep.forget(connection, tenant, erased)
 
 
 def _empty_bodies(connection: Connection, run: RunKey, *, until: int) -> None:

@@ -23,6 +23,7 @@ from firstcause.api.local import (
     sending,
     usage,
     verification,
+    waiting_roots,
     work,
 )
 from firstcause.api.local.base import LocalBase
@@ -50,6 +51,7 @@ class LocalStore(LocalBase):
     try_appends = appends.try_appends
     observe = appends.observe
     new_runs = new_runs.new_runs
+    waiting_roots = waiting_roots.waiting_roots
     observe_in_batches = appends.observe_in_batches
 
     begin = claims.begin

@@ -12,6 +12,7 @@ SQLITE = {
     "s": "",
     "big": "INTEGER",
     "text": "TEXT",
+    "bytes": "BLOB",
     "clustered": "WITHOUT ROWID",
     "true": "1",
     "facts": "CAST(event.facts AS TEXT)",
@@ -22,6 +23,7 @@ POSTGRESQL = {
     "s": "firstcause.",
     "big": "BIGINT",
     "text": 'TEXT COLLATE "C"',
+    "bytes": "BYTEA",
     "clustered": "",
     "true": "TRUE",
     "facts": "event.facts",
@@ -174,10 +176,26 @@ def upgrade() -> None:
     _add_usage(connection, sqlite)
     _add_what_proxies_need(sqlite)
     _add_what_restored_families_need(sqlite)
+    _add_waiting_roots(sqlite)
+
+
+def _add_waiting_roots(sqlite: bool) -> None:
+    """On Citus it stays on the coordinator, since one statement writes the roots of many traces."""
+    words = SQLITE if sqlite else POSTGRESQL
+    for statement in (
+        """CREATE TABLE {s}waiting_roots (
+            tenant {text} NOT NULL, trace_id {text} NOT NULL, priority {big} NOT NULL,
+            arrived_at {big} NOT NULL, span {bytes} NOT NULL, PRIMARY KEY (trace_id, tenant)
+        ) {clustered}""",
+        "CREATE INDEX waiting_roots_by_age ON {s}waiting_roots (arrived_at)",
+    ):
+        op.execute(statement.format(**words))
+    if not sqlite:
+        op.execute("ALTER TABLE firstcause.waiting_roots ALTER span SET STATISTICS 0")
 
 
 def _add_what_restored_families_need(sqlite: bool) -> None:
-    words = SQLITE | {"bytes": "BLOB"} if sqlite else POSTGRESQL | {"bytes": "BYTEA"}
+    words = SQLITE if sqlite else POSTGRESQL
     for statement in (
         "ALTER TABLE {s}runs ADD COLUMN family_id {text}",
         "ALTER TABLE {s}runs ADD COLUMN generation INTEGER",
@@ -189,7 +207,7 @@ def _add_what_restored_families_need(sqlite: bool) -> None:
 
 
 def _add_what_proxies_need(sqlite: bool) -> None:
-    words = SQLITE | {"bytes": "BLOB"} if sqlite else POSTGRESQL | {"bytes": "BYTEA"}
+    words = SQLITE if sqlite else POSTGRESQL
     for statement in (
         """CREATE TABLE {s}digest_keys (
             tenant {text} NOT NULL, secret {bytes} NOT NULL, is_own BOOLEAN NOT NULL,
@@ -220,11 +238,7 @@ def _add_usage(connection: Connection, sqlite: bool) -> None:
         for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h", "reasoning", "cost")
     )
     names = "agent {text} NOT NULL, provider {text} NOT NULL, model {text} NOT NULL"
-    words = (
-        SQLITE | {"bytes": "BLOB", "shard": ""}
-        if sqlite
-        else POSTGRESQL | {"bytes": "BYTEA", "shard": "run_id,"}
-    )
+    words = SQLITE | {"shard": ""} if sqlite else POSTGRESQL | {"shard": "run_id,"}
     for statement in (
         f"""CREATE TABLE {{s}}charges (
             run_no {{big}} NOT NULL, seq INTEGER NOT NULL, tenant {{text}} NOT NULL, run_id {{text}} NOT NULL,

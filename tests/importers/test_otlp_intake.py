@@ -4,7 +4,6 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 from opentelemetry import trace
 
 import firstcause
-from firstcause.api.importers.otlp import error_reply, receive, waiting_roots
+from firstcause.api.importers.otlp import error_reply, receive
 from tests.support.imports import first_cause, of_type, saved, story
 from tests.support.traces import (
     JSON,
@@ -21,6 +20,7 @@ from tests.support.traces import (
     Tracing,
     as_export,
     as_protobuf,
+    in_a_request,
     lookups,
     says,
     send,
@@ -174,17 +174,6 @@ def test_a_trace_with_no_agent_in_it_makes_no_run_and_the_reply_warns(sqlite_sto
     assert "no GenAI" in partial.error_message
 
 
-def in_a_request(error=None, **options):
-    """An agent inside a server's span, which has no GenAI attributes and is the last to end."""
-    tracing = Tracing()
-    with suppress(RuntimeError), tracing.span("POST /chat", **options):
-        with tracing.agent():
-            tracing.turn([says("user", "Hello")], says("assistant", "Hi."))
-        if error:
-            raise error
-    return tracing
-
-
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 @pytest.mark.parametrize(("error", "status"), [(None, "completed"), (RuntimeError("no reply"), "failed")])
 def test_a_plain_root_ends_its_run_in_any_order(sqlite_store, order, error, status):
@@ -193,7 +182,7 @@ def test_a_plain_root_ends_its_run_in_any_order(sqlite_store, order, error, stat
         assert send(sqlite_store, [tracing.spans[number]]).rejected_spans == 0
     assert sqlite_store.state(tracing.run_id).status == status
     assert len(of_type(sqlite_store, tracing.run_id, "x.span")) == 3
-    assert waiting_roots.root_of(sqlite_store, tracing.run_id) is None
+    assert sqlite_store.waiting_roots().find([tracing.run_id]) == []
 
 
 def test_an_early_root_that_another_process_called_waits_for_the_agents_span(store):
@@ -218,13 +207,6 @@ def test_an_early_root_reaches_no_other_tenant_or_store(sqlite_store, tmp_path):
             assert store.state(tracing.run_id).status == "running"
     send(sqlite_store, work)
     assert sqlite_store.state(tracing.run_id).status == "completed"
-
-
-def test_early_roots_take_only_so_much_memory(sqlite_store):
-    roots = [in_a_request(attributes={"page": "x" * 12 * 2**20}) for _ in range(3)]
-    for tracing in roots:
-        send(sqlite_store, tracing.spans[-1:])
-    assert [bool(waiting_roots.root_of(sqlite_store, each.run_id)) for each in roots] == [False, True, True]
 
 
 @pytest.mark.parametrize("body", [b"{", b"[]", b"\xff", b'{"resourceSpans": 1}', b"[" * 100_000])

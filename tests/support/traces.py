@@ -99,6 +99,17 @@ def lookups(steps=2, *, then=None, size=10):
     return tracing
 
 
+def in_a_request(error=None, **options):
+    """An agent inside a server's span, which has no GenAI attributes and is the last to end."""
+    tracing = Tracing()
+    with suppress(RuntimeError), tracing.span("POST /chat", **options):
+        with tracing.agent():
+            tracing.turn([says("user", "Hello")], says("assistant", "Hi."))
+        if error:
+            raise error
+    return tracing
+
+
 def as_protobuf(spans):
     return encode_spans(spans).SerializeToString()
 

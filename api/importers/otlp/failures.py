@@ -13,6 +13,17 @@ _TRACEBACK = "Traceback (most recent call last):"
 _STATUS = re.compile(r"(?:[\w.]{1,100}: )?(?:Error code|status_code): ([45]\d\d)\b")
 _CLASS_NAME = re.compile(r"[\w.$]{0,200}(?:Error|Exception|Interrupt|Timeout)")
 _CANCELLATIONS = ("CancelledError", "KeyboardInterrupt", "AbortError", "RunCancelled")
+CODE_ATTRIBUTES = (
+    "error.type",
+    "http.response.status_code",
+    "http.status_code",
+    "rpc.system.name",
+    "rpc.system",
+    "rpc.response.status_code",
+    "rpc.jsonrpc.error_code",
+    "rpc.grpc.status_code",
+)
+"""Those from which `error_of` takes a kind or a status."""
 
 
 def error_of(span: Span) -> dict[str, Any] | None:

@@ -1,14 +1,15 @@
 """Stores a trace's spans in its run, once each, whichever servers they reach and in whatever order."""
 
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tenacity
 
 from firstcause.api.importers.format import EffectOf, Standalone
-from firstcause.api.importers.otlp import conventions
+from firstcause.api.importers.otlp import conventions, roots
 from firstcause.api.importers.otlp.batch import Batch
 from firstcause.api.importers.otlp.continuation import close_paused_runs
 from firstcause.api.importers.otlp.notes import Known
@@ -35,7 +36,12 @@ class Trace(Standalone):
     effect_of: EffectOf
     is_whole: bool
     """No more of it is to come."""
+    unused_root: Span | None = field(init=False)
+    """A span among these that may yet end the run, but cannot until more has come."""
     _known_as_new: Known | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.unused_root = roots.plain_root_among(self.spans)
 
     @property
     def is_about_an_agent(self) -> bool:
@@ -55,11 +61,18 @@ class Trace(Standalone):
         known, self._known_as_new = self._known_as_new, None
         if known:
             self._finish(store, known, stored)
+            self._complete_from_a_server(store)
 
     def save(self, store: Any) -> Iterable[Event]:
         self.add_to(store)
+        self._complete_from_a_server(store)
         stored: Iterable[Event] = store.events(self.run_id)
         return stored
+
+    def _complete_from_a_server(self, store: Any) -> None:
+        """The root that a file lacks may have been sent to a server."""
+        if self.is_whole and hasattr(store, "waiting_roots") and all(span.parent_id for span in self.spans):
+            add_waiting_roots(store, [self])
 
     def add_to(self, store: Any) -> bool:
         """Stores all that is new, or none of it. False if the trace has no run and these spans begin none."""
@@ -90,6 +103,8 @@ class Trace(Standalone):
 
     def _finish(self, store: Any, known: Known, stored: list[Event] | list[Record]) -> None:
         close_paused_runs(store, self.run_id, self.spans, known)
+        if self.unused_root and (known.ending or self.unused_root.id in known.notes):
+            self.unused_root = None
         keep(known, stored)
 
     def _first_events(self, known: Known) -> list[dict[str, Any]]:
@@ -135,6 +150,20 @@ class Trace(Standalone):
             ),
         )
         return present(id="start", type="run.started", at=moment(spans[0].start), data=data)
+
+
+def add_waiting_roots(store: Any, traces: Sequence[Trace]) -> None:
+    """Call it once these traces' spans are stored. A root that is still of no use goes on waiting."""
+    by_id, waiting = {trace.run_id: trace for trace in traces}, store.waiting_roots()
+    for root in waiting.find(list(by_id)):
+        rest = replace(
+            by_id[root.trace_id], spans=[roots.from_stored(root.trace_id, root.span)], is_whole=False
+        )
+        with suppress(Refused):  # the request that brought it has had its answer
+            rest.add_to(store)
+            if rest.unused_root:
+                continue
+        waiting.drop(root)
 
 
 def _translated(

@@ -1,12 +1,13 @@
 """One OTLP/HTTP export request and its reply, without the HTTP."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from firstcause.api.importers.format import Unreadable, effects_under
-from firstcause.api.importers.otlp import waiting_roots
-from firstcause.api.importers.otlp.intake import Trace, traces_of
+from firstcause.api.importers.otlp import roots
+from firstcause.api.importers.otlp.intake import Trace, add_waiting_roots, traces_of
 from firstcause.api.importers.otlp.spans import Span, read_export
 from firstcause.api.importers.otlp.values import as_text
 from firstcause.api.importers.saving import worked_out
@@ -20,6 +21,8 @@ _RPC_CODES = {401: 16, 403: 7, 404: 5, 413: 8, 429: 8, 500: 13, 503: 14}
 _INVALID_ARGUMENT = 3
 _MAX_REASONS = 5
 _TRACES_AT_ONCE = 100
+_RUNS_A_LOOK = 5000
+_FAULTS_OF_A_SPAN = ("too_large", "invalid_event")
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,10 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
     except Unreadable as error:
         return error_reply(400, str(error), encoding)
     rejections = [str(item) for item in read if isinstance(item, Unreadable)]
-    passed_over = 0
     spans = (item for item in read if isinstance(item, Span))
     traces = traces_of(spans, effects_under(store.policy), are_whole=False)
-    # Before the look for its run, while a request that makes the run looks for the root afterwards.
-    for trace in traces:
-        if not trace.is_about_an_agent:
-            waiting_roots.remember(store, trace.run_id, trace.spans)
+    with_runs: list[Trace] = []
+    without_runs: list[Trace] = []
     for start in range(0, len(traces), _TRACES_AT_ONCE):
         some = traces[start : start + _TRACES_AT_ONCE]
         new_runs = worked_out(store, some)
@@ -60,13 +60,16 @@ def receive(store: Any, body: bytes, content_type: str) -> Reply:
                 elif not (
                     (new_runs.is_stored(trace.run_id) or trace.is_about_an_agent) and trace.add_to(store)
                 ):
-                    passed_over += len(trace.spans)
+                    without_runs.append(trace)
                     continue
             except Refused as refusal:
                 rejections += _save_the_rest(store, trace, refusal)
-            _add_waiting_root(store, trace)
+                if refusal.code not in _FAULTS_OF_A_SPAN:
+                    continue
+            with_runs.append(trace)
+    _join_roots_and_runs(store, with_runs, without_runs)
     reasons = list(dict.fromkeys(rejections))[:_MAX_REASONS]
-    if passed_over:
+    if passed_over := sum(len(trace.spans) for trace in without_runs):
         reasons.append(
             f"{passed_over} spans were not stored: their traces have no GenAI or OpenInference span so far"
         )
@@ -84,20 +87,26 @@ def error_reply(status: int, message: str, content_type: str) -> Reply:
     return Reply(status, JSON, codec.dumps(fields))
 
 
-def _add_waiting_root(store: Any, trace: Trace) -> None:
-    if (root := waiting_roots.root_of(store, trace.run_id)) is None:
-        return
-    with suppress(Refused):  # the request that brought it has had its answer
-        has_a_run = replace(trace, spans=[root]).add_to(store)
-        # One that another process called is the root only once an agent's span lies in it.
-        if not has_a_run or root.parent_id is not None:
-            return
-    waiting_roots.forget(store, trace.run_id)
+def _join_roots_and_runs(store: Any, with_runs: list[Trace], without_runs: list[Trace]) -> None:
+    """A root and its run may reach two servers at once. Each writes before it looks, so one sees both."""
+    unused = filter(None, (trace.unused_root for trace in (*with_runs, *without_runs)))
+    store.waiting_roots().keep(
+        [(root.trace_id, roots.priority_of(root), roots.to_stored(root)) for root in unused]
+    )
+    waiting = [trace for trace in without_runs if trace.unused_root]
+    add_waiting_roots(store, [*with_runs, *_begun_meanwhile(store, waiting)])
+
+
+def _begun_meanwhile(store: Any, traces: list[Trace]) -> Iterator[Trace]:
+    for start in range(0, len(traces), _RUNS_A_LOOK):
+        some = traces[start : start + _RUNS_A_LOOK]
+        runs = store.new_runs([trace.run_id for trace in some])
+        yield from (trace for trace in some if runs.is_stored(trace.run_id))
 
 
 def _save_the_rest(store: Any, trace: Trace, refusal: Refused) -> list[str]:
     """A reason for each span that cannot be stored. One span that is too large spares the others."""
-    if refusal.code not in ("too_large", "invalid_event") or len(trace.spans) == 1:
+    if refusal.code not in _FAULTS_OF_A_SPAN or len(trace.spans) == 1:
         return [refusal.detail] * len(trace.spans)
     spans = sorted(trace.spans, key=lambda span: span.end)
     middle = len(spans) // 2
