@@ -81,16 +81,21 @@ class ErrorBody:
         return self._texts
 
     def mask(self, secrets: Collection[str]) -> None:
-        if (data := self._without(Quotations(secrets))) != self._data:
+        self.mask_found(Quotations(secrets))
+
+    def mask_found(self, find: Finder, spared: Collection[str] = ()) -> None:
+        if (data := self._without(find, spared)) != self._data:
             self._data, self._texts = data, None
             self.body = bodies.with_masked_copy(self.body, codec.dumps(data))
 
-    def _without(self, find: Finder) -> dict[str, Any]:
+    def _without(self, find: Finder, spared: Collection[str] = ()) -> dict[str, Any]:
         kind, data = self.record.type, self._data
         if kind != CLASSIFIED:
-            return error_without(kind, data, find)
+            return error_without(kind, data, find, spared)
         return data | {
-            name: without_found(data[name], find) for name in _TAKEN_FROM_THE_ERROR if name in data
+            name: without_found(data[name], find)
+            for name in _TAKEN_FROM_THE_ERROR
+            if name in data and name not in spared
         }
 
 
@@ -102,7 +107,7 @@ class EarlyErrors:
 
     def __init__(self) -> None:
         self.errors: list[ErrorBody] = []
-        self._looker_for = lru_cache(8)(looker_for)  # a run gives the same few secrets again and again
+        self._looker_for = lru_cache(8)(_looker_for)  # a run gives the same few secrets again and again
 
     def add(self, record: Record, body: bytes) -> None:
         self.errors.append(ErrorBody(record, body))
@@ -117,7 +122,7 @@ class EarlyErrors:
         return {each.record.seq: each.body for each in self.errors if each.is_changed}
 
 
-def looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
+def _looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
     """Says whether a text quotes one of them."""
     find = Quotations(secrets)
     return cache(lambda text: any(find(text)))

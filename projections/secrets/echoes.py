@@ -20,7 +20,7 @@ MAY_ECHO = {
 }
 # Classification goes by these, and the writer's own code gave them.
 _NEVER_QUOTE = ("phase", "exception", "exception_bases", "provider", "event_id")
-_CODES = ("code", "grpc_status", "sqlstate", "finish_reason", "headers")
+CODES = ("code", "grpc_status", "sqlstate", "finish_reason", "headers")
 _MOST_KEPT = 20_000
 _NESTED_ERRORS = ("causes", "members", "context")
 _SHORTEST = 3
@@ -62,11 +62,11 @@ def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str,
     changed: dict[str, None] = {}
 
     def find(text: str) -> Iterator[Span]:
-        for span in _possible_secrets(text):
+        for span in possible_secrets(text):
             changed[text] = None
             yield span
 
-    clean = error_without(kind, data, find, (*_CODES, *RESTRICTED_FIELDS))
+    clean = error_without(kind, data, find, (*CODES, *RESTRICTED_FIELDS))
     error = clean.get("error")
     if not changed or kind == "x.span" or not isinstance(error, dict):  # a note has no restricted part
         return clean
@@ -111,7 +111,7 @@ def without_found(value: Any, find: Finder) -> Any:
     return value if clean == value or clean == redact(value) else clean
 
 
-def _possible_secrets(text: str) -> Iterator[Span]:
+def possible_secrets(text: str) -> Iterator[Span]:
     """The words that mix letters with digits or signs."""
     for word in _POSSIBLE_SECRET.finditer(text):
         if (

@@ -2,11 +2,12 @@
 
 Such an *old error* gets a masked copy, as an early one does, when its store is migrated or its run is
 restored or rebuilt. The copy lacks the secrets of all the run's arguments, and of the calls that run it as a
-child. No read has to look for them.
+child. Where those calls are missing, it lacks the words that may be secrets. No read has to look for them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -18,15 +19,16 @@ from firstcause.eventstore.log import RunKey
 from firstcause.eventstore.records import COPIED, EARLY, MAX_SEQ, Record, as_written, content_of, event_key
 from firstcause.eventstore.tables import events
 from firstcause.projections.secrets.ancestors import handed_down
-from firstcause.projections.secrets.credentials import REDACTED
+from firstcause.projections.secrets.credentials import REDACTED, Span
 from firstcause.projections.secrets.early_errors import (
     CLASSIFIED,
     ErrorBody,
     LateSecrets,
     late_secrets_in,
-    looker_for,
 )
-from firstcause.projections.secrets.echoes import MAY_ECHO
+from firstcause.projections.secrets.echoes import CODES, MAY_ECHO, possible_secrets
+from firstcause.projections.secrets.quotations import Quotations
+from firstcause.projections.secrets.redaction import Finder
 
 # The version of the built-in rules with which 0.1.0 classified. Nothing else in an error tells its release.
 _OLD_RULES = "2"
@@ -63,7 +65,7 @@ class Masked(NamedTuple):
     changed: dict[int, bytes]
     """By seq, the right body of each error that was given with another."""
     only_behind: set[int]
-    """Those of them that were right until later arguments or a parent came, which mask no old error."""
+    """Those of them that were right until arguments came, or a parent came or went, which masks nothing."""
 
 
 class OldErrors:
@@ -99,9 +101,9 @@ class OldErrors:
         handed = handed_down(connection, self._start)
         errors = []
         for record in self.records.values():
-            # Erasing a parent must not bring its secrets back, though they can no longer be looked up.
-            keeps_its_copy = not handed.is_complete and _only_hides(record.content)
-            errors.append(ErrorBody(record, record.content if keeps_its_copy else as_written(record).content))
+            # A parent may be erased or restored at any time, and neither may bring back what was hidden.
+            keeps_its_copy = self._start.facts.get("parent") and _only_hides(record.content)
+            errors.append(_OldError(record, record.content if keeps_its_copy else as_written(record).content))
         only_behind = set()
         given = chain(_secrets_of_run(connection, run), [LateSecrets(MAX_SEQ, handed.secrets)])
         while some := list(islice(given, _EVENTS_AT_ONCE)):
@@ -109,13 +111,59 @@ class OldErrors:
                 if error.record.seq < seq and not error.is_changed:
                     only_behind.add(error.record.seq)
                 error.mask(secrets)
+        for error in () if handed.is_complete else errors:
+            if not error.is_changed:
+                only_behind.add(error.record.seq)
+            error.mask_possible_secrets()
         return Masked({each.record.seq: each.body for each in errors if each.is_changed}, only_behind)
 
 
-def _quoting(errors: list[ErrorBody], given: list[LateSecrets]) -> Iterator[tuple[ErrorBody, LateSecrets]]:
+class _OldError:
+    """Each masking starts afresh: a part that two secrets share would leave too little of the second."""
+
+    def __init__(self, record: Record, body: bytes) -> None:
+        self.record, self._unmasked = record, body
+        self._masked = ErrorBody(record, body)
+        self._secrets: list[str] = []
+        self._hidden = {text: bytearray(len(text)) for text in self._masked.texts()}
+        """For each character of each text, whether it is masked."""
+
+    @property
+    def body(self) -> bytes:
+        return self._masked.body
+
+    @property
+    def is_changed(self) -> bool:
+        return self._masked.is_changed
+
+    def shows_any(self, find: Finder) -> bool:
+        return any(
+            0 in hidden[start:end] for text, hidden in self._hidden.items() for start, end in find(text)
+        )
+
+    def mask(self, secrets: Iterable[str]) -> None:
+        self._secrets += secrets
+        self._masked, find = ErrorBody(self.record, self._unmasked), Quotations(self._secrets)
+        self._masked.mask_found(find)
+        for text, hidden in self._hidden.items():
+            for start, end in find(text):
+                hidden[start:end] = b"\1" * (end - start)
+
+    def mask_possible_secrets(self) -> None:
+        """Call it last. The call's id stays, since a transcript pairs a result with its call by that."""
+        call_id = self.record.tool_call_id
+
+        def find(text: str) -> Iterator[Span]:
+            return ((start, end) for start, end in possible_secrets(text) if text[start:end] != call_id)
+
+        self._masked.mask_found(find, spared=(*CODES, "basis"))
+
+
+def _quoting(errors: list[_OldError], given: list[LateSecrets]) -> Iterator[tuple[_OldError, LateSecrets]]:
     """In the order of `given`, which is halved, so that not every error has to meet every call."""
-    quotes_one = looker_for(tuple(secret for each in given for secret in each.secrets))
-    errors = [error for error in errors if any(map(quotes_one, error.texts()))]
+    quotations = Quotations([secret for each in given for secret in each.secrets])
+    find = cache(lambda text: list(quotations(text)))
+    errors = [error for error in errors if error.shows_any(find)]
     if len(given) == 1:
         yield from ((error, given[0]) for error in errors)
     elif errors:

@@ -95,6 +95,15 @@ def test_arguments_that_come_after_the_migration_fail_no_verify_and_count_in_a_r
     assert upgraded.verify().ok
 
 
+def test_a_part_that_two_secrets_share_leaves_nothing_of_the_second(upgraded):
+    for call, password in (("c8", "marlin77"), ("c9", "marlinspike")):
+        upgraded.append("unnamed", called("lookup", call, {"password": password}))
+        assert upgraded.verify().ok
+        upgraded.rebuild()
+    assert error_in(upgraded, "unnamed") == {"message": "cannot bind with [redacted]"}
+    assert upgraded.verify().ok
+
+
 def test_a_damaged_body_does_not_hold_up_the_migration(stores):
     with closing(sqlite3.connect(stores / "sqlite/store.db")) as file, file:
         message = "SELECT event_key FROM events WHERE run_id = 'guarded' AND type = 'message.added'"
@@ -129,6 +138,22 @@ def test_a_restored_childs_error_loses_them_too(families, db):
     with firstcause.open(db) as store:
         assert SECRET not in views(store, "child") + views(store, "grandchild")
         assert_children_masked(store)
+
+
+def test_a_child_restored_without_its_parent_loses_what_may_be_a_secret(families, store):
+    with firstcause.open(families / "sqlite/store.db") as source:
+        seq = next(source.events("child", type="tool.failed")).seq
+        error = {"message": f"neither Tr0ub4dor3 nor {SECRET} works", "code": "E_AUTH42"}
+        tampering.rewrite(source, "child", seq, {"error": error})
+        child, parent = (list(source.export(run_id)) for run_id in ("child", "parent"))
+    store.restore(child)
+    assert error_in(store, "child") == error | {"message": f"neither [redacted] nor {SECRET} works"}
+    assert store.verify().ok
+    store.restore(parent)
+    assert store.verify().ok
+    store.rebuild()
+    assert error_in(store, "child")["message"] == "neither [redacted] nor [redacted] works"
+    assert store.verify().ok
 
 
 def test_they_stay_masked_when_the_parent_is_erased_and_a_reworded_copy_is_still_found(families):
