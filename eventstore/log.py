@@ -1,9 +1,21 @@
 """Reads and writes the rows of one run."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Select, and_, bindparam, func, literal_column, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    LargeBinary,
+    Select,
+    and_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    update,
+)
 
 from firstcause.eventstore import catalog, codec
 from firstcause.eventstore.block_index import BLOCK, Firsts, first_with
@@ -15,6 +27,7 @@ from firstcause.eventstore.tables import BODY_OF_EVENT, BodyOfRun, bodies, event
 
 _PAGE = 500
 _SMALL_PAGE = 100
+_BODIES_AT_ONCE = 200
 _SMALL_EVENT_BYTES = 16 * 1024
 
 INSERT_EVENTS = Insert("events", ("event_key", "run_no", *ENVELOPE, "facts", "hash", "firsts"))
@@ -222,6 +235,31 @@ def replace_contents(connection: Connection, run: RunKey, by_seq: Mapping[int, b
         connection.execute(
             _SET_BODY, {"run": run.run_id, "key": event_key(run.run_no, seq), "content": content}
         )
+
+
+# Cast, since a SQLite column may hold anything.
+_BODIES = (
+    select(bodies.c.event_key, *(cast(part, LargeBinary) for part in bodies.c["content", "restricted"]))
+    .where(BodyOfRun(bindparam("run")), bodies.c.event_key.between(bindparam("first"), bindparam("last")))
+    .order_by(bodies.c.event_key)
+    .limit(_BODIES_AT_ONCE)
+)
+
+
+def rewrite_bodies(
+    connection: Connection, run: RunKey, rewrite: Callable[[bytes], bytes], *, until: int
+) -> None:
+    """Both parts of each. It reads no envelope, and so reaches the body of a damaged or missing event too."""
+    first, last = event_key(run.run_no, 0), event_key(run.run_no, until)
+    while page := connection.execute(_BODIES, {"run": run.run_id, "first": first, "last": last}).all():
+        rows = [
+            {"run": run.run_id, "key": key, "content": rewrite(content), "restricted": more and rewrite(more)}
+            for key, content, more in page
+        ]
+        connection.execute(_SET_BODY, rows)
+        if len(page) < _BODIES_AT_ONCE:
+            return
+        first = page[-1].event_key + 1
 
 
 def replace_bodies(connection: Connection, run: RunKey, records: Iterable[Record]) -> None:

@@ -4,17 +4,18 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
 from firstcause.api.local.base import LocalBase
+from firstcause.api.local.damaged_runs import is_beyond_repair, is_damage
 from firstcause.api.local.families import next_fork
 from firstcause.api.pages import each_item
 from firstcause.api.store import runs_below
 from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.queries import EventQuery
 from firstcause.eventstore.tables import runs
-from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, SparedRun
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import RunSummary, State
@@ -28,6 +29,7 @@ _ABOUT_A_RUN = (
     "run.erased",
     "run.superseded",
 )
+_OPEN = ("running", "waiting")
 _LOOKED_AT = 10
 _RUNS_AT_ONCE = 100
 
@@ -36,7 +38,7 @@ def why_spared(run: RunSummary | RunState) -> SparedRun | None:
     """Only a guarded run counts as open. Nothing resumes an observed one, and most never record an end."""
     if run.legal_hold:
         return SparedRun(run_id=run.run_id, why="legal_hold", detail="it is under a legal hold")
-    if run.mode == "guarded" and run.status in ("running", "waiting") and not run.erased:
+    if run.mode == "guarded" and run.status in _OPEN and not run.erased:
         return SparedRun(
             run_id=run.run_id, why="open", detail=f"it is still {run.status}, so cancel it first"
         )
@@ -51,14 +53,13 @@ def spared_for_its_write(run: State) -> SparedRun | None:
     return SparedRun(run_id=run.run_id, why="open", detail=detail)
 
 
-def is_damage(error: Exception) -> bool:
-    """Whether reading a run failed over what is stored of it."""
-    return error.code == "incompatible_store" if isinstance(error, Refused) else isinstance(error, MALFORMED)
-
-
 def spared_as_damaged(run_id: str) -> SparedRun:
-    detail = "it cannot be read, and its content is still stored: run firstcause verify"
+    detail = "it cannot be read, and may be unfinished: run firstcause rebuild, and erase it by its id"
     return SparedRun(run_id=run_id, why="damaged", detail=detail)
+
+
+def may_be_unfinished(run: RunSummary | Row[Any]) -> bool:
+    return bool(run.needs_person or (run.mode == "guarded" and run.status in _OPEN))
 
 
 def _above(run: RunSummary) -> str | None:
@@ -75,6 +76,8 @@ class Plan:
         self._seen: set[str] = set()
         self._shields: dict[str, SparedRun | None] = {}
         self._kept_by_forks: dict[str, SparedRun | None] = {}
+        self.given_up: str | None = None
+        """The named run, if it is unfinished and too damaged ever to be finished."""
         self.to_erase: list[ErasedRun] = []
         self.spared: list[SparedRun] = []
         self.already_erased = 0
@@ -113,7 +116,10 @@ class Plan:
 
     def _chosen(self, request: EraseRequest) -> Iterable[RunSummary]:
         if request.run_id is not None:
-            return [self._store.run(request.run_id)]
+            named = self._store.run(request.run_id)
+            if may_be_unfinished(named) and not named.held and is_beyond_repair(self._store, named.run_id):
+                self.given_up = named.run_id
+            return [named]
         found = self._store.runs(labels=request.labels, until=request.before)
         if (before := request.before) is None:
             return found
@@ -167,7 +173,12 @@ class Plan:
                 raise
             return False  # a recent event that cannot be read may be of any type
 
+    def _why_spared(self, run: RunSummary) -> SparedRun | None:
+        return None if run.run_id == self.given_up and not run.legal_hold else why_spared(run)
+
     def _spared_for_its_write(self, run: RunSummary) -> SparedRun | None:
+        if run.run_id == self.given_up:
+            return None
         try:
             return spared_for_its_write(self._store.state(run.run_id))
         except Exception as error:
@@ -180,7 +191,7 @@ class Plan:
         if run.erased:
             self.already_erased += 1
         elif (
-            spared := why_spared(run)
+            spared := self._why_spared(run)
             or (run.needs_person and self._spared_for_its_write(run))
             or self._spared_by_an_ancestor(run.run_id, _above(run))
             or self._spared_by_a_fork(run)
@@ -214,7 +225,7 @@ class Plan:
             name = _above(parent)
         shield = self._shields.get(name or "")
         for name, ancestor in reversed(line.items()):
-            own = why_spared(ancestor)
+            own = self._why_spared(ancestor)
             # Whoever names a finished child means to erase it, even while a run above it goes on.
             if own and own.why == "open" and self._named is not None and name not in self._seen:
                 own = None

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ from sqlalchemy import Connection, bindparam, select
 from firstcause.api.local import waiting_roots
 from firstcause.api.local.base import LocalBase
 from firstcause.api.local.change import Locked
+from firstcause.api.local.damaged_runs import LockedWithoutState, is_damage, locked_even_if_damaged
 from firstcause.api.local.erasure_plan import (
     Plan,
-    is_damage,
+    may_be_unfinished,
     spared_as_damaged,
     spared_for_its_write,
     why_spared,
@@ -31,19 +33,19 @@ from firstcause.eventstore.own_events import (
     RunErasedData,
 )
 from firstcause.eventstore.queries import checked
-from firstcause.eventstore.records import NO_HASH, Record, read_event
+from firstcause.eventstore.records import MAX_SEQ, NO_HASH, read_event
 from firstcause.eventstore.scattered import of_runs
 from firstcause.eventstore.tables import runs
 from firstcause.projections.causes import links_to_keep
 from firstcause.projections.indexes import upkeep
 from firstcause.projections.indexes.usage.reading import recounts_to_keep
+from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.proof.views import ErasedRun, EraseRequest, Erasure, Justified, SparedRun
 from firstcause.projections.refold import drop_labels
 from firstcause.projections.run.next import state_view
 from firstcause.projections.run.views import RunSummary
 from firstcause.projections.secrets.redaction import redact_text
 
-_AT_ONCE = 200
 # On SQLite, every writer waits for the transaction.
 _RUNS_A_TRANSACTION, _EVENTS_A_TRANSACTION = 25, 1000
 _ROWS = select(*runs.c["run_no", "run_id", "seq", "errors", "erased"]).where(
@@ -120,7 +122,7 @@ class _Eraser:
             yield from outcomes
 
     def _erase_the_sound(self, due: Sequence[ErasedRun]) -> list[Outcome]:
-        """A damaged run rolls its transaction back. Each run then gets one of its own."""
+        """Damage that shows after a run has loaded rolls all back. Each run then gets a transaction."""
         try:
             return self._erase_together(self._read(due))
         except Exception as error:
@@ -158,22 +160,27 @@ class _Eraser:
 
     def _erase_run(self, connection: Connection, read: _Read) -> Outcome:
         """All but its labels and its entries in the indexes."""
-        with self._store.writer.also(connection, self._store.author, read.key.run_id) as locked:
+        with locked_even_if_damaged(self._store, connection, read.key.run_id) as locked:
             change, row = locked.change, locked.row
             if change.state.erased:
                 return None
             if spared := (
-                why_spared(change.state)
-                or (row.needs_person and spared_for_its_write(state_view(change.state)))
-                or _spared_by_its_fork(locked)
+                why_spared(change.state) or self._spared_as_unfinished(locked) or _spared_by_its_fork(locked)
             ):
                 return spared
             [kept] = [read.kept] if row.seq == read.seq else _to_keep(connection, row.tenant, [row])
-            _empty_bodies(connection, read.key, until=row.seq)
+            _empty_bodies(connection, read.key, until=MAX_SEQ)
             data = RunErasedData(actor=self._data.actor, reason=self._data.reason, **kept)
             change.append_own(RunErased(data=data))
             change.columns["salt"] = None
         return read.run
+
+    def _spared_as_unfinished(self, locked: Locked) -> SparedRun | None:
+        row = locked.row
+        if not isinstance(locked, LockedWithoutState):
+            return spared_for_its_write(state_view(locked.change.state)) if row.needs_person else None
+        is_given_up = row.run_id == self._plan.given_up and not row.held
+        return spared_as_damaged(row.run_id) if may_be_unfinished(row) and not is_given_up else None
 
 
 def _key(row: Any) -> RunKey:
@@ -208,8 +215,8 @@ def lift_hold(store: LocalBase, run_id: str, *, reason: str, actor: str | None =
 def _set_hold(store: LocalBase, run_id: str, reason: str, actor: str | None, *, lift: bool) -> RunSummary:
     data = admin_data(reason, actor or store.author.name)
     store.run(run_id)
-    with store.writer.locked(store.author, run_id) as locked:
-        if locked.change.state.legal_hold == lift:
+    with store.database.writing() as connection, locked_even_if_damaged(store, connection, run_id) as locked:
+        if lift in (locked.change.state.legal_hold, locked.row.legal_hold):  # only damage makes them differ
             locked.change.append_own(HoldLifted(data=data) if lift else HoldPlaced(data=data))
     return store.run(run_id)
 
@@ -231,38 +238,33 @@ def _forget(connection: Connection, tenant: str, erased: Sequence[RunKey]) -> No
 
 def _empty_bodies(connection: Connection, run: RunKey, *, until: int) -> None:
     """Leaves of each body only its digest. The salt goes with the text."""
-    for after in range(0, until, _AT_ONCE):
-        records = log.read_run(connection, run, after=after, until=min(after + _AT_ONCE, until))
-        log.replace_bodies(connection, run, map(_emptied, records))
-
-
-def _emptied(record: Record) -> Record:
-    record.content = _digest_alone(record.content)
-    record.restricted = record.restricted and _digest_alone(record.restricted)
-    return record
+    log.rewrite_bodies(connection, run, _digest_alone, until=until)
 
 
 def _digest_alone(body: bytes) -> bytes:
-    try:
-        return bodies.withheld(bodies.digest_of(body)).stored
-    except ValueError:
-        # A damaged body may still hold text, so it goes too. `verify` goes on naming its event.
-        return bodies.withheld(NO_HASH).stored
+    with suppress(*MALFORMED):
+        if len(digest := bodies.digest_of(body)) == len(NO_HASH):
+            return bodies.withheld(digest).stored
+    # A damaged body may still hold text, so it goes too. `verify` goes on naming its event.
+    return bodies.withheld(NO_HASH).stored
 
 
 def _to_keep(connection: Connection, tenant: str, rows: Sequence[Any]) -> list[dict[str, Any]]:
-    """For each run, what was read from the content, and is no content itself."""
-    recounts = recounts_to_keep(connection, tenant, list(map(_key, rows)))
+    """For each run, what was read from the content, and is no content itself. A damaged run has none."""
+    try:
+        recounts = recounts_to_keep(connection, tenant, list(map(_key, rows)))
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        return [{}] if len(rows) == 1 else [_to_keep(connection, tenant, [row])[0] for row in rows]
     return [{"links": _links(connection, row), "recounts": recounts[_key(row)]} for row in rows]
 
 
 def _links(connection: Connection, row: Any) -> list[CauseLink]:
-    if not row.errors or row.erased:
-        return []
-    try:
-        return links_to_keep([read_event(record) for record in log.read_run(connection, _key(row))])
-    except Refused:  # a damaged body
-        return []
+    if row.errors and not row.erased:
+        with suppress(Refused, *MALFORMED):
+            return links_to_keep([read_event(record) for record in log.read_run(connection, _key(row))])
+    return []
 
 
 def _refusal(spared: SparedRun) -> Refused:

@@ -72,8 +72,9 @@ def test_erase_asks_first(cli, filled_sqlite):
     ]
 
 
-def test_a_sweep_fails_over_a_damaged_run_once_it_has_erased_the_others(cli, filled_sqlite):
+def test_a_sweep_fails_over_an_unfinished_damaged_run_once_it_has_erased_the_others(cli, filled_sqlite):
     sql(filled_sqlite, "DELETE FROM events WHERE run_id = 'second' AND seq > 2")
+    sql(filled_sqlite, "UPDATE runs SET needs_person = TRUE WHERE run_id = 'second'")
     done = cli("erase", "--older-than", "0s", "--reason", "retention", "--yes")
     assert done.status == 1 and "second  it cannot be read" in done.out
     assert filled_sqlite.run("first").erased

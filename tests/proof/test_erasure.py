@@ -264,17 +264,16 @@ def test_a_damaged_run_can_be_erased_and_stays_named(filled_sqlite):
         "UPDATE events SET facts = :junk WHERE run_id = 'bad'",
     ],
 )
-@pytest.mark.parametrize("needs_person", [False, True])
-def test_a_run_that_cannot_be_loaded_keeps_no_other_from_being_erased(store, damage, needs_person):
+def test_an_unfinished_run_that_cannot_be_loaded_is_erased_only_by_name(store, damage):
     for run_id in ("older", "bad", "newer"):
         store.append(run_id, finished(SECRET))
     sql(store, damage, junk=b"{")
-    sql(store, "UPDATE runs SET needs_person = :flag WHERE run_id = 'bad'", flag=needs_person)
+    sql(store, "UPDATE runs SET needs_person = TRUE WHERE run_id = 'bad'")
     result = store.erase(labels={"customer": SECRET}, reason="asked")
     assert sorted(ids(result.erased)) == sorted(erased(store)) == ["newer", "older"]
     assert [(run.run_id, run.why) for run in result.spared] == [("bad", "damaged")]
     assert sql(store, "SELECT DISTINCT run_id FROM labels") == [("bad",)]
-    assert refusal(store.erase, "bad", reason="asked").data == {"why": "damaged"}
+    assert ids(store.erase("bad", reason="asked").erased) == ["bad"]
 
 
 def test_a_young_damaged_run_does_not_stop_an_erasure_by_age(store):

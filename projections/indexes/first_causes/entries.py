@@ -17,6 +17,7 @@ from firstcause.eventstore.tables import runs
 from firstcause.projections.causes.analysis import Tree
 from firstcause.projections.causes.fingerprint import fingerprint, masked
 from firstcause.projections.indexes import counts
+from firstcause.projections.proof.chain import MALFORMED
 from firstcause.projections.tables import cause_counts, first_causes, run_counts
 
 # Each divides the one before it.
@@ -64,7 +65,10 @@ def _entry_of(connection: Connection, run: Row[Any]) -> Entry:
     entry = Entry(run.run_no, run.run_id, run.agent or "", run.started_at)
     if not run.errors:
         return entry
-    tree = Tree([_event(record) for record in read_run(connection, RunKey(run.run_no, run.run_id))])
+    try:
+        tree = Tree([_event(record) for record in read_run(connection, RunKey(run.run_no, run.run_id))])
+    except MALFORMED:  # a damaged envelope, which `verify` names
+        return entry
     first = tree.first_cause
     failure = first or next((failure for failure in tree.failures if failure.cause is None), None)
     if failure is None:
