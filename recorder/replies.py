@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from firstcause.eventstore.errors import Refused
 from firstcause.projections import providers
-from firstcause.projections.classification.bodies import is_a_web_page
 from firstcause.projections.providers import finishes
 from firstcause.projections.providers.provider import with_usual_fields
 
@@ -96,17 +95,11 @@ def reply_of(response: Any) -> Reply:
 def reply_of_an_sdk(response: Any) -> Reply:
     """An SDK hands on whatever came with status 200, such as a gateway's page. Bare text is no answer."""
     if isinstance(response, str):
-        return Reply(error=finishes.NO_RESPONSE | {"body": response})
+        return Reply(error=finishes.NO_RESPONSE | {"body": str(response)})
     try:
         return reply_of(response)
     except Refused:
         return Reply(error=finishes.NO_RESPONSE)
-
-
-def reply_of_a_wrapper(response: Any) -> Reply:
-    """It may have taken the model's text out of the SDK's response, or have handed on a gateway's page."""
-    is_an_answer = isinstance(response, str) and not is_a_web_page(response)
-    return Reply(response) if is_an_answer else reply_of_an_sdk(response)
 
 
 def _not_a_response(response: Any) -> Refused:

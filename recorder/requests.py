@@ -7,9 +7,11 @@ from typing import Any
 
 from firstcause.eventstore import codec
 from firstcause.eventstore.errors import Refused
+from firstcause.projections.classification.bodies import is_a_web_page
 from firstcause.projections.providers import FORMATS, HISTORY_FIELDS, provider_of_format, sdk_of
-from firstcause.recorder.replies import reply_of, reply_of_a_wrapper, reply_of_an_sdk
+from firstcause.recorder.replies import Reply, reply_of, reply_of_an_sdk
 from firstcause.recorder.tools import Tool, tool_schemas
+from firstcause.recorder.unread_bodies import UnreadBody, mark_unread_bodies
 
 # How to reach the provider is no part of what it was asked, and may hold a credential.
 _NOT_RECORDED = re.compile(
@@ -47,10 +49,10 @@ class Requests:
             raise Refused("invalid_request", f"ask sends the history from the log, as one of {formats}")
         self._provider = provider = provider_of_format(self.format)
         self._method = sdk.method if sdk and sdk.provider is provider else None
-        self.read_reply = reply_of if sdk is None else reply_of_an_sdk
+        self._is_of_an_sdk = sdk is not None
         # `functools.wraps` gives a function the name of an SDK's method, whatever it makes of the response.
-        if sdk and not hasattr(getattr(create, "func", create), "__self__"):
-            self.read_reply = reply_of_a_wrapper
+        self._may_return_text = not (sdk and hasattr(getattr(create, "func", create), "__self__"))
+        self._parsers_marking = mark_unread_bodies() if self._may_return_text else 0
         self.vendor = vendor or (sdk.vendor if sdk else None)
         self.recorded = _recorded(params)
         if sdk and isinstance(create, partial):  # or the fields that we add to would replace its own
@@ -63,6 +65,18 @@ class Requests:
         self._callers_names = {
             name for tool in self._callers_tools for name in provider.names_in(_fields(tool))
         }
+
+    def read_reply(self, response: Any) -> Reply:
+        """A function of the user's may return the model's text, or pass on what its client could not read."""
+        if self._may_return_text:
+            marking, self._parsers_marking = self._parsers_marking, mark_unread_bodies()
+            # An SDK that the function has only now imported marked nothing, so a page is asked for again.
+            is_in_doubt = marking != self._parsers_marking and is_a_web_page(response)
+            if isinstance(response, UnreadBody) or is_in_doubt:
+                return reply_of_an_sdk(response)
+            if isinstance(response, str):
+                return Reply(response)
+        return reply_of_an_sdk(response) if self._is_of_an_sdk else reply_of(response)
 
     @property
     def has_remote_tools(self) -> bool:

@@ -28,6 +28,7 @@ from firstcause.recorder.stand_in import StandIn
 from firstcause.recorder.steps import Consume, Ended, Invoke, Plan
 from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
+from firstcause.recorder.unread_bodies import UnreadBody
 
 
 def model_requested(
@@ -291,6 +292,8 @@ def _receive(
 ) -> Plan[tuple[Reply, Ended]]:
     """What arrived, and how it ended. A stream that merely stopped ends with the value False."""
     ended = yield Invoke(request, contextvars.copy_context(), held.stopping)
+    if isinstance(ended.error, AttributeError) and isinstance(ended.error.obj, UnreadBody):
+        return read(ended.error.obj), Ended(True)  # the function took it for a response
     if ended.error is not None or ended.given_up:
         return Reply(), ended
     gathered = Gathered()

@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import itertools
+import subprocess
+import sys
 
 import anthropic
 import openai
@@ -14,7 +16,7 @@ from firstcause.recorder.streams import Gathered
 from tests.support.agents import Bank, Model, ServiceError, call, loop, types
 from tests.support.clients import no_certificates
 from tests.support.provider_rules import check
-from tests.support.providers import REASONING, THOUGHT, Turn, provider
+from tests.support.providers import GATEWAYS_PAGE, REASONING, THOUGHT, Turn, provider
 
 APIS = ("openai", "openai-responses", "anthropic")
 PAYS = Turn("I will pay.", '{"cents": 5}')
@@ -34,7 +36,7 @@ def server():
 
 @pytest.fixture
 def converse(quick, server, api, way, mode):
-    def work(*turns, tools=(), **params):
+    def work(*turns, tools=(), wrap=lambda create: create, **params):
         server.turns += turns
         sdk, prefix = anthropic if api == "anthropic" else openai, "Async" if mode == "async" else ""
         http = getattr(sdk, f"Default{prefix}HttpxClient")(verify=no_certificates(), trust_env=False)
@@ -45,6 +47,7 @@ def converse(quick, server, api, way, mode):
         else:
             resource = client.chat.completions if api == "openai" else client.responses
         create = getattr(resource, {"helper": "stream", "parse": "parse"}.get(way, "create"))
+        create = wrap(create)
         params |= {"model": "m"} | ({"stream": True} if way == "stream" else {})
         run = quick.start_or_resume("r", tools=tools, system="Be brief.", message="Pay.")
 
@@ -122,15 +125,59 @@ def test_a_web_page_that_the_model_wrote_is_the_answer(converse):
     assert converse(Turn("<!DOCTYPE html><html>Hello</html>")) == "<!DOCTYPE html><html>Hello</html>"
 
 
-def test_a_wrapper_with_an_sdks_name_may_return_the_models_text_but_no_gateways_page(quick):
-    texts = iter(["<html>Bad gateway</html>", "Hello"])
+def text_in(response):
+    if isinstance(response, anthropic.types.Message):
+        return response.content[-1].text
+    return response.output_text if hasattr(response, "output") else response.choices[0].message.content
 
-    @functools.wraps(openai.resources.chat.Completions.create)
-    def create(**_):
-        return next(texts)
 
-    with quick.start("r", message="Greet me.") as run:
-        assert run.loop(create, model="m") == "Hello"
+def wrapping(mode, returns, has_its_name):
+    """A function of the user's around an SDK's method."""
+
+    def wrap(create):
+        def model(**keywords):
+            return returns(create(**keywords))
+
+        async def async_model(**keywords):
+            return returns(await create(**keywords))
+
+        function = async_model if mode == "async" else model
+        return functools.wraps(create)(function) if has_its_name else function
+
+    return wrap
+
+
+@cases("whole")
+@pytest.mark.parametrize("has_its_name", [False, True])
+@pytest.mark.parametrize("returns", [lambda response: response, text_in], ids=["response", "text"])
+def test_through_a_wrapper_a_gateways_page_is_no_answer_and_the_same_page_by_the_model_is(
+    quick, converse, api, mode, returns, has_its_name
+):
+    wrap = wrapping(mode, returns, has_its_name)
+    assert converse(Turn(page_as="text/html"), Turn(GATEWAYS_PAGE), wrap=wrap, format=api) == GATEWAYS_PAGE
+    assert [event.data["category"] for event in quick.events("r", type="error.classified")] == ["unavailable"]
+    assert len(list(quick.events("r", type="model.responded"))) == 1
+
+
+IMPORTS_LATE = """
+import sys, firstcause
+
+def model(**keywords):
+    import openai
+    http = openai.DefaultHttpxClient(trust_env=False)
+    client = openai.OpenAI(base_url=sys.argv[1], api_key="none", max_retries=0, http_client=http)
+    return client.chat.completions.create(model="m", **keywords)
+
+with firstcause.open(sys.argv[2]) as store, store.start("r", message="Greet me.") as run:
+    assert "openai" not in sys.modules
+    print(run.loop(model))
+"""
+
+
+def test_a_gateways_page_is_no_answer_if_the_function_has_only_now_imported_its_sdk(server, tmp_path):
+    server.turns += [Turn(page_as="text/html"), Turn("Hello")]
+    command = [sys.executable, "-c", IMPORTS_LATE, server.url, tmp_path / "runs.db"]
+    assert subprocess.check_output(command, text=True, timeout=120) == "Hello\n"
 
 
 def test_a_web_page_that_a_function_of_ones_own_returns_is_the_answer(quick):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 THOUGHT = {"type": "thinking", "thinking": "Let me see.", "signature": "c2lnbmVk"}
+GATEWAYS_PAGE = "<!DOCTYPE html>\n<html><title>Back soon</title><body>node-7</body></html>"
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VhbGVk"}
 SIGNED_BYTES = "-_-_c2ln"
 CONVERSE_REASONING = [
@@ -306,7 +307,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", content_type)
         self.send_header("connection", "close")
         self.end_headers()
-        self.wfile.write(b"<!DOCTYPE html>\n<html><title>Back soon</title><body>node-7</body></html>")
+        self.wfile.write(GATEWAYS_PAGE.encode())
 
     def log_message(self, *_):
         pass
