@@ -573,6 +573,8 @@ class ToolStarted(CallEvent):
         attempt: int
         operation_id: str
         epoch: int
+        target: str
+        """For a write that seems to set a value: a digest of its tool and its other arguments."""
 
 
 class ToolSucceeded(CallEvent):

@@ -11,7 +11,7 @@ from typing import Any
 from firstcause.projections.causes.identifiers import leaves, may_name_a_thing, words
 from firstcause.projections.diff.essence import is_prose
 from firstcause.projections.run.digests import key_arguments
-from firstcause.projections.run.inheritance import may_undo
+from firstcause.projections.run.inheritance import may_be_linked
 from firstcause.projections.secrets.redaction import REDACTED, mask
 
 _UNLIKE_A_WORD = re.compile(r"[\d/@._]")
@@ -32,10 +32,10 @@ def subjects_in_result(result: Any) -> set[str]:
     return {each for _, text in _values_in(key_arguments(result, None)) for each in (text, *words(text))}
 
 
-def undoing_test(arguments: Any, result: Any) -> Callable[[str, Any], bool]:
-    """Tells, by its name and arguments, whether a later write of another tool may undo this one."""
+def link_test(arguments: Any, result: Any) -> Callable[[Any], bool]:
+    """Tells by its arguments whether a later write may share a subject with this one."""
     own = subjects_in_arguments(arguments) | subjects_in_result(result)
-    return lambda tool, later: may_undo(tool, subjects_in_arguments(later), own)
+    return lambda later: may_be_linked(subjects_in_arguments(later), own)
 
 
 def _values_in(value: Any) -> Iterator[tuple[str, str]]:

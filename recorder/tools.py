@@ -57,7 +57,7 @@ class Tool:
     `writes` is "add" if its writes add up, as refunds do, and "overwrite" if each takes the place of the one
     before, as with a setting. `undone_by` names the other tools that may undo one. A fork inherits no write
     unasked that a newer one may have undone, and without `writes` any newer one of the same tool may have.
-    Without `undone_by`, so may one of another tool that seems to act on the same thing.
+    Without `undone_by`, so may one of another tool, unless their names and arguments rule that out.
     """
 
     def __init__(

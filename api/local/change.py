@@ -31,10 +31,11 @@ from firstcause.eventstore.own_events import ErrorClassified, WriteRepeated, Wri
 from firstcause.eventstore.records import EARLY, MAX_SEQ, Record, chain_hash, read_event, to_event, upcast
 from firstcause.eventstore.stored import Event
 from firstcause.projections import run_index, snapshots
+from firstcause.projections.causes.failures import arguments_in
 from firstcause.projections.drafts import Draft, draft_own
 from firstcause.projections.run import rules
 from firstcause.projections.run.append_context import SameAs
-from firstcause.projections.run.calls import CallKey
+from firstcause.projections.run.calls import Call, CallKey
 from firstcause.projections.run.decide import NEWS_OF_A_WRITE, Decider
 from firstcause.projections.run.decide_tool_events import EXPIRED, ONLY_A_PERSON_ANSWERS
 from firstcause.projections.run.digests import digest
@@ -336,7 +337,11 @@ class Change:
     def decider(self, epoch: int | None = None) -> Decider:
         # Once a run is erased, nothing new is comparable, so nothing new can be guessed from a digest.
         key = os.urandom(bodies.SALT_BYTES) if self.state.erased else self.head.salt
-        return Decider(self.state, key, self._author.policy, epoch, self.held, self._find_event)
+        policy = self._author.policy
+        return Decider(self.state, key, policy, epoch, self.held, self._find_event, self._arguments_of)
+
+    def _arguments_of(self, call: Call) -> Any:
+        return arguments_in(self.event_at(call.named_seq), call.id)
 
     def set_lease(self, until: int | None) -> None:
         self.columns["lease_until"] = until

@@ -35,6 +35,12 @@ class GuardedTool:
         return self.is_compared and self.effect == "write"
 
     @property
+    def declared_undoers(self) -> list[str]:
+        """The tools whose writes undo its own, by the policy's word."""
+        itself = [self.name] if self.declared_writes == "overwrite" else []
+        return [*itself, *(self.undone_by or ())]
+
+    @property
     def schema(self) -> Json:
         return object_in(self.listed, "inputSchema")
 
@@ -81,22 +87,20 @@ class Call:
         ours, theirs = self.stated, Call(self.tool, arguments).stated
         return [name for name in ours | theirs if ours.get(name, MISSING) != theirs.get(name, MISSING)]
 
-    def undoing_tools(self) -> tuple[list[str], list[str]]:
-        """The tools that may undo it: those of which any write counts, and those whose arguments tell.
+    def guessed_undoers(self) -> tuple[list[str], list[str]]:
+        """Where the policy is silent: the tools of which any write counts, and those whose arguments tell.
 
         A proxy serves many clients, so its own tool has often written between a call and the retry.
         """
         tool = self.tool
-        any_write = list(tool.undone_by or ())
-        by_arguments: list[str] = []
-        if tool.declared_writes == "overwrite":
-            any_write.insert(0, tool.name)
-        elif tool.declared_writes is None and not tool_names.adds_up(tool.name):
-            (by_arguments if tool_names.makes_a_thing(tool.name) else any_write).insert(0, tool.name)
+        guesses = {} if tool.declared_writes else {tool.name: tool_names.undoes_its_own(tool.name)}
         if tool.undone_by is None:
             others = (name for name in self.list_writes() if name != tool.name)
-            by_arguments += [name for name in others if not tool_names.sends_a_message(name)]
-        return any_write, by_arguments
+            guesses |= {name: tool_names.undoes(name, tool.name) for name in others}
+        return (
+            [name for name, undoes in guesses.items() if undoes == "maybe"],
+            [name for name, undoes in guesses.items() if undoes == "if_linked"],
+        )
 
     @cached_property
     def approval_reason(self) -> str | None:

@@ -121,9 +121,13 @@ class Gate:
         return self._begin(next_id, call, arrival, _inherited_id(call, earlier))
 
     def _precedent(self, call: Call, series: str, length: int) -> Standing | None:
-        """The run that bears on this call. A write that is known to be overwritten is as good as not made."""
-        earlier = self._newest_equal(call, series, length)
-        if earlier and call.tool.declared_writes == "overwrite" and self._runs.overwriter(earlier, call):
+        """The run that bears on this call. A write that is known to be overwritten is as good as not made.
+
+        Only the policy can know that. A guess leads to asking a person.
+        """
+        earlier, tool = self._newest_equal(call, series, length), call.tool
+        overwrites = tool.is_compared and tool.declared_writes == "overwrite"
+        if earlier and overwrites and self._runs.writer_since(earlier, tool.declared_undoers):
             stands = earlier.call.outcome_unknown or earlier.call.settled == "rejected"
             return earlier if stands else None
         return earlier

@@ -17,7 +17,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from firstcause import Event, Refused, Store
-from firstcause.adapter import CallState, RunSummary, beginning_of, codec, digest, json_safe, undoing_test
+from firstcause.adapter import CallState, RunSummary, beginning_of, codec, digest, json_safe, link_test
 from firstcause.integrations.mcp.calls import Call
 from firstcause.integrations.mcp.json_values import Json
 from firstcause.integrations.mcp.replies import Answer, is_question
@@ -198,16 +198,19 @@ class Runs:
         """A run that has written since, and may have undone what the earlier one did."""
         if not call.tool.is_compared:
             return None
-        whatever_they_pass, by_their_arguments = call.undoing_tools()
-        for start in self._starts_since(earlier, whatever_they_pass):
-            return start.run_id
-        may_undo = None
+        whatever_they_pass, by_their_arguments = call.guessed_undoers()
+        if run_id := self.writer_since(earlier, [*call.tool.declared_undoers, *whatever_they_pass]):
+            return run_id
+        is_linked = None
         for start in self._starts_since(earlier, by_their_arguments):
-            may_undo = may_undo or undoing_test(self.arguments(earlier), self.answer(earlier).get("result"))
-            arguments = start.data.get("arguments") or self.arguments(self.standing(start.run_id))
-            if may_undo(start.tool or "", arguments):
+            is_linked = is_linked or link_test(self.arguments(earlier), self.answer(earlier).get("result"))
+            if is_linked(start.data.get("arguments") or self.arguments(self.standing(start.run_id))):
                 return start.run_id
         return None
+
+    def writer_since(self, earlier: Standing, tools: Iterable[str]) -> str | None:
+        """A run in which one of these tools has written since. The search ends at the first."""
+        return next((start.run_id for start in self._starts_since(earlier, tools)), None)
 
     def _starts_since(self, earlier: Standing, tools: Iterable[str]) -> Iterator[Event]:
         """Those of these tools that a proxy of this name has made."""

@@ -10,6 +10,7 @@ from firstcause.eventstore.signals import Classification, Effect, Origin, Signal
 from firstcause.projections.classification import classify
 from firstcause.projections.policy import Policy, RecordedPolicy
 from firstcause.projections.run import digests
+from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
 
 Failing = TypeVar("Failing", bound=FailureFacts)
@@ -32,6 +33,8 @@ class AppendContext:
     is_leased: bool
     """A worker's lease on the run has not run out."""
     find_event: Callable[[str], Record | None]
+    arguments_of: Callable[[Call], Any]
+    """Those of a call that the log has named."""
 
     def _compared_as(self, tool: str | None, arguments: Any) -> str:
         key_arguments = digests.key_arguments(arguments, self.state.spec(tool).get("key"))

@@ -7,7 +7,7 @@ from firstcause.eventstore.errors import Refused
 from firstcause.eventstore.own_events import WriteInherited, WriteInheritedData, WriteRepeatedData
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Classification
-from firstcause.projections.run import digests, repeats, rules
+from firstcause.projections.run import digests, repeats, rules, tool_names
 from firstcause.projections.run.append_context import AppendContext, SameAs
 from firstcause.projections.run.calls import Attempt, Call
 from firstcause.projections.run.transitions import counts_as_failure, new_call
@@ -156,6 +156,22 @@ class ToolEventDecider(AppendContext):
         record.note({"attempt": call.newest_attempt + 1, "operation_id": operation_id})
         if self.epoch is not None and started.effect == "write":
             record.facts["epoch"] = self.epoch
+        if state.guarded and (target := self._target_of(started, data)):
+            record.facts["target"] = target
+
+    def _target_of(self, call: Call, start: sent.ToolStartedData) -> str | None:
+        """Equal for two calls that set the same thing, as when they differ only in `set_plan`'s `plan`."""
+        setting = tool_names.setting_of(call.tool) if call.effect == "idempotent_write" else None
+        if setting is None or self.state.spec(call.tool).get("writes"):
+            return None
+        given = start.arguments if start.compared_as is None else start.compared_as
+        if given is None and call.named_seq <= self.state.seq:
+            given = self.arguments_of(call)
+        arguments = digests.key_arguments(given, None)
+        if not isinstance(arguments, dict):
+            return None
+        values = {name: None for name in arguments if tool_names.holds_the_value(name, setting)}
+        return digests.call_fingerprint(self.key, call.tool, arguments | values)
 
     def _attempt(self, call: Call, given: int | None, record: Record[Any]) -> int:
         if given or not call.attempts:

@@ -43,7 +43,8 @@ _NOT_INHERITED = (
     *("input_tokens", "output_tokens", "cost", "steps", "turn_steps", "unpriced", "undercounted"),
     *("budget", "allowance", "halted", "errors", "same_failures", "crashes", "legal_hold"),
     *("model_failures", "model_action", "model_not_before", "requested", "request_dropped", "unseen_message"),
-    *("parked", "nudged", "assigned", "between_turns", "repeated_writes", "cut_off_writes", "last_write"),
+    *("parked", "nudged", "assigned", "between_turns", "repeated_writes", "cut_off_writes"),
+    *("last_write", "recent_settings"),
 )
 
 

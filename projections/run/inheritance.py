@@ -57,15 +57,9 @@ class _NewWrite(NamedTuple):
     subjects: Set[str]
 
 
-def may_undo(tool: str | None, subjects: Set[str], earlier: Set[str]) -> bool:
-    """For a later write of another tool, where nothing is declared.
-
-    A write without subjects may concern anything. Such are an erased one, and one without arguments.
-    """
-    if tool_names.sends_a_message(tool):
-        return False
-    is_unclear = not (subjects and earlier)
-    return is_unclear or tool_names.takes_back(tool) or not earlier.isdisjoint(subjects)
+def may_be_linked(subjects: Set[str], earlier: Set[str]) -> bool:
+    """A write without subjects may concern anything. Such are an erased one, and one without arguments."""
+    return not (subjects and earlier and earlier.isdisjoint(subjects))
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +78,11 @@ class KnownWrite:
     @property
     def is_later(self) -> bool:
         return self.facts["bearing"] == "later"
+
+    @property
+    def waited_for_a_child(self) -> bool:
+        """It has no result yet, and what it has done is in its children's writes, which are known."""
+        return self.facts["ending"] == "unsettled" and bool(self.facts.get("delegates"))
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,7 @@ class Inheritance:
         if facts["bearing"] != "none":
             for fingerprint in facts.get("fps", ()):
                 self._by_fingerprint[fingerprint].append(write)
-        may_have_acted = facts["ending"] == "unsettled" and not facts.get("delegates")
+        may_have_acted = facts["ending"] == "unsettled" and not write.waited_for_a_child
         if facts["ending"] == "done" or may_have_acted:
             self._by_tool[facts.get("tool")].append(write)
 
@@ -241,12 +240,21 @@ def _is_undone_by(write: KnownWrite, other: KnownWrite, wish: Wish) -> bool:
     tool = other.facts.get("tool")
     if other.order < write.order:
         return False
-    if wish.is_declared_for(tool) or other.facts.get("delegates"):  # its children's writes are known
+    # A call that runs children is judged by their writes.
+    if wish.is_declared_for(tool) or other.facts.get("delegates") or write.waited_for_a_child:
         return tool in wish.undone_by
-    return may_undo(tool, wish.subjects_of(other).in_arguments, wish.subjects_of(write).in_all)
+    return _seems_undone(write, tool, lambda: wish.subjects_of(other).in_arguments, wish)
 
 
 def _is_undone_by_new(write: KnownWrite, new: _NewWrite, wish: Wish) -> bool:
     if wish.is_declared_for(new.tool) or (new.call_id and new.call_id == wish.within_call):
         return new.tool in wish.undone_by
-    return may_undo(new.tool, new.subjects, wish.subjects_of(write).in_all)
+    return _seems_undone(write, new.tool, lambda: new.subjects, wish)
+
+
+def _seems_undone(write: KnownWrite, tool: str | None, subjects: Callable[[], Set[str]], wish: Wish) -> bool:
+    """By a newer write of another tool, where nothing is declared. Subjects are read only if they decide."""
+    undoes = tool_names.undoes(tool, wish.tool)
+    if undoes == "if_linked":
+        return may_be_linked(subjects(), wish.subjects_of(write).in_all)
+    return undoes == "maybe"

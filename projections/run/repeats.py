@@ -1,10 +1,10 @@
 """When a write repeats an earlier one, what it then takes to be sent, and which operation id it gets."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.state import RunState
-from firstcause.projections.run.tool_names import sets_a_value
 
 
 @dataclass(frozen=True)
@@ -78,18 +78,28 @@ def _same_write_refused(state: RunState, call: Call, identity: str) -> Call | No
 def _same_idempotent_write(state: RunState, call: Call, identity: str) -> Call | None:
     if call.effect != "idempotent_write" or call.operation_id or state.spec(call.tool).get("repeatable"):
         return None
-    if state.last_write != identity and _overwrites(state, call.tool):
+    if state.last_write != identity and _is_overwritten(state, call.tool, identity):
         return None
     return state.calls.last_claim(identity)
 
 
-def _overwrites(state: RunState, tool: str | None) -> bool:
+def _is_overwritten(state: RunState, tool: str | None, identity: str) -> bool:
     """Basic, pro and basic again is three writes, while refunding A, B and A again is a slip.
 
     A service would drop a value that is set back under its old operation id.
     """
-    declared = state.spec(tool).get("writes")
-    return declared == "overwrite" if declared else sets_a_value(tool)
+    if declared := state.spec(tool).get("writes"):
+        return declared == "overwrite"
+    since = list(dropwhile(lambda each: each[0] != identity, state.recent_settings))
+    if not since:
+        return False
+    (_, own_target), *newer = since
+    rivals = (state.calls.last_claim(other) for other, target in newer if target == own_target)
+    return any(map(_may_have_acted, rivals))
+
+
+def _may_have_acted(call: Call | None) -> bool:
+    return bool(call and (call.settled == "succeeded" or call.unsettled_attempt or call.refused_attempt))
 
 
 def _is_surely_a_retry(state: RunState, other: Call) -> bool:

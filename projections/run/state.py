@@ -75,6 +75,8 @@ class RunState:
     """False until a run of the stored format 0001 is resumed: its undeclared tools could repeat unasked."""
     last_write: str | None = None
     """The identity of the write that started last."""
+    recent_settings: list[list[str]] = field(default_factory=list)
+    """The identity and the target of the writes that seem to set a value, in the order of their starts."""
     refused_writes: dict[str, list[Any]] = field(default_factory=dict)
     """By identity, the step and id of each write that was refused since `request_seq`."""
     repeated_writes: list[list[Any]] = field(default_factory=list)

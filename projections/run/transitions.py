@@ -87,6 +87,8 @@ GATE: dict[Gate, dict[GateTrigger, Gate]] = {
 
 _CUT_OFF_KEPT = 5
 
+_SETTINGS_REMEMBERED = 64
+"""Of an older one, a person is asked whether it is meant again."""
 RETRY: dict[Effect, Action] = {
     "read": "retry_read",
     "write": "retry_write",
@@ -375,6 +377,9 @@ def started(state: RunState, event: Record[events.ToolStarted.Facts]) -> None:
         state.last_write = call.identity
     if call.effect == "idempotent_write":
         call.claimed_seq = event.seq
+    if target := event.facts.get("target"):
+        others = [each for each in state.recent_settings if each[0] != call.identity]
+        state.recent_settings = [*others, [call.identity, target]][-_SETTINGS_REMEMBERED:]
     _went_on(state, call)
 
 

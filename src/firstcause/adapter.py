@@ -63,7 +63,7 @@ from firstcause.projections.run.digests import digest
 from firstcause.projections.run.views import CallState, Next, RunSummary
 from firstcause.projections.secrets.echoes import secrets_of, without_echoes
 from firstcause.projections.secrets.redaction import mask, redact, redact_text
-from firstcause.projections.write_subjects import undoing_test
+from firstcause.projections.write_subjects import link_test
 from firstcause.recorder.adapter.adapter import Adapter
 from firstcause.recorder.adapter.arguments import (
     Received,
@@ -174,7 +174,7 @@ __all__ = [
     "take_run_async",
     "taking_turns",
     "tool_names",
-    "undoing_test",
+    "link_test",
     "unless_an_error",
     "with_edit_noted",
 ]

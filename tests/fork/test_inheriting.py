@@ -203,6 +203,22 @@ def test_a_write_that_another_tool_has_undone_is_not_inherited(store, undone_by)
     assert gives_the_first_of_two(store, "book", tools, later="cancel") == (undone_by in (["other"], []))
 
 
+@pytest.mark.parametrize(
+    ("older", "newer", "is_inherited"),
+    [
+        ("lights_on", "power_down", False),
+        ("create_issue", "archive_project", False),
+        ("charge_mode", "power_down", False),
+        ("refund", "power_down", True),
+        ("create_payment", "power_down", True),
+        ("send_email", "power_down", True),
+        ("charge_card", "void_transaction", False),
+    ],
+)
+def test_only_a_payment_or_a_message_outlasts_an_unknown_write(sqlite_store, older, newer, is_inherited):
+    assert gives_the_first_of_two(sqlite_store, older, [], later=newer) == is_inherited
+
+
 def test_a_policy_can_declare_that_nothing_undoes_a_write(tmp_path):
     with firstcause.open(tmp_path / "runs.db", policy=Policy(undone_by={"*": []})) as store:
         assert gives_the_first_of_two(store, "book", [], later="cancel")
@@ -227,7 +243,11 @@ def book(run, call_id):
         ("update_email", {"booking": "BK-17"}, True),
         ("send_email", {"booking": "BK-17"}, False),
         ("add_note", {"text": "The window seat is BK-17."}, False),
-        ("rent_car", {"car": "C-3", "currency": "EUR", "api_key": "k-123456789"}, False),
+        ("create_invoice", {"car": "C-3", "currency": "EUR", "api_key": "k-123456789"}, False),
+        ("create_invoice", {"booking": "BK-17"}, True),
+        ("end_trip", {"traveller": "T-9"}, True),
+        ("create_blackout", {"airport": "LIS"}, True),
+        ("refund", {"payment": "one that a read has found"}, True),
     ],
 )
 def test_with_nothing_declared_a_write_waits_if_a_later_one_may_have_undone_it(

@@ -370,6 +370,38 @@ async def test_a_write_that_another_tool_may_have_undone_is_no_success(
     assert "paid 5 for A-1" in text(again)
 
 
+@pytest.mark.parametrize(
+    ("between", "place", "declared", "answer"),
+    [
+        ("power_down", "HQ", {}, "waiting"),
+        ("power_down", "HQ", {"effect": "idempotent_write"}, "waiting"),
+        ("power_down", "HQ", {"undone_by": []}, "repeat"),
+        ("power_down", "HQ", {"writes": "overwrite"}, "waiting"),
+        ("power_down", "HQ", {"writes": "overwrite", "undone_by": ["power_down"]}, None),
+        ("create_issue", "HQ", {}, "repeat"),
+        ("create_issue", "hall", {}, "waiting"),
+        ("send_email", "hall", {}, "repeat"),
+    ],
+)
+@in_a_loop
+async def test_another_tools_write_holds_a_retry_up_unless_something_excuses_it(
+    sqlite_store, between, place, declared, answer
+):
+    made, server = [], MCPServer("shop")
+
+    def write(place: str) -> str:
+        made.append(place)
+        return "done"
+
+    for name in ("lights_on", between):
+        server.add_tool(write, name=name)
+    settings = {"connect": lambda: InMemoryTransport(server), "tools": {"lights_on": declared}}
+    async with proxied(sqlite_store, None, **settings) as client:
+        for tool, where in [("lights_on", "hall"), (between, place), ("lights_on", "hall")]:
+            last = await client.call_tool(tool, {"place": where})
+    assert (why(last), len(made)) == (answer, 2 if answer else 3)
+
+
 @in_a_loop
 async def test_a_repeat_that_waits_is_withdrawn_once_its_value_is_overwritten(sqlite_store, shop):
     async with proxied(sqlite_store, shop, tools={"refund": {"writes": "overwrite"}}) as client:

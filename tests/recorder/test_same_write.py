@@ -1,12 +1,13 @@
 """When two calls are the same write, and which operation id each gets."""
 
+from contextlib import nullcontext
 from datetime import datetime
 
 import pytest
 from pydantic import BaseModel, SecretStr
 
 import firstcause
-from firstcause import Paused, Refused, Tool
+from firstcause import NotApplied, Paused, Refused, Tool
 from tests.support.agents import Bank, Model, ServiceError, call, loop
 
 
@@ -109,6 +110,51 @@ def test_setting_a_value_back_is_a_new_write(take, name, declared):
     bank = Bank()
     loop(take(bank.tool(name=name, effect="idempotent_write", writes=declared)), asking(name, 1, 2, 1, 1))
     assert [bank.attempts.index(each) for each in bank.attempts] == [0, 1, 2, 2]
+
+
+BASIC = ("set_plan", {"customer": "c1", "plan": "basic"})
+PRO = ("set_plan", {"customer": "c1", "plan": "pro"})
+ANOTHERS = ("set_plan", {"customer": "c2", "plan": "basic"})
+NOTE = ("note", {"customer": "c1", "plan": "pro"})
+
+
+@pytest.mark.parametrize(
+    ("calls", "is_new"),
+    [
+        ([BASIC, PRO, BASIC], True),
+        ([BASIC, PRO, ANOTHERS, NOTE, BASIC], True),
+        ([BASIC, ANOTHERS, BASIC], False),
+        ([BASIC, ("set_plan", {"customer": "c2", "plan": "pro"}), BASIC], False),
+        ([BASIC, NOTE, BASIC], False),
+        ([BASIC, ("set_tier", PRO[1]), BASIC], False),
+        ([PRO, BASIC, NOTE, BASIC], False),
+        ([BASIC, PRO, BASIC, NOTE, BASIC], False),
+        ([("set_plan", {"plan_id": each, "name": "Basic"}) for each in ("p1", "p2", "p1")], False),
+        ([("set_limit", {each: 5}) for each in ("daily_limit", "monthly_limit", "daily_limit")], False),
+    ],
+)
+@pytest.mark.parametrize("by_a_model", [False, True])
+def test_a_value_is_set_back_unasked_only_if_the_same_thing_had_another(
+    quick, take, calls, is_new, by_a_model
+):
+    tools = [Tool(lambda **_: "ok", name=name, effect="idempotent_write") for name in dict(calls)]
+    named = [{"id": f"c{n}", "name": name, "arguments": given} for n, (name, given) in enumerate(calls)]
+    with nullcontext() if is_new else pytest.raises(Paused), take(*tools) as run:
+        if by_a_model:
+            run.loop(Model(*([each] for each in named)))
+        else:
+            for each in named:
+                run.guard(each["id"], lambda _: "ok", name=each["name"], arguments=each["arguments"])
+    ids = [event.data["operation_id"] for event in quick.events("r", type="tool.started")]
+    assert len(ids) == len(set(ids)) == len(calls) - (not is_new)
+
+
+def test_a_write_that_did_nothing_has_overwritten_nothing(take):
+    bank = Bank(None, NotApplied("no such limit"))
+    tool = bank.tool(name="set_limit", effect="idempotent_write", on_error="return-to-model")
+    with pytest.raises(Paused):
+        loop(take(tool), asking("set_limit", 1, 2, 1))
+    assert len(bank.paid) == 1
 
 
 MAY_ADD = ["pay", "settle", "update_balance", "updateLimit", "change_stock", "set_reminder", "set_up_plan"]
