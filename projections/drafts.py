@@ -129,8 +129,8 @@ def _draft(fields: dict[str, Any]) -> Draft:
     data, restricted = dict(data), None
     if data.get("error"):
         data["error"], restricted = split_error(data["error"])
-    for name in data.keys() & {"seen", "raw", "stop_reason"}:
-        data[name] = redact(data[name])
+    # In one call, which searches a text only once: `raw` mostly holds `seen` again.
+    data |= redact({name: data[name] for name in data.keys() & {"seen", "raw", "stop_reason"}})
     return Draft(event, data, codec.dumps(data), codec.dumps(restricted) if restricted else None)
 
 
