@@ -1,0 +1,55 @@
+"""uvicorn's protocol for httptools, which is the fast one, with two of its gaps closed."""
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MOST_HEADER_BYTES = 2**16
+
+
+class Protocol(HttpToolsProtocol):
+    """Limits a request's headers, and declines an offer of HTTP/2 without losing the request's body.
+
+    Java's client makes that offer by default.
+    """
+
+    _unfinished_bytes = 0
+    """Received since the parser last finished a request's headers, or passed on a piece of a body."""
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._unfinished_bytes += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("The request is not valid HTTP.")
+        else:
+            if self._unfinished_bytes > MOST_HEADER_BYTES:
+                self.send_400_response(f"A request's headers may hold at most {MOST_HEADER_BYTES:,} bytes.")
+
+    def _parse(self, data: bytes) -> bytes:
+        """The parser stops at an offer. Then this returns the request without it, and all that follows."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            method, version = self.parser.get_method(), self.parser.get_http_version()
+            if method == b"CONNECT":  # an offer in itself
+                raise httptools.HttpParserError from None
+            self.parser = httptools.HttpRequestParser(self)
+            lines = [b"%s %s HTTP/%s" % (method, self.url, version.encode())]
+            lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+            return b"\r\n".join([*lines, b"", data[offer.args[0] :]])
+        return b""
+
+    def on_headers_complete(self) -> None:
+        self._unfinished_bytes = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
