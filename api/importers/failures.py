@@ -17,6 +17,8 @@ _MAX_NESTING = 16
 # Python's parser takes about a kilobyte for each.
 _MOST_LITERAL_ITEMS = 200_000
 
+# Most MCP results name a flag and say that it is false, and need not be parsed.
+_UNLESS_FALSE = [re.compile(rf"""{flag}(?![\\"']*+[:=] ?[Ff]alse)""") for flag in ERROR_FLAGS]
 # An MCP result that went through Python's str() or repr().
 _PRINTED = re.compile(r"(?:CallToolResult\(|meta=|content=\[)")
 _PRINTED_FLAG = re.compile(r"\b(?:isError|is_error)=True\b")
@@ -73,7 +75,9 @@ def _flagged_within(value: Any, depth: int) -> str | None:
     if depth > _MAX_NESTING:
         return None
     if isinstance(value, str):
-        may_be_flagged = any(map(value.__contains__, ERROR_FLAGS)) and ("true" in value or "True" in value)
+        may_be_flagged = any(flag.search(value) for flag in _UNLESS_FALSE) and (
+            "true" in value or "True" in value
+        )
         return _flagged_within(_unwrapped(value), depth + 1) if may_be_flagged else None
     if not isinstance(value, dict | list):
         return None

@@ -81,6 +81,7 @@ class _Team:
         self._helpers: list[Helper] = []
         self._may_start = hasattr(store, "new_runs")
         self._saved_alone_at = 0
+        self._new_file: str | None = None
         self._batch: list[Unread] = []
         self._ahead: deque[tuple[list[Unread], Future[list[_JudgedRecord] | None]]] = deque()
 
@@ -121,7 +122,7 @@ class _Team:
         job = partial(_judge_all, self._store.author, records)
         helper = next((each for each in self._helpers if to_a_helper and each.has_room), None)
         judged: Future[list[_JudgedRecord] | None] = Future()
-        if self._is_stored(batch[0]):  # most likely so are the others, and judging them would be in vain
+        if self._looks_stored(batch[0]):  # then most likely so are the others, and judging is in vain
             judged.set_result(None)
         elif helper:
             judged = helper.submit(job)
@@ -129,9 +130,15 @@ class _Team:
             judged.set_result(job())
         self._ahead.append((batch, judged))
 
-    def _is_stored(self, unread: Unread) -> bool:
+    def _looks_stored(self, unread: Unread) -> bool:
+        """Files grow at their end, so what follows a new record is taken to be new."""
+        if unread.file == self._new_file:
+            return False
         run_ids = [each.run.run_id for each in unread.read() if isinstance(each, Unsaved)]
-        return any(map(self._store.new_runs(run_ids).is_stored, run_ids))
+        is_stored = any(map(self._store.new_runs(run_ids).is_stored, run_ids))
+        if run_ids and not is_stored:
+            self._new_file = unread.file
+        return is_stored
 
     def _oldest(self) -> Iterator[Unsaved | Outcome]:
         batch, judged = self._ahead.popleft()

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from firstcause.api.local.new_runs import NewRun, NewRuns
 
 # Two groups are in memory at a time, and other writers of a SQLite file wait while one is written.
-_GROUP_EVENTS = 2000
-_GROUP_BYTES = 2**21
+_GROUP_EVENTS = 4000
+_GROUP_BYTES = 2**22
 
 
 class Counts(NamedTuple):
