@@ -79,7 +79,14 @@ class Listener:
 
     async def serve(self, listening: socket.socket) -> None:
         config = uvicorn.Config(
-            self, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=1
+            self,
+            # uvicorn would choose httptools, and lose the body of a request that offers HTTP/2.
+            http="h11",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=1,
         )
         server = _Server(config)
         serving = asyncio.create_task(server.serve([listening]))

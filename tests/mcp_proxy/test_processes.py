@@ -158,6 +158,17 @@ async def test_over_http_it_needs_its_token_and_a_local_origin(tmp_path, shop):
         refused.append(signed | {"Host": "shop.example"})
         statuses = [httpx2.post(url, json={}, headers=each, trust_env=False).status_code for each in refused]
         assert (url.startswith("http://127.0.0.1:"), statuses) == (True, [401, 401, 403, 421])
+        as_java = signed | {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+        client = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "j", "version": "1"},
+        }
+        hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}
+        answer = await asyncio.to_thread(
+            httpx2.post, url, json=hello, headers=as_java, trust_env=False, timeout=60
+        )
+        assert "serverInfo" in answer.text
         await use_over_http(url, shop, store)
 
 
