@@ -1,7 +1,9 @@
-"""uvicorn's protocol for httptools, which is the fast one, with two of its gaps closed."""
+"""uvicorn's protocol for httptools, which is the fast one, with its gaps closed."""
+
+from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 MOST_HEADER_BYTES = 2**16
 
@@ -22,7 +24,10 @@ class Protocol(HttpToolsProtocol):
             while data:
                 data = self._parse(data)
         except httptools.HttpParserError:
-            self.send_400_response("The request is not valid HTTP.")
+            if self.cycle and not (self.cycle.more_body or self.cycle.response_complete):
+                self.shutdown()  # a refusal would pass for the answer to the whole request before it
+            else:
+                self.send_400_response("The request is not valid HTTP.")
         else:
             if self._unfinished_bytes > MOST_HEADER_BYTES:
                 self.send_400_response(f"A request's headers may hold at most {MOST_HEADER_BYTES:,} bytes.")
@@ -43,8 +48,12 @@ class Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unfinished_bytes = 0
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
+        if self.parser.should_upgrade():
+            return
+        super().on_headers_complete()
+        self.headers = []  # or the fields that follow a chunked body would join the request's headers
+        if self.scope["http_version"] == "1.0":
+            _reply_without_chunks(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._unfinished_bytes = 0
@@ -53,3 +62,15 @@ class Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+
+def _reply_without_chunks(cycle: RequestResponseCycle) -> None:
+    """HTTP/1.0 has none. The end of the connection ends a stream."""
+    send = cycle.send
+
+    async def send_as_it_is(message: Any) -> None:
+        cycle.expected_content_length = len(message.get("body", b""))
+        await send(message)
+
+    cycle.chunked_encoding = False
+    cycle.send = send_as_it_is  # type: ignore[method-assign]

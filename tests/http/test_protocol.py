@@ -53,6 +53,30 @@ def test_an_offer_behind_a_request_that_is_not_yet_answered_is_declined_too(serv
     assert [each.data["content"] for each in service.local.events(type="message.added")] == ["first", "last"]
 
 
+def test_stray_bytes_after_a_request_do_not_make_its_stored_append_seem_refused(service, wire):
+    wire.sendall(append(service.token(), run_started()) + b"\0")
+    assert reply(wire)[0] == 200 and wire.recv(1) == b""
+
+
+def test_a_field_after_a_chunked_body_is_no_header(service, wire):
+    request = append(service.token(), run_started(), chunked=True)
+    wire.sendall(request.removesuffix(b"\r\n") + b"Content-Encoding: gzip\r\n\r\n")
+    assert reply(wire)[0] == 200
+
+
+def test_a_stream_for_a_client_of_http_1_0_has_no_chunks(service, wire):
+    wire.sendall(b"GET /v1/tail HTTP/1.0\r\nAuthorization: Bearer %s\r\n\r\n" % service.token().encode())
+    with wire.makefile("rb") as lines:
+        assert b"chunked" not in b"".join(iter(lines.readline, b"\r\n"))
+        assert lines.readline() == b": open\n"
+
+
+def test_a_whole_reply_for_a_client_of_http_1_0_keeps_its_length(wire):
+    wire.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+    head, _, body = wire.makefile("rb").read().partition(b"\r\n\r\n")
+    assert orjson.loads(body) and b"content-length: %d\r\n" % len(body) in head
+
+
 @pytest.mark.parametrize(
     "opening",
     [
