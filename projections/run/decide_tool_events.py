@@ -171,6 +171,8 @@ class ToolEventDecider(AppendContext):
         if not isinstance(arguments, dict):
             return None
         values = {name: None for name in arguments if tool_names.holds_the_value(name, setting)}
+        if len(values) != 1:  # of `email_address` and `address`, one may say whose is set
+            return None
         return digests.call_fingerprint(self.key, call.tool, arguments | values)
 
     def _attempt(self, call: Call, given: int | None, record: Record[Any]) -> int:

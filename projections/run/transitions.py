@@ -86,9 +86,9 @@ GATE: dict[Gate, dict[GateTrigger, Gate]] = {
 }
 
 _CUT_OFF_KEPT = 5
-
 _SETTINGS_REMEMBERED = 64
 """Of an older one, a person is asked whether it is meant again."""
+
 RETRY: dict[Effect, Action] = {
     "read": "retry_read",
     "write": "retry_write",

@@ -131,6 +131,10 @@ NOTE = ("note", {"customer": "c1", "plan": "pro"})
         ([BASIC, PRO, BASIC, NOTE, BASIC], False),
         ([("set_plan", {"plan_id": each, "name": "Basic"}) for each in ("p1", "p2", "p1")], False),
         ([("set_limit", {each: 5}) for each in ("daily_limit", "monthly_limit", "daily_limit")], False),
+        (
+            [("set_address", {"email_address": f"{n}@a.test", "address": f"{n} Elm St"}) for n in (1, 2, 1)],
+            False,
+        ),
     ],
 )
 @pytest.mark.parametrize("by_a_model", [False, True])
