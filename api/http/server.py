@@ -9,7 +9,6 @@ import uvicorn
 from fastapi import FastAPI
 
 from firstcause.api.http.listener import BACKLOG, Listener
-from firstcause.api.http.protocol import Protocol
 from firstcause.eventstore.errors import Refused
 
 GRACE_S = 10
@@ -27,8 +26,10 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI, listener: Listener) -> None:
         config = uvicorn.Config(
             app,
-            http=Protocol,
-            # uvloop accepts connections without asking our socket, which shares them between processes.
+            # Named, or uvicorn would take httptools and uvloop wherever they are installed. The first has no
+            # limit on headers, and drops the body of a request that offers HTTP/2, as Java's client does.
+            # The second accepts connections without asking our socket.
+            http="h11",
             loop="asyncio",
             ws="none",
             lifespan="off",

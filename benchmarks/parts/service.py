@@ -1,8 +1,7 @@
 """Appends over HTTP, against a FastAPI route that reads the same body and does nothing.
 
-32 connections post the commits of their own runs. The empty route answers `[]`. It runs once with h11, the
-parser that comes with uvicorn, and once with httptools, as ours does. Ours also checks each token against the
-database, and answers with the stored events.
+32 connections post the commits of their own runs. The empty route runs on the same kind of server, and
+answers `[]`. Ours also checks each token against the database, and answers with the stored events.
 """
 
 import asyncio
@@ -26,16 +25,14 @@ from firstcause.api.access.tokens import Tokens
 from tests.support.service import serving
 
 CONNECTIONS = 32
-_OURS, _TWO = "`firstcause serve`", "`firstcause serve --workers 2`"
-_EMPTY, _FAST = "an empty FastAPI route", "the same with httptools"
+_OURS, _TWO, _EMPTY = "`firstcause serve`", "`firstcause serve --workers 2`", "an empty FastAPI route"
 _EMPTY_SERVER = """
 from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
 from firstcause.api.http.listener import Listener
 from firstcause.api.http.server import Server
-from uvicorn.protocols.http.h11_impl import H11Protocol
-import sys, threading
+import threading
 
 class Batch(BaseModel):
     events: list[dict[str, Any]]
@@ -49,10 +46,7 @@ async def append(run_id: str, batch: Batch) -> list[Any]:
 
 listener = Listener("127.0.0.1", 0)
 print(listener.url, flush=True)
-server = Server(app, listener)
-if sys.argv[1] == "h11":
-    server.config.http_protocol_class = H11Protocol
-server.serve_until_stopped()
+Server(app, listener).serve_until_stopped()
 """
 
 
@@ -65,13 +59,11 @@ def measure(setting: Setting) -> Figures:
             with (
                 serving(target, f"{folder}/log") as ours,
                 serving(target, f"{folder}/log", "--workers", "2") as two,
-                _empty_server("h11") as empty,
-                _empty_server("httptools") as fast,
+                _empty_server() as empty,
             ):
-                urls = {_OURS: ours.url, _TWO: two.url, _EMPTY: empty, _FAST: fast}
                 trials = {
                     name: functools.partial(_rate, url, token, 2 * setting.scale)
-                    for name, url in urls.items()
+                    for name, url in ((_OURS, ours.url), (_TWO, two.url), (_EMPTY, empty))
                 }
                 rates = interleaved(trials, setting.scaled(4, 3))
         for name, rate in rates.items():
@@ -83,10 +75,8 @@ def measure(setting: Setting) -> Figures:
 
 
 @contextmanager
-def _empty_server(parser: str) -> Iterator[str]:
-    with subprocess.Popen(
-        [sys.executable, "-c", _EMPTY_SERVER, parser], stdout=subprocess.PIPE, text=True
-    ) as server:
+def _empty_server() -> Iterator[str]:
+    with subprocess.Popen([sys.executable, "-c", _EMPTY_SERVER], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()
         finally:
