@@ -81,7 +81,7 @@ class ErrorBody:
         return self._texts
 
     def mask(self, secrets: Collection[str]) -> None:
-        self.mask_found(Quotations(secrets))
+        self.mask_found(Quotations(secrets, remnants=True))
 
     def mask_found(self, find: Finder, spared: Collection[str] = ()) -> None:
         if (data := self._without(find, spared)) != self._data:
@@ -124,5 +124,5 @@ class EarlyErrors:
 
 def _looker_for(secrets: tuple[str, ...]) -> Callable[[str], bool]:
     """Says whether a text quotes one of them."""
-    find = Quotations(secrets)
+    find = Quotations(secrets, remnants=True)
     return cache(lambda text: any(find(text)))

@@ -111,10 +111,12 @@ class OldErrors:
                 if error.record.seq < seq and not error.is_changed:
                     only_behind.add(error.record.seq)
                 error.mask(secrets)
-        for error in () if handed.is_complete else errors:
+        for error in errors if handed.secrets or not handed.is_complete else ():
             if not error.is_changed:
                 only_behind.add(error.record.seq)
-            error.mask_possible_secrets()
+            error.mask_remnants(handed.secrets)
+            if not handed.is_complete:
+                error.mask_possible_secrets()
         return Masked({each.record.seq: each.body for each in errors if each.is_changed}, only_behind)
 
 
@@ -148,6 +150,11 @@ class _OldError:
         for text, hidden in self._hidden.items():
             for start, end in find(text):
                 hidden[start:end] = b"\1" * (end - start)
+
+    def mask_remnants(self, secrets: tuple[str, ...]) -> None:
+        """A copy that was kept may hide a part of a secret that its parent has brought since."""
+        if secrets and bodies.has_masked_copy(self._unmasked):
+            self._masked.mask(secrets)
 
     def mask_possible_secrets(self) -> None:
         """Call it last. The call's id stays, since a transcript pairs a result with its call by that."""

@@ -7,6 +7,7 @@ from html.entities import codepoint2name
 
 from firstcause.projections.secrets.credentials import Span
 from firstcause.projections.secrets.fragments import LENGTH, Fragments
+from firstcause.projections.secrets.remnants import Remnants
 
 # The text is searched once for each pattern, and that of a longer secret would take long to compile.
 _MOST_PATTERNS = 1000
@@ -21,10 +22,12 @@ _BACKSLASH = r"(?:\\|%(?:25)?5[cC])"
 class Quotations:
     """Finds the secrets in the texts of one error. Where that would take long, all of a text counts."""
 
-    def __init__(self, secrets: Collection[str]) -> None:
+    def __init__(self, secrets: Collection[str], *, remnants: bool = False) -> None:
+        """`remnants` is for a text that was masked before these secrets were known."""
         self._is_too_much = sum(map(len, secrets)) > _MOST_CHARACTERS
         secrets = () if self._is_too_much else secrets
         self._fragments = Fragments(secrets)
+        self._remnants = Remnants(secrets) if remnants else None
         pieces = [piece for secret in secrets for piece in _pieces(secret)]
         if len(pieces) > _MOST_PATTERNS:
             pieces = [piece for piece in pieces if not self._fragments.is_found_whole(piece)]
@@ -36,6 +39,7 @@ class Quotations:
     def __call__(self, text: str) -> Iterator[Span]:
         # A search costs as much as a few dozen characters, however short the text is.
         self._left_to_search -= len(self._pieces) * (len(text) + 50)
+        self._left_to_search -= self._remnants.cost(text) if self._remnants else 0
         if self._is_too_much or self._left_to_search < 0:
             yield 0, len(text)
             return
@@ -43,6 +47,8 @@ class Quotations:
             if word in text:  # no spelling changes a letter or a digit
                 yield from (match.span() for match in self._pattern(piece).finditer(text))
         yield from self._fragments.find(text)
+        if self._remnants:
+            yield from self._remnants.find(text)
 
 
 def _pieces(secret: str) -> Iterator[str]:

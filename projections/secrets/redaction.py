@@ -23,6 +23,8 @@ from firstcause.projections.secrets.credentials import (
 __all__ = ["REDACTED", "credentials_in", "mask", "redact", "redact_text"]
 
 Finder = Callable[[str], Iterable[Span]]
+MASK = "\0" * len(REDACTED)
+"""How a finder is shown what is already hidden."""
 
 # Under these keys of a JSON Schema, "password" names a field's description and not its value.
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")
@@ -97,7 +99,7 @@ class _Cleaner:
             spans = find(text, strict=self.strict)
             if self.also and not again:
                 # The secret "act" is not quoted by "[redacted]".
-                spans += self.also(text.replace(REDACTED, "\0" * len(REDACTED)))
+                spans += self.also(text.replace(REDACTED, MASK))
             if not spans:
                 break
             parts: list[str] = []

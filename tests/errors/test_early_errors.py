@@ -103,6 +103,27 @@ def test_each_call_adds_its_secrets_and_no_hash_changes(db, store):
     assert store.verify(seal).ok
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "quoted"),
+    [
+        ("marlin77", "marlinspike", "marlinspike"),
+        ("marlin77", "mymarlinx", "mymarlinx"),
+        ("marlin77", "marlin!", "marlin!"),
+        ("marlin77", "marlin:a b", "marlin:a b"),
+        ("marlin77", "marlinx/y", "marlinx/y"),
+        ("unrelated", "my horse99 ran", "my horse99 ran"),
+    ],
+)
+@pytest.mark.parametrize("error_first", [True, False])
+def test_nothing_is_left_of_a_secret_that_is_partly_hidden(sqlite_store, first, second, quoted, error_first):
+    failure = failed(id="f", error={"message": f"cannot bind with {quoted} today."})
+    one, other = (called("lookup", c, {"password": each}) for c, each in (("c8", first), ("c9", second)))
+    for each in (OBSERVED, *((failure, one) if error_first else (one, failure)), other):
+        sqlite_store.append("run", each)
+    assert error_of(sqlite_store)["message"] == "cannot bind with [redacted] today."
+    assert sqlite_store.verify().ok
+
+
 def test_an_auditor_sees_it_on_no_page_and_in_no_export(new_db):
     with Service(new_db()) as service:
         for each in (OBSERVED, FAILURE, event("run.failed", error=ERROR), ARGUMENTS):

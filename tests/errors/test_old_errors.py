@@ -156,6 +156,20 @@ def test_a_child_restored_without_its_parent_loses_what_may_be_a_secret(families
     assert store.verify().ok
 
 
+def test_a_part_that_was_hidden_before_the_parent_came_leaves_nothing_of_its_secret(families, sqlite_store):
+    with firstcause.open(families / "sqlite/store.db") as source:
+        seq = next(source.events("child", type="tool.failed")).seq
+        tampering.rewrite(source, "child", seq, {"error": {"message": f"cannot bind with {SECRET} today"}})
+        source.append("child", called("lookup", "c9", {"password": f"{SECRET[:6]}77"}))
+        child, parent = (list(source.export(run_id)) for run_id in ("child", "parent"))
+    sqlite_store.restore(child)
+    assert error_in(sqlite_store, "child")["message"] == "cannot bind with [redacted]ish today"
+    sqlite_store.restore(parent)
+    assert sqlite_store.verify().ok
+    sqlite_store.rebuild()
+    assert (error_in(sqlite_store, "child")["message"], sqlite_store.verify().ok) == (MASKED["message"], True)
+
+
 def test_they_stay_masked_when_the_parent_is_erased_and_a_reworded_copy_is_still_found(families):
     with firstcause.open(families / "sqlite/store.db") as store:
         for record in tampering.records(store, "parent"):  # as where an erasure spares the children
