@@ -12,8 +12,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, QueuePool, create_engine, literal_column
+from sqlalchemy import BigInteger, Connection, QueuePool, create_engine, event, literal_column
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.engine import ExceptionContext
 
 from firstcause.eventstore.database import (
     Commit,
@@ -39,6 +40,15 @@ _WATCH_EVERY_S = 0.05
 _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
 # The files of which this process has inherited an open connection. Writing to them could lose events.
 _inherited: set[Path] = set()
+
+
+class _DamagedText(Unavailable, ValueError):
+    """A `ValueError`, as is any other stored value that cannot be read, so that it counts as damage."""
+
+
+def _tell_damaged_text(failure: ExceptionContext) -> None:
+    if str(failure.original_exception).startswith("Could not decode"):
+        raise _DamagedText("the store holds text that is not UTF-8: run firstcause verify") from None
 
 
 class SQLite(Database):
@@ -71,6 +81,7 @@ class SQLite(Database):
             hide_parameters=True,
             execution_options={"schema_translate_map": {SCHEMA: None}},
         )
+        event.listen(engine, "handle_error", _tell_damaged_text)
         super().__init__(engine, sqlite3.Error)
 
     def __str__(self) -> str:

@@ -182,6 +182,6 @@ def _unreadable(damaged: Callable[[], Damaged]) -> Iterator[None]:
     except (*MALFORMED, exc.NoResultFound):
         raise damaged() from None
     except exc.DBAPIError as error:
-        if str(error.orig).startswith(("Could not decode", "database disk image is malformed")):
+        if str(error.orig).startswith("database disk image is malformed"):
             raise damaged() from None
         raise

@@ -73,13 +73,14 @@ def _without_state(store: LocalBase, connection: Connection, row: Row[Any]) -> I
     """New events follow the hash in the run's row. Of the row, only what they change is written."""
     run = RunKey(row.run_no, row.run_id)
     keys = events.c.event_key.between(event_key(run.run_no, 0), event_key(run.run_no, MAX_SEQ))
-    last_keys = select(events.c.type, func.max(events.c.event_key)).group_by(events.c.type)
-    last_keys = last_keys.where(events.c.run_id == run.run_id, keys)
-    last_seqs = {kind: key & MAX_SEQ for kind, key in connection.execute(last_keys)}
-    state = RunState(run.run_id, seq=max([row.seq, *last_seqs.values()]), updated_at=row.updated_at)
+    last_key = func.max(events.c.event_key)
+    of_holds = (last_key.filter(events.c.type == kind) for kind in ("hold.placed", "hold.lifted"))
+    found = connection.execute(select(last_key, *of_holds).where(events.c.run_id == run.run_id, keys)).one()
+    last, placed, lifted = ((key or 0) & MAX_SEQ for key in found)
+    state = RunState(run.run_id, seq=max(row.seq, last), updated_at=row.updated_at)
     state.mode, state.erased = "observed", row.erased  # so that no rule of a guarded run applies
     # Either the row or the log may be what is damaged.
-    state.legal_hold = row.legal_hold or last_seqs.get("hold.placed", 0) > last_seqs.get("hold.lifted", 0)
+    state.legal_hold = row.legal_hold or placed > lifted
     columns = run_index.run_columns(state) | {"legal_hold": row.legal_hold}
     head = Head(run, state, row.hash, b"", state.seq, columns, leased=False, needs_adoption=False)
     change = Change(head, store.author, lambda: nullcontext(connection), held=False)

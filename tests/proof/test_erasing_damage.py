@@ -66,6 +66,21 @@ def test_a_run_with_a_damaged_log_is_erased_and_stays_named(store, kind, events)
     assert store.erase("bad", reason="asked").already_erased == 1
 
 
+@pytest.mark.parametrize("events", [finished(SECRET), long_and_finished()], ids=["short", "long"])
+@pytest.mark.parametrize("column", ["id", "type", "tool_call_id"])
+def test_so_is_one_whose_envelope_is_not_utf_8(sqlite_store, column, events):
+    store = sqlite_store
+    store.append("bad", events)
+    store.append("good", finished(SECRET))
+    assert ask_every_index(store) == ["bad", "good"]
+    damage(store, f"UPDATE events SET {column} = CAST(x'ff' AS TEXT) {OF_BAD} AND seq = 3")
+    before = named(store.verify())
+    result = store.erase(labels={"customer": SECRET}, reason="asked")
+    assert (sorted(run.run_id for run in result.erased), result.spared) == (["bad", "good"], [])
+    assert not has_content(store) and ask_every_index(store) == []
+    assert named(store.verify()) == before and before[0][:2] == ("log", "bad")
+
+
 def test_a_run_with_a_damaged_snapshot_is_rebuilt_and_erased(store):
     store.append("bad", long_and_finished())
     damage(store, JUNK_SNAPSHOT)
