@@ -130,7 +130,7 @@ def _draft(fields: dict[str, Any]) -> Draft:
     if data.get("error"):
         data["error"], restricted = split_error(data["error"])
     # In one call, which searches a text only once: `raw` mostly holds `seen` again.
-    data |= redact({name: data[name] for name in data.keys() & {"seen", "raw", "stop_reason"}})
+    data |= redact({name: data[name] for name in ("seen", "raw", "stop_reason") if name in data})
     return Draft(event, data, codec.dumps(data), codec.dumps(restricted) if restricted else None)
 
 
