@@ -18,6 +18,8 @@ from firstcause.projections.proof.chain import MALFORMED, Damaged
 from firstcause.projections.refold import Inspection, Refold
 from firstcause.projections.run.state import RunState
 
+_ENDING_A_HOLD = ("hold.lifted", "run.forked")  # a hold in a fork's copied history is its source's
+
 
 class LockedWithoutState(Locked):
     """Its state says only where the run ends, and whether it is erased or under a legal hold."""
@@ -32,13 +34,35 @@ def is_beyond_repair(store: LocalBase, run_id: str) -> bool:
     """It cannot be loaded, not even after a rebuild. So it can neither go on nor be cancelled."""
     with store.database.snapshot() as connection:
         row = store.run_row(connection, run_id)
-        try:
-            if snapshots.read_state(connection, RunKey(row.run_no, run_id)).seq == row.seq:
-                return False
-        except Exception as error:
-            if not is_damage(error):
-                raise
-        return _refolded(connection, row) is None
+        return _loaded(connection, row) is None and _refolded(connection, row) is None
+
+
+def is_held_by_its_log(store: LocalBase, run_id: str) -> bool:
+    """Whatever its row says, which may be what is damaged."""
+    with store.database.snapshot() as connection:
+        row = store.run_row(connection, run_id)
+        state = _loaded(connection, row)
+        return state.legal_hold if state else _end_and_hold(connection, row)[1]
+
+
+def _loaded(connection: Connection, row: Row[Any]) -> RunState | None:
+    try:
+        state = snapshots.read_state(connection, RunKey(row.run_no, row.run_id))
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        return None
+    return state if state.seq == row.seq else None
+
+
+def _end_and_hold(connection: Connection, row: Row[Any]) -> tuple[int, bool]:
+    """The last seq, and whether a hold stands, by the events' keys and types alone."""
+    keys = events.c.event_key.between(event_key(row.run_no, 0), event_key(row.run_no, MAX_SEQ))
+    last_key = func.max(events.c.event_key)
+    of_holds = (last_key.filter(events.c.type.in_(kinds)) for kinds in (["hold.placed"], _ENDING_A_HOLD))
+    found = connection.execute(select(last_key, *of_holds).where(events.c.run_id == row.run_id, keys)).one()
+    last, placed, ended = ((key or 0) & MAX_SEQ for key in found)
+    return last, placed > ended
 
 
 @contextmanager
@@ -72,15 +96,11 @@ def _refolded(connection: Connection, row: Row[Any]) -> Refold | None:
 def _without_state(store: LocalBase, connection: Connection, row: Row[Any]) -> Iterator[Locked]:
     """New events follow the hash in the run's row. Of the row, only what they change is written."""
     run = RunKey(row.run_no, row.run_id)
-    keys = events.c.event_key.between(event_key(run.run_no, 0), event_key(run.run_no, MAX_SEQ))
-    last_key = func.max(events.c.event_key)
-    of_holds = (last_key.filter(events.c.type == kind) for kind in ("hold.placed", "hold.lifted"))
-    found = connection.execute(select(last_key, *of_holds).where(events.c.run_id == run.run_id, keys)).one()
-    last, placed, lifted = ((key or 0) & MAX_SEQ for key in found)
+    last, is_held = _end_and_hold(connection, row)
     state = RunState(run.run_id, seq=max(row.seq, last), updated_at=row.updated_at)
     state.mode, state.erased = "observed", row.erased  # so that no rule of a guarded run applies
     # Either the row or the log may be what is damaged.
-    state.legal_hold = row.legal_hold or placed > lifted
+    state.legal_hold = row.legal_hold or is_held
     columns = run_index.run_columns(state) | {"legal_hold": row.legal_hold}
     head = Head(run, state, row.hash, b"", state.seq, columns, leased=False, needs_adoption=False)
     change = Change(head, store.author, lambda: nullcontext(connection), held=False)

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import Row, select
 
 from firstcause.api.local.base import LocalBase
-from firstcause.api.local.damaged_runs import is_beyond_repair, is_damage
+from firstcause.api.local.damaged_runs import is_beyond_repair, is_damage, is_held_by_its_log
 from firstcause.api.local.families import next_fork
 from firstcause.api.pages import each_item
 from firstcause.api.store import runs_below
@@ -76,6 +77,8 @@ class Plan:
         self._seen: set[str] = set()
         self._shields: dict[str, SparedRun | None] = {}
         self._kept_by_forks: dict[str, SparedRun | None] = {}
+        # Read once for each ancestor: a hold that is placed later shows in the row.
+        self._is_held_by_its_log = cache(partial(is_held_by_its_log, store))
         self.given_up: str | None = None
         """The named run, if it is unfinished and too damaged ever to be finished."""
         self.to_erase: list[ErasedRun] = []
@@ -225,6 +228,8 @@ class Plan:
             name = _above(parent)
         shield = self._shields.get(name or "")
         for name, ancestor in reversed(line.items()):
+            if not ancestor.legal_hold and self._is_held_by_its_log(name):
+                ancestor = ancestor.model_copy(update={"legal_hold": True})
             own = self._why_spared(ancestor)
             # Whoever names a finished child means to erase it, even while a run above it goes on.
             if own and own.why == "open" and self._named is not None and name not in self._seen:

@@ -142,3 +142,31 @@ def test_a_hold_does_not_let_a_run_go_on_that_has_lost_its_last_events(store, db
     store.hold("bad", reason="case 12")
     with firstcause.open(db) as other:
         assert refusal(other.append, "bad", [started()]).code == "not_resumable"
+
+
+@pytest.mark.parametrize("statement", [JUNK_FACTS, None], ids=["damaged log", "sound log"])
+def test_a_hold_that_only_the_log_shows_covers_the_runs_below(store, statement):
+    store.append("bad", finished(SECRET))
+    store.append("child", finished(parent={"run_id": "bad"}))
+    store.append("grandchild", finished(parent={"run_id": "child"}))
+    store.hold("bad", reason="case 12")
+    for each in filter(None, (statement, f"UPDATE runs SET legal_hold = FALSE {OF_BAD}")):
+        damage(store, each)
+    result = store.erase("bad", reason="asked")
+    assert (result.erased, [run.why for run in result.spared]) == ([], ["legal_hold"] * 3)
+    assert refusal(store.erase, "grandchild", reason="asked").data == {"why": "legal_hold"}
+    store.hold("bad", reason="closed", lift=True)
+    assert len(store.erase("bad", reason="asked").erased) == 3
+
+
+def test_a_lifted_hold_of_its_source_does_not_hold_a_damaged_fork(store):
+    *events, end = long_run(3)
+    store.append("source", events[:5])
+    store.hold("source", reason="case 12")
+    store.append("source", [*events[5:], end])
+    store.fork("source", 3, "bad")
+    assert list(store.events("bad", type="hold.placed"))
+    store.hold("source", reason="closed", lift=True)
+    store.cancel("bad")
+    damage(store, JUNK_FACTS)
+    assert [run.run_id for run in store.erase("source", reason="asked").erased] == ["source", "bad"]
