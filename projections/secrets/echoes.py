@@ -50,8 +50,11 @@ def secrets_of(arguments: Any) -> list[str]:
 
 
 def error_without_echoes(kind: str, data: dict[str, Any], secrets: Collection[str]) -> dict[str, Any]:
-    """A copy of the data of an event whose type is in `MAY_ECHO`."""
-    return error_without(kind, data, Quotations(secrets))
+    """A copy of the data of an event whose type is in `MAY_ECHO`.
+
+    It may come with a part of a secret masked, as does the error of a root span that had to wait.
+    """
+    return error_without(kind, data, Quotations(secrets, remnants=True))
 
 
 def error_without_possible_secrets(kind: str, data: dict[str, Any]) -> dict[str, Any]:

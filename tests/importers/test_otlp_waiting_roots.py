@@ -79,6 +79,20 @@ def test_it_is_kept_without_secrets_attributes_or_stack(sqlite_store):
     assert error["message"].startswith("cannot bind with [redacted] as password=[redacted]")
 
 
+@pytest.mark.parametrize("secret", ["my horse99 ran", "Kq7#vLm2(wx", "ab:horse99:cd"])
+def test_nothing_is_left_of_a_secret_of_which_it_lost_a_word_while_it_waited(sqlite_store, secret):
+    tracing = Tracing()
+    with suppress(RuntimeError), tracing.span("POST /chat"):
+        with tracing.agent():
+            tracing.turn([says("user", "Hello")], calls("c1", password=secret))
+        raise RuntimeError(f"cannot bind with {secret} today")
+    send(sqlite_store, tracing.spans[-1:])
+    send(sqlite_store, tracing.spans[:-1])
+    [end] = of_type(sqlite_store, tracing.run_id, "run.failed")
+    assert end.data["error"]["message"] == "cannot bind with [redacted] today"
+    assert sqlite_store.verify().ok
+
+
 def test_an_error_that_it_only_passes_on_keeps_its_cause(sqlite_store):
     tracing = Tracing()
     with suppress(TimeoutError), tracing.span("POST /chat"), tracing.agent():
