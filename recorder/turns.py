@@ -28,7 +28,7 @@ from firstcause.recorder.stand_in import StandIn
 from firstcause.recorder.steps import Consume, Ended, Invoke, Plan
 from firstcause.recorder.streams import Gathered
 from firstcause.recorder.tool_calls import not_run
-from firstcause.recorder.unread_bodies import UnreadBody
+from firstcause.recorder.unread_bodies import LastBody, UnreadBody
 
 
 def model_requested(
@@ -291,7 +291,9 @@ def _receive(
     read: Callable[[Any], Reply],
 ) -> Plan[tuple[Reply, Ended]]:
     """What arrived, and how it ended. A stream that merely stopped ends with the value False."""
-    ended = yield Invoke(request, contextvars.copy_context(), held.stopping)
+    context = contextvars.copy_context()
+    last_body = LastBody(context)
+    ended = yield Invoke(request, context, held.stopping)
     if isinstance(ended.error, AttributeError) and isinstance(ended.error.obj, UnreadBody):
         return read(ended.error.obj), Ended(True)  # the function took it for a response
     if ended.error is not None or ended.given_up:
@@ -300,7 +302,7 @@ def _receive(
     response, gathered.request_id = stream_in(ended.value) or (ended.value, None)
     try:
         if is_whole(response) or response is None:
-            return read(response), Ended(True)
+            return read(last_body.behind(response)), Ended(True)
 
         def each(chunk: Any) -> Any:
             text = gathered.add(chunk)

@@ -8,10 +8,13 @@ So the clients' parsers are made to give that text a type of its own. Nothing el
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import Context, ContextVar
 from functools import wraps
 from typing import Any
 
 from pydantic import BaseModel
+
+from firstcause.projections.classification.bodies import is_a_web_page
 
 _PARSERS = (
     ("openai._response", "BaseAPIResponse"),
@@ -25,6 +28,23 @@ _lock = threading.Lock()
 
 class UnreadBody(str):
     """What a client returned in place of the response that it was asked for."""
+
+
+class LastBody:
+    """Watches the clients that run in a context, since text that a function edits loses its type."""
+
+    def __init__(self, context: Context) -> None:
+        self.unread: UnreadBody | None = None
+        context.run(_last_body.set, self)
+
+    def behind(self, returned: Any) -> Any:
+        """The unread body of which the function's text is an edit, or else what it returned."""
+        if self.unread is None or not isinstance(returned, str):
+            return returned
+        return self.unread if is_a_web_page(returned) or returned.strip() in self.unread else returned
+
+
+_last_body: ContextVar[LastBody] = ContextVar("firstcause_last_body")
 
 
 def mark_unread_bodies() -> int:
@@ -43,10 +63,13 @@ def _marked(parse: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(parse)
     def parse_and_mark(response: Any, *args: Any, **keywords: Any) -> Any:
         parsed = parse(response, *args, **keywords)
-        if type(parsed) is not str:
-            return parsed
-        expected = keywords.get("to") or getattr(response, "_cast_to", None)
-        is_unread = isinstance(expected, type) and issubclass(expected, BaseModel)
-        return UnreadBody(parsed) if is_unread else parsed
+        unread = None
+        if type(parsed) is str:
+            expected = keywords.get("to") or getattr(response, "_cast_to", None)
+            if isinstance(expected, type) and issubclass(expected, BaseModel):
+                parsed = unread = UnreadBody(parsed)
+        if last := _last_body.get(None):
+            last.unread = unread
+        return parsed
 
     return parse_and_mark

@@ -159,6 +159,36 @@ def test_through_a_wrapper_a_gateways_page_is_no_answer_and_the_same_page_by_the
     assert len(list(quick.events("r", type="model.responded"))) == 1
 
 
+@cases("whole")
+@pytest.mark.parametrize(
+    "edit", [str.strip, lambda text: text[29:], str.lower], ids=["strip", "cut", "lower"]
+)
+def test_a_gateways_page_is_no_answer_after_a_wrapper_has_edited_it(quick, converse, api, mode, edit):
+    def tidied(response):
+        return edit(response if isinstance(response, str) else text_in(response))
+
+    wrap = wrapping(mode, tidied, has_its_name=False)
+    assert converse(Turn(page_as="text/html"), Turn(GATEWAYS_PAGE), wrap=wrap, format=api) == tidied(
+        GATEWAYS_PAGE
+    )
+    assert [event.data["category"] for event in quick.events("r", type="error.classified")] == ["unavailable"]
+
+
+@pytest.mark.parametrize(("api", "way", "mode"), [("openai", "whole", "sync")])
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_a_wrapper_that_deals_with_a_gateways_page_itself_gives_the_answer(quick, converse, asks_again):
+    def wrap(create):
+        def model(**keywords):
+            assert isinstance(create(**keywords), str)
+            return text_in(create(**keywords)) if asks_again else "Please try later."
+
+        return model
+
+    answer = converse(Turn(page_as="text/html"), Turn(GATEWAYS_PAGE), wrap=wrap)
+    assert answer == (GATEWAYS_PAGE if asks_again else "Please try later.")
+    assert list(quick.events("r", type="model.failed")) == []
+
+
 IMPORTS_LATE = """
 import sys, firstcause
 
