@@ -10,7 +10,7 @@ from firstcause.projections.prices import budget_of
 from firstcause.projections.run import readiness
 from firstcause.projections.run.calls import Call
 from firstcause.projections.run.inheritance import reason_to_ask, write_ref
-from firstcause.projections.run.repeats import repeat_in
+from firstcause.projections.run.repeats import warning_of
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.transitions import RETRY
 from firstcause.projections.run.views import (
@@ -144,9 +144,8 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
 
 def call_view(state: RunState, call: Call) -> CallState:
     is_asked = call.effect != "read" and call.settled is None and (call.gated or call.takes_optional_decision)
-    repeat = repeat_in(state, call, call.identity) if is_asked else None
+    reason = warning_of(state, call, call.identity) if is_asked else None
     earlier = EarlierWrite(**call.earlier) if call.earlier else None
-    reason = repeat.reason if repeat else None
     if earlier and call.settled is None:
         reason = reason_to_ask(earlier)
     return CallState(

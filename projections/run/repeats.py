@@ -32,6 +32,24 @@ def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     return None
 
 
+def warning_of(state: RunState, call: Call, identity: str) -> str | None:
+    """Why approving it may repeat a write, for whoever decides.
+
+    Two equal calls of one response are both decided before either runs, so neither repeats a success yet.
+    The later one is warned of, and the earlier one too once the later is approved.
+    """
+    if repeat := repeat_in(state, call, identity):
+        return repeat.reason
+    if not (call.waits and state.writes_once(call.tool)):
+        return None
+    for other in state.calls.open_duplicates(call, identity):
+        if other.has_unused_approval and not other.dropped:
+            return f"the same write is already approved, as {other}"
+        if other.waits and (other.step, other.place, other.id) < (call.step, call.place, call.id):
+            return f"the same write also waits, as {other}"
+    return None
+
+
 def needs_proof(call: Call) -> bool:
     """An approval from before the refusal says nothing of what the refused attempt did."""
     return call.refused_attempt is not None and not call.has_unused_approval

@@ -170,3 +170,25 @@ def test_an_approver_is_told_of_a_repeat_and_cannot_approve_a_masked_value(quick
     quick.decide("r", "c1", "approve")
     desk.work()
     assert "already succeeded" in quick.call("r", "c2").repeats
+
+
+def test_an_approver_is_told_that_one_response_asks_for_the_same_write_twice(quick):
+    desk = Desk(quick, [call(), call("c2"), call("c3", cents=9)])
+    assert [quick.call("r", each).repeats for each in ("c1", "c2", "c3")] == [
+        None,
+        "the same write also waits, as call c1 (pay, step 0)",
+        None,
+    ]
+    quick.decide("r", "c2", "approve")
+    assert quick.call("r", "c1").repeats == "the same write is already approved, as call c2 (pay, step 0)"
+    quick.withdraw("r", "c2")
+    quick.decide("r", "c1", "reject")
+    assert quick.call("r", "c2").repeats is None
+    quick.decide("r", "c2", "approve")
+    quick.decide("r", "c3", "reject")
+    assert (desk.work(), desk.paid) == ("done", [5])
+
+
+def test_equal_calls_of_a_repeatable_tool_carry_no_warning(quick):
+    Desk(quick, [call(), call("c2")], repeatable=True)
+    assert quick.call("r", "c2").repeats is None
