@@ -91,7 +91,7 @@ class ToolEventDecider(AppendContext):
             edits = None
         if self.state.guarded:
             if call is None:
-                raise Refused("not_pending", f"run {record.run_id} has no call {record.tool_call_id}")
+                raise rules.no_such_call(record.run_id, event.tool_call_id, event.step)
             if not is_expiry:
                 rules.check_not_expired(call, record.recorded_at)
             if event.step is None and data.seen_seq is None:
@@ -116,7 +116,7 @@ class ToolEventDecider(AppendContext):
         if not self.state.guarded:
             return
         if call is None:
-            raise Refused("not_pending", f"run {record.run_id} has no call {record.tool_call_id}")
+            raise rules.no_such_call(record.run_id, event.tool_call_id, event.step)
         if event.step is None:
             rules.check_names_one_call(self.state, call)
         if call.can_withdraw is None:

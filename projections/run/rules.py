@@ -88,6 +88,11 @@ def check_editable(call: Call) -> None:
         raise _about([call], "not_pending", "{} may have taken effect, so its arguments cannot change")
 
 
+def no_such_call(run_id: str, call_id: str | None, step: int | None) -> Refused:
+    where = "" if step is None else f" in step {step}"
+    return Refused("not_pending", f"run {run_id} has no call {call_id}{where}")
+
+
 def nothing_to_withdraw(call: Call) -> Refused:
     if call.attempts and (call.decision == "approve" or call.in_flight or call.settled == "succeeded"):
         return _about([call], "not_pending", "{} has started, so it is too late to withdraw")

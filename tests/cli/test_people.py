@@ -31,6 +31,12 @@ def test_the_printed_command_approves_the_call_under_the_login_name(cli, story):
     assert refused.status == 1 and "(not_pending)" in refused.err
 
 
+def test_a_refusal_names_the_step_that_has_no_such_call(cli, story):
+    story.then(called("wire"))
+    for words in (("decide", "run", "c1", "approve"), ("withdraw", "run", "c1")):
+        assert "has no call c1 in step 3" in cli(*words, "--step", "3").err
+
+
 def test_a_printed_command_does_not_reach_a_later_call_with_the_same_id(cli, story):
     story.then(called("wire"))
     approve = printed(cli("why", "run"), "approve")
