@@ -58,7 +58,7 @@ def send(
     label: Labels = None,
 ) -> None:
     """Give a run a user's message, for a worker to answer."""
-    store = cli.open(create=True)
+    store = cli.open(create=agent is not None)
     sent = store.send(run, message, agent=agent, message_id=message_id, labels=labels_of(label) or None)
 
     def readable(event: Event) -> None:

@@ -50,6 +50,7 @@ def test_a_missing_store_is_named_and_not_created(command, tmp_path, monkeypatch
 def test_reading_an_empty_database_leaves_it_empty(cli):
     for _ in range(2):
         assert "there is no store" in one_line(cli("runs"), 1)
+        assert "there is no store" in one_line(cli("send", "a-known-run", "Hello"), 1)
     assert cli("migrate").status == 0
     assert cli("runs").err == "No run matches.\n"
 
