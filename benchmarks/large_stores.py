@@ -18,6 +18,7 @@ import firstcause
 from benchmarks import work
 from benchmarks.copies import catch_up, multiply
 from benchmarks.places import SQLITE
+from firstcause.projections import snapshots
 from tests.support.postgres import Postgres, unprivileged
 
 CACHE = Path(tempfile.gettempdir()) / "firstcause-bench-cache"
@@ -92,7 +93,7 @@ def _schema() -> str:
 
 
 def _build(database: str, copies: int) -> None:
-    stamp, folder = _schema(), CACHE / f"{database}-{copies}"
+    stamp, folder = f"{snapshots.VERSION} {_schema()}", CACHE / f"{database}-{copies}"
     built = folder / "built"
     if not built.exists() or built.read_text() != stamp:
         print(f"Building {copies * RUNS * RUN_EVENTS:,} events in {folder}", file=sys.stderr)
@@ -104,7 +105,7 @@ def _build(database: str, copies: int) -> None:
 
 
 def build(databases: Sequence[str], sizes: Sequence[int]) -> None:
-    """Side by side, the largest first. A store is built anew once the schema has changed."""
+    """Side by side, the largest first. A store is built anew once the schema or the snapshots change."""
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         jobs = [pool.submit(_build, each, copies) for copies in sorted(sizes)[::-1] for each in databases]
         for job in jobs:
