@@ -173,6 +173,9 @@ class ApprovalRequestedData(Frozen):
         default=None, description="With `arguments`, if no model response named the call."
     )
     arguments: Any = None
+    compared_as: dict[str, Any] | None = Field(
+        default=None, description="That of a `tool.started` which was refused as a repeated write."
+    )
 
 
 class DecisionRecordedData(Frozen):
@@ -523,7 +526,7 @@ class ApprovalRequested(CallEvent):
 
     class Facts(CallFacts, total=False):
         anew: bool
-        """The call was refused since its last decision, and needs another."""
+        """A refusal or a repeat has come to light since its last decision, so it needs another."""
         earlier: dict[str, Any]
         """The write of an earlier run over which a fork asks, as `EarlierWrite` has it."""
 

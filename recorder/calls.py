@@ -105,8 +105,8 @@ def request_approval(
 
 
 def _ask(guarded: "_Guarded", reason: str | None, *, is_refused: bool = False) -> CallState:
-    """`is_refused` says that the store wants a decision, whatever the call has."""
-    held = guarded.held
+    """`is_refused` says that the store wants a decision, whatever the call has. It explains only a repeat."""
+    held, is_a_repeat = guarded.held, is_refused and reason is not None
     call = guarded.find()
     if call is None or not (call.settled or call.dropped or call.action == "await_decision"):
         naming = guarded.naming(call)
@@ -116,8 +116,10 @@ def _ask(guarded: "_Guarded", reason: str | None, *, is_refused: bool = False) -
             or call.refused_attempt
             or naming
             or (is_refused and call.edited)
+            or is_a_repeat
         ):
-            held.record(guarded.event("approval.requested", naming | {"reason": reason}))
+            comparison = guarded.comparison() if is_a_repeat else {}
+            held.record(guarded.event("approval.requested", naming | comparison | {"reason": reason}))
     return held.journal.call(guarded.id, guarded.step)
 
 
@@ -185,6 +187,10 @@ class _Guarded:
     def _identity(self) -> str:
         return call_fingerprint(b"", self.name, self._compared_as)
 
+    def comparison(self) -> dict[str, Any]:
+        """What an event must say for the store to compare this write with others."""
+        return {} if self._identity() == self._fingerprint() else {"compared_as": self._compared_as}
+
     def run(self, known: CallState | None = None) -> Plan[Any]:
         alone = self.held.alone
         if answered := (yield from alone(self.id, self._unless_it_writes(known))):
@@ -210,8 +216,7 @@ class _Guarded:
         return ended.value if isinstance(ended, Ended) else (yield from self._until_answered(None, ended))
 
     def _start(self, naming: dict[str, Any], writes: bool, named_seq: int | None = None) -> dict[str, Any]:
-        is_compared_otherwise = writes and self._identity() != self._fingerprint()
-        data = naming | ({"compared_as": self._compared_as} if is_compared_otherwise else {})
+        data = naming | (self.comparison() if writes else {})
         return self.event("tool.started", data | ({"named_seq": named_seq} if named_seq else {}))
 
     def _unless_it_writes(self, known: CallState | None) -> Plan[Ended | None]:

@@ -70,7 +70,7 @@ class Call:
     before_edit: list[Any] | None = None
     """If a person changed its arguments: its `fingerprint`, `compared_as`, `named_seq` and this before."""
     approves_edit: bool = False
-    """Its approval came with new arguments, so whoever gave it was never told that they repeat a write."""
+    """Its approval came with new arguments."""
     before_receipt: AttemptStatus | None = None
     """The status of its newest attempt before a person ruled it out."""
     decided_after: int = 0
@@ -84,6 +84,8 @@ class Call:
     """The run, step and call id of the earlier write whose result it got."""
     earlier: dict[str, Any] | None = None
     """The write of an earlier run over which a person was asked about it, as `EarlierWrite` has it."""
+    approves_repeat: bool = False
+    """Whoever approved it had been warned that it repeats a write."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"

@@ -57,6 +57,19 @@ class ToolEventDecider(AppendContext):
         named.effect = facts.get("effects", {}).get(tool or "", named.effect)
         return named
 
+    def _name_and_identity(
+        self,
+        data: sent.ToolStartedData | sent.ApprovalRequestedData,
+        record: Record[OfCall],
+        call: Call | None,
+    ) -> tuple[Call, str]:
+        compared_as = None
+        if data.compared_as is not None:
+            facts: sent.CallFacts = record.facts
+            compared_as = facts["compared_as"] = self._compared_as(data.name or record.tool, data.compared_as)
+        named = self._name(data, record, call, compared_as)
+        return named, compared_as or named.identity
+
     def _approval_requested(
         self, event: sent.ApprovalRequested, record: Record[sent.ApprovalRequested.Facts]
     ) -> SameAs | None:
@@ -64,10 +77,12 @@ class ToolEventDecider(AppendContext):
         if call and call.inherited and call.answer_seq:
             return SameAs(call.answer_seq)
         if call is not None or event.data.name or self.state.guarded:
-            named = self._name(event.data, record, call)
-            needs_proof = named.effect == "write" and repeats.needs_proof(named)
-            is_unchecked = named.approves_edit and named.has_unused_approval
-            record.note({"anew": named.decision is not None and (needs_proof or is_unchecked)})
+            named, identity = self._name_and_identity(event.data, record, call)
+            is_outdated = named.decision is not None and (
+                (named.approves_edit and named.has_unused_approval)
+                or (self.state.guarded and repeats.repeat_in(self.state, named, identity) is not None)
+            )
+            record.note({"anew": is_outdated})
         return None
 
     def _write_inherited(self, event: WriteInherited, record: Record[WriteInherited.Facts]) -> None:
@@ -126,13 +141,8 @@ class ToolEventDecider(AppendContext):
     def _tool_started(self, event: sent.ToolStarted, record: Record[sent.ToolStarted.Facts]) -> None:
         state, data = self.state, event.data
         known = self._place_call_event(record)
-        compared_as = None
-        if data.compared_as is not None:
-            compared_as = record.facts["compared_as"] = self._compared_as(
-                data.name or record.tool, data.compared_as
-            )
-        started = self._name(data, record, known, compared_as)
-        call, identity = known or started, compared_as or started.identity
+        started, identity = self._name_and_identity(data, record, known)
+        call = known or started
         if state.guarded:
             rules.check_running(state, record.recorded_at)
             if started.tool is None:

@@ -19,7 +19,8 @@ class Repeat:
 def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     if call.effect == "write" and needs_proof(call) and identity == call.identity:
         return Repeat("its last attempt was refused, and may have taken effect all the same", call)
-    if call.decision == "approve" and not (call.approves_edit and call.has_unused_approval):
+    # Other arguments, another spelling or an earlier call of the same response can hide a repeat until now.
+    if call.decision == "approve" and (call.approves_repeat or not call.has_unused_approval):
         return None
     if other := state.earlier_success(call, identity):
         return Repeat(f"the same write has already succeeded, as {other}")
@@ -32,17 +33,17 @@ def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     return None
 
 
-def warning_of(state: RunState, call: Call, identity: str) -> str | None:
+def warning_of(state: RunState, call: Call) -> str | None:
     """Why approving it may repeat a write, for whoever decides.
 
     Two equal calls of one response are both decided before either runs, so neither repeats a success yet.
     The later one is warned of, and the earlier one too once the later is approved.
     """
-    if repeat := repeat_in(state, call, identity):
+    if repeat := repeat_in(state, call, call.identity):
         return repeat.reason
     if not (call.waits and state.writes_once(call.tool)):
         return None
-    for other in state.calls.open_duplicates(call, identity):
+    for other in state.calls.open_duplicates(call, call.identity):
         if other.has_unused_approval and not other.dropped:
             return f"the same write is already approved, as {other}"
         if other.waits and (other.step, other.place, other.id) < (call.step, call.place, call.id):

@@ -171,6 +171,12 @@ def is_new_decision(
     if may_be_resent and call.takes_optional_decision and call.effect == "write" and call.refused_attempt:
         advice = "to try it again, approve it with a new reason"
         raise _about([call], "not_pending", "{} was refused after this same approval: " + advice)
+    was_unwarned = not (call.approves_repeat or call.approves_edit)
+    if may_be_resent and call.waits and was_unwarned and repeat_in(state, call, call.identity):
+        advice = "to make the write again, approve it with a new reason"
+        raise _about(
+            [call], "not_pending", "{} was found to repeat a write after this same approval: " + advice
+        )
     if approval is not None and approval == call.overruled and seen_seq is None and call.waits:
         advice = "to let it run after all, approve it with a new reason"
         raise _about([call], "not_pending", "somebody withdrew this same approval of {}: " + advice)

@@ -12,6 +12,7 @@ from firstcause.eventstore import events, own_events
 from firstcause.eventstore.records import Record
 from firstcause.eventstore.signals import Action, Effect
 from firstcause.projections.run.calls import Attempt, AttemptStatus, Call, CallKey, Gate
+from firstcause.projections.run.repeats import warning_of
 from firstcause.projections.run.state import STRICTNESS, RunState
 from firstcause.projections.run.views import Settlement
 
@@ -332,6 +333,7 @@ def approval_requested(state: RunState, event: Record[events.ApprovalRequested.F
         return
     if not call.unsettled_attempt:
         _rename(state, call, event.seq, event.tool, *_fingerprints(event))
+        call.compared_as = event.facts.get("compared_as", call.compared_as)
     if event.facts.get("anew"):
         call.decision = None
     if call.decision is None:
@@ -345,6 +347,9 @@ def decided(state: RunState, event: Record[events.DecisionRecorded.Facts]) -> No
     if call is None:
         return
     decision = event.facts["decision"]
+    takes_it_as_shown = state.guarded and decision == "approve" and "edits" not in event.facts
+    approves_again = call.decision == "approve" and call.approves_repeat
+    call.approves_repeat = takes_it_as_shown and (approves_again or warning_of(state, call) is not None)
     call.decision, call.decision_seq, call.decided_after = decision, event.seq, len(call.attempts)
     call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
     call.decided_by = event.actor

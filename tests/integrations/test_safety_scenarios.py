@@ -106,6 +106,28 @@ def test_the_same_write_waits_and_runs_only_if_it_is_approved(open_shop, db, sto
     assert len(shop.world.ledger) == 2
 
 
+@pytest.mark.parametrize("own_way", [True, False])
+def test_an_approval_that_was_given_with_no_warning_does_not_repeat_a_write(open_shop, db, store, own_way):
+    again = call("c2", "refund", **REFUND["arguments"] | {"amount_cents": "500"})
+    shop = open_shop(db, calls(REFUND), calls(again), says(ANSWER))
+
+    def approve(call_id):
+        if own_way:
+            return shop.work(decisions={call_id: "approve"})
+        store.decide("r1", call_id, "approve", actor=APPROVER)
+        return shop.work()
+
+    assert_paused(shop.work(), "c1")
+    assert_paused(approve("c1"), "c2")
+    if store.call("r1", "c2").repeats is None:
+        assert_paused(approve("c2"), "c2")
+        shop.work(decisions={"c2": "approve"} if own_way else None)  # a job that is delivered again
+    assert len(shop.world.ledger) == 1 and "already succeeded" in store.call("r1", "c2").repeats
+    store.decide("r1", "c2", "approve", actor=APPROVER, reason="twice is right")
+    assert_completed(shop.work(), store)
+    assert len(shop.world.ledger) == 2
+
+
 @both_ways
 def test_what_runs_is_what_the_log_showed_when_it_was_approved(open_shop, db, store, stream):
     shop = open_shop(db, calls(REFUND), says(ANSWER), rate=45)
