@@ -17,7 +17,7 @@ from firstcause.projections.run.evolve import evolve
 from firstcause.projections.run.state import RunState
 from firstcause.projections.tables import calls, snapshots
 
-VERSION = 16
+VERSION = 17
 """Raise it when `evolve` or the state's fields change: older snapshots are then passed over and replaced."""
 EVENTS_BETWEEN = 32
 _IDS_A_STATEMENT = 500

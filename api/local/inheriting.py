@@ -84,26 +84,21 @@ class Heir:
 
     def check_start(self, start: ToolStarted) -> dict[str, Any]:
         """The facts for a start that may go ahead. A refusal is followed by `in_place_of`."""
-        call, state = self.head.state.find(start.tool_call_id, start.step), self.head.state
-        facts: dict[str, Any] = {}
-        if call and call.tool and call.named_seq < state.fork_seq and start.data.compared_as is None:
-            # A copied call's fingerprint is under the source's key, and would equal no new call's.
-            arguments = digests.key_arguments(self._arguments_of(call), state.spec(call.tool).get("key"))
-            facts["compared_as"] = digests.call_fingerprint(self.head.salt, call.tool, arguments)
+        call = self.head.state.find(start.tool_call_id, start.step)
         if (judged := self._judge_start(start, call)) is None:
-            return facts | self._as_a_new_write(start, call)
+            return self._as_a_new_write(start, call)
         action, write, _ = judged.verdict
         named = {"calls": [{"step": call.step if call else start.step, "tool_call_id": start.tool_call_id}]}
         data = named | {"earlier_write": write_ref(write.facts["of"]).model_dump()}
         if action == "resend":
-            return facts | {"uses": write.facts["of"], "operation_id": write.facts["operation_id"]}
+            return {"uses": write.facts["of"], "operation_id": write.facts["operation_id"]}
         if action == "answer":
             made = f"run {write.facts['of'][0]} has made this write"
             raise Refused(
                 "call_settled", f"call {start.tool_call_id} is settled: {made}, and it has that result", data
             )
         if call and call.decision == "approve" and _covers(call, judged):
-            return facts | self._as_a_new_write(start, call)
+            return self._as_a_new_write(start, call)
         reason = reason_to_ask(self._earlier(judged))
         detail = f"call {start.tool_call_id} needs a decision before it starts: {reason}"
         raise Refused("decision_required", detail, data | {"reason": reason})

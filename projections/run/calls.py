@@ -84,8 +84,8 @@ class Call:
     """The run, step and call id of the earlier write whose result it got."""
     earlier: dict[str, Any] | None = None
     """The write of an earlier run over which a person was asked about it, as `EarlierWrite` has it."""
-    approves_repeat: bool = False
-    """Whoever approved it had been warned that it repeats a write."""
+    warned_of: list[Any] | None = None
+    """The step and id of the call whose write its approver was told that it repeats."""
 
     def __str__(self) -> str:
         return f"call {self.id} ({self.tool or 'unnamed'}, step {self.step})"

@@ -70,6 +70,12 @@ class ToolEventDecider(AppendContext):
         named = self._name(data, record, call, compared_as)
         return named, compared_as or named.identity
 
+    def _identity_in_fork(self, named: Call, record: Record[OfCall]) -> str | None:
+        """A copied call's identity is under the source's key, and equals that of no call which ran here."""
+        if named.tool is None or named.named_seq >= self.state.fork_seq or "compared_as" in record.facts:
+            return None
+        return self._compared_as(named.tool, self.arguments_of(named))
+
     def _approval_requested(
         self, event: sent.ApprovalRequested, record: Record[sent.ApprovalRequested.Facts]
     ) -> SameAs | None:
@@ -78,6 +84,9 @@ class ToolEventDecider(AppendContext):
             return SameAs(call.answer_seq)
         if call is not None or event.data.name or self.state.guarded:
             named, identity = self._name_and_identity(event.data, record, call)
+            in_fork = self._identity_in_fork(named, record)
+            if in_fork and repeats.repeat_of_another(self.state, named, in_fork):
+                identity = record.facts["compared_as"] = in_fork
             is_outdated = named.decision is not None and (
                 (named.approves_edit and named.has_unused_approval)
                 or (self.state.guarded and repeats.repeat_in(self.state, named, identity) is not None)
@@ -118,6 +127,8 @@ class ToolEventDecider(AppendContext):
                 if is_other_edit or (call.approves_edit and not edits and data.decision == "approve"):
                     raise Refused("not_pending", f"{call} is already approved with other arguments")
                 return SameAs(call.decision_seq)
+            if approval and not is_other_edit:
+                rules.check_knows_of_repeat(self.state, call, data, approval)
         record.note({"decision": data.decision, "supplied": supplied, "approval": approval})
         record.note({"edits": edits or [], "expired": is_expiry})
         if data.decision == "supply":
@@ -142,7 +153,7 @@ class ToolEventDecider(AppendContext):
         state, data = self.state, event.data
         known = self._place_call_event(record)
         started, identity = self._name_and_identity(data, record, known)
-        call = known or started
+        call, in_fork = known or started, self._identity_in_fork(started, record)
         if state.guarded:
             rules.check_running(state, record.recorded_at)
             if started.tool is None:
@@ -152,6 +163,9 @@ class ToolEventDecider(AppendContext):
             if data.named_seq not in (None, call.named_seq):
                 raise Refused("not_pending", f"the arguments of {call} have changed", {"renamed": True})
             rules.check_start(state, call, started, identity)
+            if in_fork:
+                rules.check_start(state, call, started, in_fork)
+                record.facts["compared_as"] = in_fork
             if started.operation_id and data.operation_id not in (None, started.operation_id):
                 raise Refused(
                     "invalid_event", f"data.operation_id: every attempt of {call} uses {call.operation_id}"

@@ -144,7 +144,8 @@ def state_view(state: RunState, stop_reason: str | None = None) -> State:
 
 def call_view(state: RunState, call: Call) -> CallState:
     is_asked = call.effect != "read" and call.settled is None and (call.gated or call.takes_optional_decision)
-    reason = warning_of(state, call) if is_asked else None
+    warning = warning_of(state, call) if is_asked else None
+    reason = warning.reason if warning else None
     earlier = EarlierWrite(**call.earlier) if call.earlier else None
     if earlier and call.settled is None:
         reason = reason_to_ask(earlier)

@@ -12,42 +12,59 @@ class Repeat:
     """Why a write needs a decision before it starts."""
 
     reason: str
-    unproven: Call | None = None
-    """A refused call. A receipt which shows that it did nothing makes the decision needless."""
+    of: Call
+    """The call that made or would make the same write. That is the call itself, if it was refused."""
+    is_unproven: bool = False
+    """That call was refused. A receipt which shows that it did nothing makes the decision needless."""
 
 
 def repeat_in(state: RunState, call: Call, identity: str) -> Repeat | None:
     if call.effect == "write" and needs_proof(call) and identity == call.identity:
-        return Repeat("its last attempt was refused, and may have taken effect all the same", call)
-    # Other arguments, another spelling or an earlier call of the same response can hide a repeat until now.
-    if call.decision == "approve" and (call.approves_repeat or not call.has_unused_approval):
-        return None
+        return Repeat("its last attempt was refused, and may have taken effect all the same", call, True)
+    repeat = repeat_of_another(state, call, identity)
+    return None if repeat and call.decision == "approve" and was_warned(state, call, repeat) else repeat
+
+
+def repeat_of_another(state: RunState, call: Call, identity: str) -> Repeat | None:
     if other := state.earlier_success(call, identity):
-        return Repeat(f"the same write has already succeeded, as {other}")
+        return Repeat(f"the same write has already succeeded, as {other}", other)
     if (other := _same_write_refused(state, call, identity)) and other.refused_attempt:
-        return Repeat(f"the same write was refused as {other}, and may have taken effect all the same", other)
+        reason = f"the same write was refused as {other}, and may have taken effect all the same"
+        return Repeat(reason, other, True)
     other = _same_idempotent_write(state, call, identity)
     if other and _succeeded_in_this_turn(state, other) and not _is_surely_a_retry(state, other):
         when = "before another write" if state.last_write != identity else "for an earlier message"
-        return Repeat(f"the same write succeeded as {other}, {when}. If approved, it is made again")
+        return Repeat(f"the same write succeeded as {other}, {when}. If approved, it is made again", other)
     return None
 
 
-def warning_of(state: RunState, call: Call) -> str | None:
+def was_warned(state: RunState, call: Call, repeat: Repeat) -> bool:
+    """Whether its last approver knew of this repeat.
+
+    Other arguments, another spelling or another call of the same response can hide one until the call starts.
+    """
+    named = state.find(call.warned_of[1], call.warned_of[0]) if call.warned_of else None
+    if named is None or named.key == repeat.of.key:
+        return named is not None
+    # Of three equal calls, the second and the third are both warned of the first.
+    return named.identity == repeat.of.identity and _may_have_acted(named)
+
+
+def warning_of(state: RunState, call: Call) -> Repeat | None:
     """Why approving it may repeat a write, for whoever decides.
 
     Two equal calls of one response are both decided before either runs, so neither repeats a success yet.
     The later one is warned of, and the earlier one too once the later is approved.
     """
     if repeat := repeat_in(state, call, call.identity):
-        return repeat.reason
+        return repeat
     if not (call.waits and state.writes_once(call.tool)):
         return None
     for other in state.calls.open_duplicates(call, call.identity):
         if other.has_unused_approval and not other.dropped:
-            return f"the same write is already approved, as {other}"
+            return Repeat(f"the same write is already approved, as {other}", other)
         if other.waits and (other.step, other.place, other.id) < (call.step, call.place, call.id):
-            return f"the same write also waits, as {other}"
+            return Repeat(f"the same write also waits, as {other}", other)
     return None
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from firstcause.eventstore.errors import RefusalCode, Refused
-from firstcause.eventstore.events import HaltReason
+from firstcause.eventstore.events import DecisionRecordedData, HaltReason
 from firstcause.projections.run.calls import Call
-from firstcause.projections.run.repeats import repeat_in
+from firstcause.projections.run.repeats import repeat_in, repeat_of_another, was_warned
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import HALTS
 
@@ -124,13 +124,13 @@ def check_start(state: RunState, call: Call, started: Call, identity: str) -> No
     # An approval that named no tool covers none that is declared to need one.
     if started is not call and (started.gated or (call.gated and call.tool is not None)):
         raise _about([call], "decision_required", "{} needs a decision on these arguments")
-    if call.gated and (call.decision != "approve" or call.decision_seq < state.fork_seq):
-        raise _about([call], "decision_required", "{} needs a decision before it starts")
     if repeat := repeat_in(state, call, identity):
         refusal = _about([call], "decision_required", "{} needs a decision before it starts")
-        earlier = repeat.unproven and _named(repeat.unproven)
+        earlier = _named(repeat.of) if repeat.is_unproven else None
         detail = f"{refusal.detail}: {repeat.reason}"
         raise Refused(refusal.code, detail, refusal.data | {"reason": repeat.reason, "unproven": earlier})
+    if call.gated and (call.decision != "approve" or call.decision_seq < state.fork_seq):
+        raise _about([call], "decision_required", "{} needs a decision before it starts")
     if call.ambiguous:
         raise _about([call], "invalid_event", _AMBIGUOUS)
     if started is not call and call.unsettled_attempt:
@@ -147,6 +147,26 @@ def check_names_one_call(state: RunState, call: Call) -> None:
 def step_needed(call_id: str, earlier: int | None, newest: int) -> Refused:
     detail = f"steps {earlier} and {newest} both have a call {call_id}: give its `step`"
     return Refused("invalid_request", detail)
+
+
+def check_knows_of_repeat(state: RunState, call: Call, data: DecisionRecordedData, approval: str) -> None:
+    """An approval may come from a page that is older than the warning, or be a late copy of one that was."""
+    repeat = repeat_in(state, call, call.identity) if call.decision is None and not call.settled else None
+    if repeat is None:
+        return
+    if data.seen_seq is not None:
+        if (repeat.of.answer_seq or 0) > data.seen_seq:
+            raise _about([call], "not_pending", "{} has changed since it was looked at")
+        return
+    of_another = repeat_of_another(state, call, call.identity)
+    is_news = of_another is not None and not was_warned(state, call, of_another)
+    # A second approver's equal decision is not stored, so its copy is known only by its lack of a reason.
+    may_be_a_copy = (is_news and not data.reason) or (
+        approval == call.approval and (is_news or not of_another)
+    )
+    if call.waits and call.approval and not call.approves_edit and may_be_a_copy:
+        advice = "to make the write again, approve it with a new reason"
+        raise _about([call], "not_pending", "{} was found to repeat a write after its approval: " + advice)
 
 
 def is_new_decision(
@@ -171,12 +191,6 @@ def is_new_decision(
     if may_be_resent and call.takes_optional_decision and call.effect == "write" and call.refused_attempt:
         advice = "to try it again, approve it with a new reason"
         raise _about([call], "not_pending", "{} was refused after this same approval: " + advice)
-    was_unwarned = not (call.approves_repeat or call.approves_edit)
-    if may_be_resent and call.waits and was_unwarned and repeat_in(state, call, call.identity):
-        advice = "to make the write again, approve it with a new reason"
-        raise _about(
-            [call], "not_pending", "{} was found to repeat a write after this same approval: " + advice
-        )
     if approval is not None and approval == call.overruled and seen_seq is None and call.waits:
         advice = "to let it run after all, approve it with a new reason"
         raise _about([call], "not_pending", "somebody withdrew this same approval of {}: " + advice)

@@ -348,8 +348,11 @@ def decided(state: RunState, event: Record[events.DecisionRecorded.Facts]) -> No
         return
     decision = event.facts["decision"]
     takes_it_as_shown = state.guarded and decision == "approve" and "edits" not in event.facts
-    approves_again = call.decision == "approve" and call.approves_repeat
-    call.approves_repeat = takes_it_as_shown and (approves_again or warning_of(state, call) is not None)
+    warning = warning_of(state, call) if takes_it_as_shown else None
+    if warning and warning.of.key != call.key:
+        call.warned_of = list(warning.of.key)
+    elif not (takes_it_as_shown and call.attempts):  # another try of an approved repeat stays approved
+        call.warned_of = None
     call.decision, call.decision_seq, call.decided_after = decision, event.seq, len(call.attempts)
     call.supplied, call.approval = event.facts.get("supplied"), event.facts.get("approval")
     call.decided_by = event.actor

@@ -154,3 +154,15 @@ def test_no_command_is_offered_that_cannot_work(cli, story):
     story.store.append("late", [run_started(tools=tools), called("wire")])
     shown = cli("state", "late").out
     assert "That time has passed" in shown and "firstcause decide" not in shown
+
+
+def test_the_printed_command_approves_a_call_that_was_found_to_repeat_a_write(cli, story):
+    same = {"compared_as": {"cents": 5}}
+    story.then(called("pay", arguments={"cents": "5"}), started(**same), succeeded())
+    story.then(called("pay", "c2", {"cents": 5.5}), event("approval.requested", call="c2"))
+    cli(*printed(cli("state", "run"), "approve"))
+    story.then(event("approval.requested", call="c2", **same))
+    shown = cli("state", "run")
+    assert "may repeat a write" in shown.out
+    cli(*printed(shown, "approve"))
+    assert story.store.call("run", "c2").decision == "approve"

@@ -4,30 +4,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
-from decimal import Decimal
 
 import pytest
 
-from firstcause import Failed, Paused, Refused, Tool, replay
+from firstcause import Failed, Paused, Refused
 from tests.support.agents import Bank, Model, ServiceError, call, loop, time_out
+from tests.support.desk import Desk
 from tests.support.remote import backend, db  # noqa: F401
-
-
-class Desk:
-    def __init__(self, store, *replies, run_id="r", **tool):
-        self.store, self.run_id, self.paid = store, run_id, []
-        self.model = Model(*replies or [[call()]])
-        self.tools = [Tool(self.pay, **{"needs_approval": True, **tool})]
-        assert self.work() is None
-
-    def pay(self, cents: int, currency: str = "usd"):
-        self.paid.append(cents)
-        return f"paid {cents}"
-
-    def work(self):
-        with suppress(Paused):
-            return self.store.start_or_resume(self.run_id, tools=self.tools, message="Pay.").loop(self.model)
-        return None
 
 
 def refusal(act, *args, **keywords):
@@ -161,86 +144,3 @@ def test_a_withdrawal_after_a_refusal_takes_the_newest_approval_and_its_argument
     work()
     assert (bank.paid, quick.call("r", "c1").named_seq) == ([], first.seq)
     assert '{"cents":3}' in quick.transcript("r")["messages"][2]["content"]
-
-
-def test_an_approver_is_told_of_a_repeat_and_cannot_approve_a_masked_value(quick):
-    desk = Desk(quick, [call()], [call("c2")])
-    assert quick.call("r", "c1").repeats is None
-    masked = {"cents": 5, "currency": "[redacted]"}
-    assert "masked value" in refusal(quick.decide, "r", "c1", "approve", arguments=masked)
-    quick.decide("r", "c1", "approve")
-    desk.work()
-    assert "already succeeded" in quick.call("r", "c2").repeats
-
-
-def test_an_approver_is_told_that_one_response_asks_for_the_same_write_twice(quick):
-    desk = Desk(quick, [call(), call("c2"), call("c3", cents=9)])
-    assert [quick.call("r", each).repeats for each in ("c1", "c2", "c3")] == [
-        None,
-        "the same write also waits, as call c1 (pay, step 0)",
-        None,
-    ]
-    quick.decide("r", "c2", "approve")
-    assert quick.call("r", "c1").repeats == "the same write is already approved, as call c2 (pay, step 0)"
-    quick.withdraw("r", "c2")
-    quick.decide("r", "c1", "reject")
-    assert quick.call("r", "c2").repeats is None
-    quick.decide("r", "c2", "approve")
-    quick.decide("r", "c3", "reject")
-    assert (desk.work(), desk.paid) == ("done", [5])
-
-
-def test_equal_calls_of_a_repeatable_tool_carry_no_warning(quick):
-    Desk(quick, [call(), call("c2")], repeatable=True)
-    assert quick.call("r", "c2").repeats is None
-
-
-class DecimalDesk(Desk):
-    def pay(self, cents: Decimal, currency: str = "usd"):
-        return super().pay(cents)
-
-
-SPELLINGS = {
-    "a default, twice": ({"cents": "5", "currency": "usd"}, {"cents": "5", "currency": "usd"}),
-    "a default, first": ({"cents": "5", "currency": "usd"}, {"cents": "5"}),
-    "a default, second": ({"cents": "5"}, {"cents": "5", "currency": "usd"}),
-    "a number that the function gets as another type": ({"cents": 5.5}, {"cents": 5.5}),
-    "two spellings": ({"cents": 5}, {"cents": "5"}),
-}
-
-
-@pytest.mark.parametrize("in_one_response", [True, False])
-@pytest.mark.parametrize("spellings", SPELLINGS.values(), ids=SPELLINGS)
-def test_a_write_is_made_again_only_for_an_approver_who_was_warned(store, spellings, in_one_response):
-    first, second = call(**spellings[0]), call("c2", **spellings[1])
-    desk = DecimalDesk(store, *([[first, second]] if in_one_response else [[first], [second]]))
-    store.decide("r", "c1", "approve")
-    desk.work()
-    if store.call("r", "c2").repeats is None:
-        store.decide("r", "c2", "approve")
-        assert desk.work() is None
-        assert "with a new reason" in refusal(store.decide, "r", "c2", "approve")  # as a late resend
-    assert len(desk.paid) <= 1 and "call c1 (pay, step 0)" in store.call("r", "c2").repeats
-
-    store.decide("r", "c2", "approve", reason="twice is right")
-    assert (desk.work(), len(desk.paid)) == ("done", 2)
-    assert replay(store, "r", lambda run: run.loop(desk.model), tools=desk.tools)
-    assert store.verify().ok
-
-
-def test_an_approved_idempotent_write_waits_again_once_another_write_makes_it_a_repeat(quick):
-    desk = Desk(quick, [call()], [call("c2", cents=9), call("c3")], effect="idempotent_write")
-    quick.decide("r", "c1", "approve")
-    desk.work()
-    for each in ("c2", "c3"):
-        assert quick.call("r", each).repeats is None
-        quick.decide("r", each, "approve")
-    assert (desk.work(), desk.paid) == (None, [5, 9])
-    assert "If approved, it is made again" in quick.call("r", "c3").repeats
-
-
-def test_a_call_that_waits_only_because_it_repeats_in_another_spelling_warns_and_is_asked_about_once(quick):
-    desk = Desk(quick, [call()], [call("c2", cents=5, currency="usd")], needs_approval=False)
-    assert "already succeeded" in quick.call("r", "c2").repeats
-    quick.decide("r", "c2", "approve")
-    assert (desk.work(), desk.paid) == ("done", [5, 5])
