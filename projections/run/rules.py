@@ -5,7 +5,7 @@ from typing import Any
 from firstcause.eventstore.errors import RefusalCode, Refused
 from firstcause.eventstore.events import DecisionRecordedData, HaltReason
 from firstcause.projections.run.calls import Call
-from firstcause.projections.run.repeats import repeat_in, repeat_of_another, was_warned
+from firstcause.projections.run.repeats import repeat_in, repeat_of_another, warning_of, was_warned
 from firstcause.projections.run.state import RunState
 from firstcause.projections.run.views import HALTS
 
@@ -151,12 +151,15 @@ def step_needed(call_id: str, earlier: int | None, newest: int) -> Refused:
 
 def check_knows_of_repeat(state: RunState, call: Call, data: DecisionRecordedData, approval: str) -> None:
     """An approval may come from a page that is older than the warning, or be a late copy of one that was."""
-    repeat = repeat_in(state, call, call.identity) if call.decision is None and not call.settled else None
-    if repeat is None:
+    if call.decision is not None or call.settled:
         return
     if data.seen_seq is not None:
-        if (repeat.of.answer_seq or 0) > data.seen_seq:
+        # An edit can make a twin of a call that has not run yet.
+        warning = warning_of(state, call)
+        if warning and max(warning.of.answer_seq or 0, warning.of.named_seq) > data.seen_seq:
             raise _about([call], "not_pending", "{} has changed since it was looked at")
+        return
+    if repeat_in(state, call, call.identity) is None:
         return
     of_another = repeat_of_another(state, call, call.identity)
     is_news = of_another is not None and not was_warned(state, call, of_another)

@@ -147,6 +147,24 @@ def test_an_approval_from_a_page_older_than_the_first_write_is_refused(store):
     assert store.append("r", started("c1"))
 
 
+def test_an_approval_from_a_page_older_than_an_edit_that_made_a_twin_is_refused(quick):
+    desk = Desk(quick, [call(), call("c2", cents=9)])
+    seen_seq = quick.run("r").seq
+    quick.decide("r", "c1", "approve", arguments={"cents": 9}, seen_seq=seen_seq)
+    assert "has changed" in refusal(quick.decide, "r", "c2", "approve", seen_seq=seen_seq)
+    assert "already approved, as call c1" in quick.call("r", "c2").repeats
+    quick.decide("r", "c2", "reject", seen_seq=seen_seq)
+    assert (desk.work(), desk.paid) == ("done", [9])
+
+
+def test_equal_calls_are_all_approved_from_one_page(quick):
+    desk = Desk(quick, [call(), call("c2"), call("c3")])
+    seen_seq = quick.run("r").seq
+    for each in ("c3", "c1", "c2"):
+        quick.decide("r", each, "approve", seen_seq=seen_seq)
+    assert (desk.work(), desk.paid) == ("done", [5, 5, 5])
+
+
 def test_a_retry_waits_again_if_another_call_has_made_the_write_meanwhile(store):
     two_equal_calls(store)
     store.append("r", [decided("approve"), started(), receipt("not_applied")])
