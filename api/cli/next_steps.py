@@ -121,7 +121,7 @@ def _print_commands(cli: Cli, store: Store, run: RunSummary, next: Next, call_id
             run_id=run.run_id, type="approval.requested", step=next.step, tool_call_id=call_id, last=1
         )
         cannot_run = any(map(narration.asks_for_a_result, store.event_page(query).items))
-        decisions = _DECISIONS | ({"approve": ("--reason", "TEXT")} if call.repeats else {})
+        decisions = _DECISIONS | ({"approve": ("--seen-seq", str(run.seq))} if call.repeats else {})
         commands = [
             cli.command("decide", ids=[run.run_id, call_id, decision], options=[*step, *more])
             for decision, more in decisions.items()

@@ -41,6 +41,10 @@ def decide(
     reason: Reason = None,
     actor: Actor = None,
     step: CallStep = None,
+    seen_seq: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="The run's last event when you looked at the call."),
+    ] = None,
 ) -> None:
     """Approve or reject a call that waits, or supply its result."""
     if (decision == "supply") != (result is not None):
@@ -58,6 +62,7 @@ def decide(
         arguments=changed,
         actor=actor or login_name(),
         reason=reason,
+        seen_seq=seen_seq,
     )
     _report(cli, store, decided)
 

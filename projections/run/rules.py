@@ -159,17 +159,17 @@ def check_knows_of_repeat(state: RunState, call: Call, data: DecisionRecordedDat
         if warning and max(warning.of.answer_seq or 0, warning.of.named_seq) > data.seen_seq:
             raise _about([call], "not_pending", "{} has changed since it was looked at")
         return
-    if repeat_in(state, call, call.identity) is None:
+    if not (call.waits and call.approval and repeat_in(state, call, call.identity)):
         return
-    of_another = repeat_of_another(state, call, call.identity)
-    is_news = of_another is not None and not was_warned(state, call, of_another)
-    # A second approver's equal decision is not stored, so its copy is known only by its lack of a reason.
-    may_be_a_copy = (is_news and not data.reason) or (
-        approval == call.approval and (is_news or not of_another)
-    )
-    if call.waits and call.approval and not call.approves_edit and may_be_a_copy:
-        advice = "to make the write again, approve it with a new reason"
-        raise _about([call], "not_pending", "{} was found to repeat a write after its approval: " + advice)
+    if call.approves_edit and data.arguments is not None:
+        return  # The edit is sent again, and an edit into a repeat is always asked about anew.
+    found = "{} was found to repeat a write after its approval: to make the write again, approve it with "
+    if of_another := repeat_of_another(state, call, call.identity):
+        # A colleague's late approval has its own actor and reason, so neither shows that it saw the warning.
+        if not was_warned(state, call, of_another):
+            raise _about([call], "not_pending", found + "`seen_seq`, the run's present `seq`")
+    elif approval == call.approval:
+        raise _about([call], "not_pending", found + "a new reason")
 
 
 def is_new_decision(

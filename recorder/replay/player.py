@@ -148,6 +148,8 @@ class Player(ABC):
             supplied = {"decision": "supply", "result": event.data.get("result")}
             event = event.model_copy(update={"type": "decision.recorded", "data": supplied})
         data = {name: value for name, value in event.data.items() if name not in _OF_THE_REAL_RUN}
+        if "seen_seq" in event.data:  # the scratch run numbers its events differently
+            data["seen_seq"] = self.state.seq
         sent = present(type=event.type, step=event.step, tool_call_id=event.tool_call_id, data=data)
         if event.type == "message.added":
             sent = present(id=event.id, type=event.type, data=data)

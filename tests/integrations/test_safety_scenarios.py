@@ -123,7 +123,7 @@ def test_an_approval_that_was_given_with_no_warning_does_not_repeat_a_write(open
         assert_paused(approve("c2"), "c2")
         shop.work(decisions={"c2": "approve"} if own_way else None)  # a job that is delivered again
     assert len(shop.world.ledger) == 1 and "already succeeded" in store.call("r1", "c2").repeats
-    store.decide("r1", "c2", "approve", actor=APPROVER, reason="twice is right")
+    store.decide("r1", "c2", "approve", actor=APPROVER, seen_seq=store.run("r1").seq)
     assert_completed(shop.work(), store)
     assert len(shop.world.ledger) == 2
 

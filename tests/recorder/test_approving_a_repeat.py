@@ -73,10 +73,10 @@ def test_a_write_is_made_again_only_for_an_approver_who_was_warned(store, spelli
     if store.call("r", "c2").repeats is None:
         store.decide("r", "c2", "approve")
         assert desk.work() is None
-        assert "with a new reason" in refusal(store.decide, "r", "c2", "approve")  # as a late resend
+        assert "`seen_seq`" in refusal(store.decide, "r", "c2", "approve")  # as a late resend
     assert len(desk.paid) <= 1 and "call c1 (pay, step 0)" in store.call("r", "c2").repeats
 
-    store.decide("r", "c2", "approve", reason="twice is right")
+    store.decide("r", "c2", "approve", seen_seq=store.run("r").seq)
     assert (desk.work(), len(desk.paid)) == ("done", 2)
     assert replay(store, "r", lambda run: run.loop(desk.model), tools=desk.tools)
     assert store.verify().ok
@@ -119,14 +119,15 @@ def test_a_warning_of_a_rejected_twin_does_not_cover_an_earlier_write(quick):
     assert "already succeeded, as call c1" in quick.call("r", "c3").repeats
 
 
-def test_a_second_approvers_late_copy_does_not_repeat_the_write(quick):
+@pytest.mark.parametrize("reason", [None, "looks fine"])
+def test_a_second_approvers_late_copy_does_not_repeat_the_write(quick, reason):
     desk = Desk(quick, [call()], [call("c2", cents=5, currency="usd")])
     quick.decide("r", "c1", "approve")
     desk.work()
     for actor in ("ana", "bo"):
-        quick.decide("r", "c2", "approve", actor=actor)
+        quick.decide("r", "c2", "approve", actor=actor, reason=reason)
     desk.work()
-    assert "with a new reason" in refusal(quick.decide, "r", "c2", "approve", actor="bo")
+    assert "`seen_seq`" in refusal(quick.decide, "r", "c2", "approve", actor="bo", reason=reason)
     assert (desk.work(), desk.paid) == (None, [5])
     quick.decide("r", "c2", "approve", actor="bo", seen_seq=quick.run("r").seq)
     assert (desk.work(), desk.paid) == ("done", [5, 5])
@@ -173,7 +174,7 @@ def test_a_retry_waits_again_if_another_call_has_made_the_write_meanwhile(store)
 
     store.append("r", event("approval.requested", call="c1"))
     assert store.call("r", "c1").action == "await_decision"
-    store.decide("r", "c1", "approve", reason="twice is right")
+    store.decide("r", "c1", "approve", seen_seq=store.run("r").seq)
     store.append("r", [started(), receipt("not_applied")])
     assert store.append("r", started())  # the approved repeat is tried again without a new question
 
@@ -196,7 +197,7 @@ def test_two_equal_calls_that_a_fork_copied_pay_twice_only_after_a_warning(store
         store.decide(desk.run_id, "c2", "approve")
         assert (desk.work(), desk.paid) == (None, [5])
     assert "as call c1" in (first_warning or store.call(desk.run_id, "c2").repeats)
-    store.decide(desk.run_id, "c2", "approve", reason="twice is right")
+    store.decide(desk.run_id, "c2", "approve", seen_seq=store.run(desk.run_id).seq)
     assert (desk.work(), desk.paid) == ("done", [5, 5])
 
 

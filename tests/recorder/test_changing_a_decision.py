@@ -41,7 +41,9 @@ def test_arguments_that_repeat_a_write_are_asked_about_again(store, changed):
     for _ in range(2):  # the same decision is delivered twice
         store.decide("r", "c2", "approve", arguments=changed)
         assert (desk.work(), desk.paid) == (None, [5])
-    store.decide("r", "c2", "approve", reason="twice on purpose")
+    assert "`seen_seq`" in refusal(store.decide, "r", "c2", "approve", actor="bo")  # as a late colleague
+    assert (desk.work(), desk.paid) == (None, [5])
+    store.decide("r", "c2", "approve", seen_seq=store.run("r").seq)
     assert (desk.work(), desk.paid) == ("done", [5, 5])
 
 
