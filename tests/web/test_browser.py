@@ -167,6 +167,19 @@ def test_an_inbox_is_worked_in_place_behind_serve_on_either_database(browser, db
         page.close()
 
 
+def test_a_reason_that_was_typed_before_the_script_came_is_kept(open_page, runs):
+    runs.append("run", waiting({"amount": 1}))
+    page, held = open_page("/ui/inbox"), []
+    page.route("**/answers.js", lambda route: held.append(route), times=1)
+    with page.expect_request("**/answers.js"):
+        page.reload(wait_until="commit")
+    page.get_by_label("Reason").fill("Early")
+    held[0].continue_()
+    page.wait_for_load_state()
+    page.goto("/ui/inbox")
+    expect(page.get_by_label("Reason")).to_have_value("Early")
+
+
 def test_an_observed_run_without_an_end_is_followed_only_once_it_grows(open_page, runs):
     runs.append("run", [run_started(mode="observed"), said()])
     page = open_page(run_url("run"))

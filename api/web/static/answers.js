@@ -104,7 +104,10 @@ several?.addEventListener("click", async ({ target }) => {
 });
 
 for (const form of document.querySelectorAll(".ask[id] form.answer")) {
-  form.elements.reason.value ||= sessionStorage.getItem(draftKey(form)) ?? "";
+  const { reason } = form.elements;
+  // It may have been typed before this script came.
+  if (reason.value) sessionStorage.setItem(draftKey(form), reason.value);
+  else reason.value = sessionStorage.getItem(draftKey(form)) ?? "";
   const left = form.dataset.secondsLeft * 1000;
   // A timer cannot be set for longer than this.
   if (left < 2 ** 31) {
